@@ -1,0 +1,101 @@
+//! Aggregations as the kernel holds them: per-CPU cells of 64-bit words.
+//!
+//! A cell starts as all zeros, so every word is encoded to make zero its identity.
+
+use crate::buckets::Buckets;
+use crate::value::{Field, Unit};
+
+/// An index into a program's aggregations, which are in order of first appearance.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct AggId(pub u32);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum AggFunction {
+    Count,
+    Sum,
+    Min,
+    Max,
+    Avg,
+    Stddev,
+    /// `quantize`, `lquantize`, `llquantize` or `hdr`. Each bucket is a cell.
+    Histogram(Buckets),
+}
+
+/// What one word of a cell accumulates. Values are signed, and sums wrap.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Word {
+    /// The number of values, or the sum of a histogram's increments.
+    Count,
+    Sum,
+    /// The low half of the 128-bit sum of squares. The high half is the next word.
+    SquaresLow,
+    SquaresHigh,
+    /// The unsigned maximum of `value ^ MIN_MASK`.
+    Min,
+    /// The unsigned maximum of `value ^ MAX_MASK`.
+    Max,
+}
+
+pub const MIN_MASK: u64 = i64::MAX as u64;
+pub const MAX_MASK: u64 = i64::MIN as u64;
+
+impl AggFunction {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Count => "count",
+            Self::Sum => "sum",
+            Self::Min => "min",
+            Self::Max => "max",
+            Self::Avg => "avg",
+            Self::Stddev => "stddev",
+            Self::Histogram(Buckets::Powers) => "quantize",
+            Self::Histogram(Buckets::Linear { .. }) => "lquantize",
+            Self::Histogram(Buckets::LogLinear { .. }) => "llquantize",
+            Self::Histogram(Buckets::Hdr) => "hdr",
+        }
+    }
+
+    /// The words of one cell.
+    pub fn words(self) -> &'static [Word] {
+        use Word::*;
+        match self {
+            Self::Histogram(Buckets::Hdr) => &[Count, Sum, Min, Max],
+            Self::Count | Self::Histogram(_) => &[Count],
+            Self::Sum => &[Sum],
+            Self::Min => &[Min],
+            Self::Max => &[Max],
+            Self::Avg => &[Count, Sum],
+            Self::Stddev => &[Count, Sum, SquaresLow, SquaresHigh],
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct AggLayout {
+    /// Without the `@`. The nameless aggregation is `_`.
+    pub name: String,
+    pub function: AggFunction,
+    /// Of the values aggregated.
+    pub unit: Option<Unit>,
+    pub keys: Vec<Field>,
+    /// The map's name in the object file.
+    pub map: String,
+    pub storage: Storage,
+}
+
+/// When the consumer reads aggregations while probes fire, each has two halves. Probes write to
+/// the one that [`crate::state::HALF`] names, and the consumer empties the other.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Storage {
+    /// For an aggregation with no keys and few cells: a per-CPU array with an element for each
+    /// half. An element is a word that is nonzero once updated, and then every cell.
+    Array { cells: u32, halves: u32 },
+    /// A per-CPU hash from a key to one cell.
+    Hash {
+        key_size: u32,
+        /// The offset in the key of a histogram's `u32` bucket number.
+        bucket: Option<u32>,
+        /// The offset in the key of the `u32` half.
+        half: Option<u32>,
+    },
+}

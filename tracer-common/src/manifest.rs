@@ -1,0 +1,58 @@
+//! Everything that the consumer must know about a compiled program.
+
+use std::collections::BTreeMap;
+
+use crate::aggregation::AggLayout;
+use crate::probe::{ProbeId, ProbeName};
+use crate::record::RecordLayout;
+use crate::state::Fault;
+
+#[derive(Clone, Debug, Default)]
+pub struct Manifest {
+    /// To be loaded, and attached in this order.
+    pub hooks: Vec<Hook>,
+    /// Every probe that is enabled.
+    pub probes: BTreeMap<ProbeId, ProbeName>,
+    pub records: Vec<RecordLayout>,
+    pub aggregations: Vec<AggLayout>,
+    /// Whether aggregations have two halves, so that they can be read while probes fire.
+    pub halved: bool,
+    pub fault_sites: Vec<FaultSite>,
+}
+
+/// A program in the object file, and what runs it.
+#[derive(Clone, Debug)]
+pub struct Hook {
+    pub program: String,
+    pub trigger: Trigger,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Trigger {
+    /// A raw tracepoint program that the consumer runs with a [`crate::state::Command`].
+    Control,
+    /// A raw tracepoint program that the consumer runs. Several run in order.
+    Begin,
+    /// As `Begin`.
+    End,
+    /// A tracepoint, with its arguments typed by BTF (`tp_btf`).
+    Tracepoint { name: String },
+    /// A CPU clock perf event, on every CPU or on one.
+    Timer { period_ns: u64, every_cpu: bool },
+}
+
+/// A place in the source where a clause can be abandoned.
+#[derive(Clone, Copy, Debug)]
+pub struct FaultSite {
+    /// The clause's position in the program, from 0.
+    pub clause: u32,
+    pub span: Span,
+    pub fault: Fault,
+}
+
+/// A range of bytes in a program's sources, which share one space of offsets.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Span {
+    pub start: u32,
+    pub end: u32,
+}

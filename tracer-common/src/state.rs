@@ -1,0 +1,83 @@
+//! The words that the kernel side keeps for the consumer: one array value, which the consumer
+//! only reads. It changes them by running the control program with a [`Command`].
+
+/// The map's name in the object file.
+pub const MAP: &str = ".bss.state";
+
+/// `u64`: a [`Phase`].
+pub const PHASE: u32 = 0;
+/// `u64`: nonzero once `exit()` has been called.
+pub const EXITED: u32 = 8;
+/// `i64`: the argument of the latest `exit()`.
+pub const EXIT_STATUS: u32 = 16;
+/// `u64`: 0 or 1, the half of each aggregation that probes now write to.
+pub const HALF: u32 = 24;
+/// A `u64` for each [`Loss`], away from the cache line that every probe reads.
+pub const LOSSES: u32 = 64;
+/// A `u64` for each fault site: how often it faulted.
+pub const FAULTS: u32 = 128;
+
+/// Probes other than BEGIN and END fire only while `Running`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Phase {
+    Loaded = 0,
+    Running = 1,
+    Stopped = 2,
+    /// Becomes `Running` when the target process calls `exec`.
+    AwaitingExec = 3,
+}
+
+/// The first argument of the control program.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Command {
+    /// Run once, before anything is attached: learns about the consumer's own process.
+    Prepare = 0,
+    /// Run after BEGIN. Leaves `Loaded`, unless BEGIN called `exit()`.
+    Start = 1,
+    Stop = 2,
+    /// Switches [`HALF`].
+    Flip = 3,
+}
+
+/// Something that happened and is not in the result.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Loss {
+    /// The ring buffer was full.
+    Records,
+    /// An aggregation had no room for a new key.
+    Aggregations,
+    /// There was no room for a thread-local variable or an array element.
+    Variables,
+    /// A stack could not be taken or stored.
+    Stacks,
+    /// A probe could not fire.
+    Probes,
+    /// `speculation()` found no free buffer.
+    Speculations,
+}
+
+impl Loss {
+    pub const ALL: [Self; 6] = [
+        Self::Records,
+        Self::Aggregations,
+        Self::Variables,
+        Self::Stacks,
+        Self::Probes,
+        Self::Speculations,
+    ];
+
+    pub const fn offset(self) -> u32 {
+        LOSSES + 8 * self as u32
+    }
+}
+
+/// Why a clause was abandoned. The numbers are DTrace's.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Fault {
+    BadAddress = 1,
+    IllegalOperation = 3,
+    DivideByZero = 4,
+    NoScratch = 5,
+    BadSize = 10,
+    BadIndex = 11,
+}
