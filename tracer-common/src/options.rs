@@ -1,5 +1,7 @@
 //! The settings behind `-x`, `#pragma D option` and `setopt()`.
 
+use std::fmt;
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Options {
     /// The longest string, without its terminator.
@@ -17,11 +19,17 @@ pub struct Options {
     pub stackframes: u32,
     pub ustackframes: u32,
     pub stackindent: u32,
+    /// The most bytes of a value that `print()` shows.
+    pub printsize: u32,
     pub quiet: bool,
     pub flowindent: bool,
     pub destructive: bool,
     /// `-Z`: a description may match nothing.
     pub zdefs: bool,
+    /// A program may have no clauses.
+    pub empty: bool,
+    /// A word at the top level is a probe description even if it names a type.
+    pub pspec: bool,
     pub argref: bool,
     pub defaultargs: bool,
     pub errtags: bool,
@@ -45,10 +53,13 @@ impl Default for Options {
             stackframes: 127,
             ustackframes: 127,
             stackindent: 14,
+            printsize: 8192,
             quiet: false,
             flowindent: false,
             destructive: false,
             zdefs: false,
+            empty: false,
+            pspec: false,
             argref: false,
             defaultargs: false,
             errtags: false,
@@ -58,5 +69,248 @@ impl Default for Options {
             aggsortkeypos: 0,
             aggsortpos: 0,
         }
+    }
+}
+
+/// Why an option could not be set.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum OptionError {
+    Unknown { name: String },
+    BadValue { name: String, expected: String },
+}
+
+impl fmt::Display for OptionError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Unknown { name } => write!(f, "there is no option `{}`", name.escape_debug()),
+            Self::BadValue { name, expected } => write!(f, "option `{name}` takes {expected}"),
+        }
+    }
+}
+
+impl std::error::Error for OptionError {}
+
+/// What an option's value looks like, and where it goes.
+#[derive(Clone, Copy)]
+enum Kind {
+    Switch(fn(&mut Options, bool)),
+    /// A number within these bounds, with an optional `k`, `m`, `g` or `t`.
+    Size(u64, u64, fn(&mut Options, u64)),
+    // The rest mean nothing on Linux, and are only checked.
+    Flag,
+    Rate,
+    Text,
+    OneOf(&'static [&'static str]),
+}
+
+const ANY: u64 = i64::MAX as u64;
+const MAX_KEYS: u64 = 1 << 26;
+/// The bytes that a key and its value are taken to need, to turn a size into a count of keys.
+const BYTES_PER_KEY: u64 = 64;
+const IGNORED_SIZE: Kind = Kind::Size(0, ANY, |_, _| {});
+const IGNORED_SWITCH: Kind = Kind::Switch(|_, _| {});
+
+fn keys_in(bytes: u64) -> u32 {
+    (bytes / BYTES_PER_KEY).min(MAX_KEYS) as u32
+}
+
+#[rustfmt::skip]
+const OPTIONS: &[(&str, Kind)] = {
+    use Kind::*;
+    &[
+        ("aggkeys", Size(1, MAX_KEYS, |o, n| o.aggkeys = n as u32)),
+        ("aggsize", Size(0, ANY, |o, n| o.aggkeys = o.aggkeys.max(keys_in(n)))),
+        ("aggsortkey", Switch(|o, on| o.aggsortkey = on)),
+        ("aggsortkeypos", Size(0, 1 << 16, |o, n| o.aggsortkeypos = n as u32)),
+        ("aggsortpos", Size(0, 1 << 16, |o, n| o.aggsortpos = n as u32)),
+        ("aggsortrev", Switch(|o, on| o.aggsortrev = on)),
+        ("argref", Switch(|o, on| o.argref = on)),
+        ("bufsize", Size(32, 1 << 31, |o, n| o.bufsize = Some(n))),
+        ("defaultargs", Switch(|o, on| o.defaultargs = on)),
+        ("destructive", Switch(|o, on| o.destructive = on)),
+        ("dynvarkeys", Size(1, MAX_KEYS, |o, n| o.dynvarkeys = n as u32)),
+        ("dynvarsize", Size(0, ANY, |o, n| o.dynvarkeys = o.dynvarkeys.max(keys_in(n)))),
+        ("empty", Switch(|o, on| o.empty = on)),
+        ("errtags", Switch(|o, on| o.errtags = on)),
+        ("flowindent", Switch(|o, on| o.flowindent = on)),
+        ("maxframes", Size(1, 1 << 16, |_, _| {})),
+        ("nspec", Size(0, 1 << 16, |o, n| o.nspec = n as u32)),
+        ("printsize", Size(1, 1 << 16, |o, n| o.printsize = n as u32)),
+        ("pspec", Switch(|o, on| o.pspec = on)),
+        ("quiet", Switch(|o, on| o.quiet = on)),
+        ("rawbytes", Switch(|o, on| o.rawbytes = on)),
+        ("scratchsize", Size(0, 1 << 20, |o, n| o.scratchsize = n as u32)),
+        ("specsize", Size(0, ANY, |o, n| o.specsize = n)),
+        ("stackframes", Size(1, 1 << 16, |o, n| o.stackframes = n.min(127) as u32)),
+        ("stackindent", Size(0, 1024, |o, n| o.stackindent = n as u32)),
+        ("strsize", Size(1, 4096, |o, n| o.strsize = n as u32)),
+        ("ustackframes", Size(1, 1 << 16, |o, n| o.ustackframes = n.min(127) as u32)),
+        ("zdefs", Switch(|o, on| o.zdefs = on)),
+
+        ("agghist", IGNORED_SWITCH), ("aggpack", IGNORED_SWITCH), ("aggpercpu", IGNORED_SWITCH),
+        ("aggzoom", IGNORED_SWITCH), ("noresolve", IGNORED_SWITCH), ("quietresize", IGNORED_SWITCH),
+        ("bpflog", IGNORED_SWITCH), ("bpflogsize", IGNORED_SIZE), ("cpu", IGNORED_SIZE),
+        ("disasm", IGNORED_SIZE), ("iregs", IGNORED_SIZE), ("jstackframes", IGNORED_SIZE),
+        ("jstackstrsize", IGNORED_SIZE), ("pcapsize", IGNORED_SIZE), ("pgmax", IGNORED_SIZE),
+        ("preallocate", IGNORED_SIZE), ("tree", IGNORED_SIZE), ("tregs", IGNORED_SIZE),
+        ("nusdtprobes", IGNORED_SIZE),
+        ("aggrate", Rate), ("cleanrate", Rate), ("statusrate", Rate), ("switchrate", Rate),
+        ("core", Flag), ("cpp", Flag), ("cpphdrs", Flag), ("debug", Flag), ("droptags", Flag),
+        ("grabanon", Flag), ("knodefs", Flag), ("nolibs", Flag), ("strip", Flag),
+        ("unodefs", Flag), ("verbose", Flag), ("linknommap", Flag),
+        ("amin", Text), ("btfpath", Text), ("cppargs", Text), ("cpppath", Text), ("ctfpath", Text),
+        ("ctypes", Text), ("debugassert", Text), ("define", Text), ("dtypes", Text),
+        ("incdir", Text), ("ldpath", Text), ("libdir", Text), ("lockmem", Text), ("modpath", Text),
+        ("procfspath", Text), ("setenv", Text), ("syslibdir", Text), ("undef", Text),
+        ("unsetenv", Text), ("useruid", Text), ("version", Text),
+        ("bufpolicy", OneOf(&["switch", "fill", "ring"])),
+        ("bufresize", OneOf(&["auto", "manual"])),
+        ("encoding", OneOf(&["ascii", "utf8"])),
+        ("evaltime", OneOf(&["exec", "preinit", "postinit", "main"])),
+        ("late", OneOf(&["dynamic", "static"])),
+        ("lazyload", IGNORED_SWITCH),
+        ("linkmode", OneOf(&["kernel", "primary", "dynamic", "static"])),
+        ("linktype", OneOf(&["elf", "dof"])),
+        ("stdc", OneOf(&["a", "c", "s", "t"])),
+        ("xlatemode", OneOf(&["dynamic", "static"])),
+    ]
+};
+
+impl Options {
+    /// Applies `-x name` or `-x name=value`.
+    pub fn set(&mut self, name: &str, value: Option<&str>) -> Result<(), OptionError> {
+        let Some(&(_, kind)) = OPTIONS.iter().find(|(known, _)| *known == name) else {
+            return Err(OptionError::Unknown { name: name.into() });
+        };
+        let bad = |expected: &str| OptionError::BadValue {
+            name: name.into(),
+            expected: expected.into(),
+        };
+        let require = |valid: bool, expected| if valid { Ok(()) } else { Err(bad(expected)) };
+        match kind {
+            Kind::Switch(store) => {
+                let on = value.map_or(Some(true), parse_switch);
+                store(self, on.ok_or_else(|| bad("`on`, `off` or no value"))?);
+                Ok(())
+            }
+            Kind::Size(least, most, store) => {
+                let size = value.and_then(parse_size);
+                let size = size.filter(|size| (least..=most).contains(size));
+                let size = size.ok_or_else(|| match most {
+                    ANY => bad("a size, such as `512k`"),
+                    _ => bad(&format!("a number from {least} to {most}")),
+                })?;
+                store(self, size);
+                Ok(())
+            }
+            Kind::Flag => require(value.is_none(), "no value"),
+            Kind::Rate => require(value.is_some_and(is_rate), "a rate, such as `10hz` or `1s`"),
+            Kind::Text => require(value.is_some(), "a value"),
+            Kind::OneOf(words) => require(
+                value.is_some_and(|value| words.contains(&value)),
+                &format!("one of: {}", words.join(", ")),
+            ),
+        }
+    }
+
+    /// Whether `setopt()` can change an option while the program runs.
+    pub fn is_dynamic(name: &str) -> bool {
+        name.starts_with("aggsort") && Self::names().any(|known| known == name)
+            || matches!(
+                name,
+                "agghist"
+                    | "aggpack"
+                    | "aggrate"
+                    | "aggzoom"
+                    | "flowindent"
+                    | "noresolve"
+                    | "printsize"
+                    | "quiet"
+                    | "quietresize"
+                    | "rawbytes"
+                    | "stackindent"
+                    | "switchrate"
+            )
+    }
+
+    pub fn names() -> impl Iterator<Item = &'static str> {
+        OPTIONS.iter().map(|&(name, _)| name)
+    }
+}
+
+fn parse_switch(text: &str) -> Option<bool> {
+    match text.to_ascii_lowercase().as_str() {
+        "" | "1" | "yes" | "enable" | "enabled" | "true" | "on" | "set" => Some(true),
+        "0" | "no" | "disable" | "disabled" | "false" | "off" | "unset" => Some(false),
+        _ => None,
+    }
+}
+
+/// A leading number, and what follows it in lower case.
+fn split_number(text: &str) -> Option<(u64, String)> {
+    let (radix, text) = text.strip_prefix("0x").map_or((10, text), |hex| (16, hex));
+    let end = text
+        .find(|c: char| !c.is_digit(radix))
+        .unwrap_or(text.len());
+    let number = u64::from_str_radix(&text[..end], radix).ok()?;
+    Some((number, text[end..].to_ascii_lowercase()))
+}
+
+fn parse_size(text: &str) -> Option<u64> {
+    let (number, suffix) = split_number(text)?;
+    let power = ["", "k", "m", "g", "t"].iter().position(|s| *s == suffix)?;
+    number.checked_mul(1 << (10 * power))
+}
+
+fn is_rate(text: &str) -> bool {
+    const SUFFIXES: [&str; 16] = [
+        "", "hz", "ns", "nsec", "us", "usec", "ms", "msec", "s", "sec", "m", "min", "h", "hour",
+        "d", "day",
+    ];
+    split_number(text).is_some_and(|(_, suffix)| SUFFIXES.contains(&suffix.as_str()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn with(name: &str, value: Option<&str>) -> Result<Options, String> {
+        let mut options = Options::default();
+        options
+            .set(name, value)
+            .map_err(|error| error.to_string())?;
+        Ok(options)
+    }
+
+    #[test]
+    fn sizes_take_suffixes_and_have_bounds() {
+        assert_eq!(with("bufsize", Some("4M")).unwrap().bufsize, Some(4 << 20));
+        assert_eq!(with("strsize", Some("4k")).unwrap().strsize, 4096);
+        assert_eq!(
+            with("strsize", Some("4097")).unwrap_err(),
+            "option `strsize` takes a number from 1 to 4096"
+        );
+        assert!(with("specsize", Some("-1")).is_err());
+        assert!(with("aggsize", Some("99999999999t")).is_err());
+    }
+
+    #[test]
+    fn sizes_of_tables_never_lower_their_capacity() {
+        assert_eq!(with("aggsize", Some("1k")), Ok(Options::default()));
+        assert_eq!(with("dynvarsize", Some("64m")).unwrap().dynvarkeys, 1 << 20);
+    }
+
+    #[test]
+    fn switches_take_words_in_any_case() {
+        assert!(with("quiet", None).unwrap().quiet);
+        assert!(!with("quiet", Some("OFF")).unwrap().quiet);
+        assert!(with("quiet", Some("maybe")).is_err());
+    }
+
+    #[test]
+    fn options_without_meaning_are_checked_and_ignored() {
+        assert_eq!(with("switchrate", Some("10hz")), Ok(Options::default()));
+        assert!(with("switchrate", Some("often")).is_err());
+        assert_eq!(with("loud", None).unwrap_err(), "there is no option `loud`");
     }
 }

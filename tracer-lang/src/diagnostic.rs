@@ -1,0 +1,112 @@
+//! Errors and warnings about a program.
+
+use std::fmt;
+
+use crate::hir::Span;
+
+pub(crate) type Result<T> = std::result::Result<T, Diagnostic>;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Severity {
+    Error,
+    Warning,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Diagnostic {
+    pub severity: Severity,
+    pub message: String,
+    pub span: Span,
+    /// How to put it right.
+    pub hint: Option<String>,
+    /// DTrace's name for this kind of error, such as `D_SYNTAX`.
+    pub tag: Option<&'static str>,
+    /// Whether the program itself asked for tags, with a pragma.
+    pub show_tag: bool,
+}
+
+impl Diagnostic {
+    pub fn error(message: impl Into<String>, span: Span) -> Self {
+        Self {
+            severity: Severity::Error,
+            message: message.into(),
+            span,
+            hint: None,
+            tag: None,
+            show_tag: false,
+        }
+    }
+
+    pub fn warning(message: impl Into<String>, span: Span) -> Self {
+        Self {
+            severity: Severity::Warning,
+            ..Self::error(message, span)
+        }
+    }
+
+    #[must_use]
+    pub fn with_hint(mut self, hint: impl Into<String>) -> Self {
+        self.hint = Some(hint.into());
+        self
+    }
+
+    #[must_use]
+    pub fn with_tag(mut self, tag: &'static str) -> Self {
+        self.tag = Some(tag);
+        self
+    }
+
+    /// Adds a hint that names the candidate nearest to a misspelt word, if any is near.
+    #[must_use]
+    pub fn suggesting<S: AsRef<str>>(
+        self,
+        word: &str,
+        candidates: impl IntoIterator<Item = S>,
+    ) -> Self {
+        const LONGEST_NAME: usize = 64;
+        if word.len() > LONGEST_NAME {
+            return self;
+        }
+        let tolerance = (word.len() / 3).max(1);
+        let nearest = candidates
+            .into_iter()
+            .filter(|name| !name.as_ref().starts_with("__") && name.as_ref() != word)
+            .filter(|name| name.as_ref().len().abs_diff(word.len()) <= tolerance)
+            .map(|name| {
+                (
+                    strsim::osa_distance(word, name.as_ref()),
+                    name.as_ref().to_owned(),
+                )
+            })
+            .filter(|&(distance, _)| distance <= tolerance && distance < word.len())
+            .min();
+        match nearest {
+            Some((_, name)) => self.with_hint(format!("did you mean `{name}`?")),
+            None => self,
+        }
+    }
+}
+
+impl fmt::Display for Diagnostic {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.message)
+    }
+}
+
+impl std::error::Error for Diagnostic {}
+
+/// An error with a tag and a formatted message.
+macro_rules! error {
+    ($tag:ident, $span:expr, $($message:tt)+) => {
+        $crate::Diagnostic::error(format!($($message)+), $span).with_tag(stringify!($tag))
+    };
+}
+
+/// Returns an [`error!`].
+macro_rules! bail {
+    ($($arguments:tt)+) => {
+        return Err($crate::diagnostic::error!($($arguments)+))
+    };
+}
+
+pub(crate) use {bail, error};
