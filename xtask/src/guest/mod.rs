@@ -1,0 +1,246 @@
+//! A throw-away QEMU guest that runs one command on a Debian kernel.
+//!
+//! The guest has no system of its own: it sees the host's `/usr`, `/etc` and checkout over 9p.
+//! The command, its output and its status pass through one more shared folder, the exchange.
+
+mod initramfs;
+mod kernel;
+
+use std::ffi::{OsStr, OsString};
+use std::fs::{self, File};
+use std::io::{self, Read, Write};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::time::{Duration, Instant};
+use std::{env, thread};
+
+use anyhow::{Context, Result, bail};
+use clap::Args;
+
+pub use self::kernel::Kernel;
+use crate::process::{CommandExt, sbin};
+use crate::workspace;
+
+const KERNEL_ARGUMENTS: &str = "console=ttyS0 quiet panic=-1 oops=panic reboot=t \
+    no_timer_check tsc=reliable cryptomgr.notests mitigations=off";
+
+#[derive(Args)]
+#[command(next_help_heading = "The machine")]
+pub struct Machine {
+    #[arg(long, default_value_t = 2)]
+    cpus: u32,
+    #[arg(long, value_name = "MIB", default_value_t = 2048)]
+    memory: u32,
+    /// Give up after this long
+    #[arg(long, value_name = "SECONDS", default_value_t = 900)]
+    timeout: u64,
+    /// Let the guest write to the current folder
+    #[arg(long)]
+    writable: bool,
+    /// More arguments for the kernel
+    #[arg(long, value_name = "WORDS", default_value = "")]
+    append: String,
+    /// More arguments for QEMU, split on spaces
+    #[arg(long, value_name = "WORDS", allow_hyphen_values = true)]
+    qemu: Vec<String>,
+}
+
+/// A folder of the host, and where the guest mounts it.
+struct Share {
+    host: PathBuf,
+    guest: PathBuf,
+    access: Access,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Access {
+    ReadOnly,
+    Writable,
+    Uncached,
+}
+
+impl Share {
+    fn new(host: impl AsRef<Path>, guest: impl AsRef<Path>, access: Access) -> Self {
+        Self {
+            host: host.as_ref().to_owned(),
+            guest: guest.as_ref().to_owned(),
+            access,
+        }
+    }
+}
+
+impl Machine {
+    /// Boots, runs `command` as root and returns its exit status. The guest also sees the folders
+    /// in `shared`. Each line of output is passed on after `prefix`.
+    pub fn run(
+        &self,
+        kernel: Kernel,
+        command: &[OsString],
+        shared: &[&Path],
+        prefix: &str,
+    ) -> Result<u8> {
+        let kernel = kernel.unpacked()?;
+        let work = tempfile::Builder::new().prefix("tracer-guest").tempdir()?;
+        let work = work.path();
+        let exchange = work.join("exchange");
+        fs::create_dir(&exchange)?;
+        fs::write(exchange.join("command"), script(command)?)?;
+        let mut stdout = Relay::new(&exchange.join("stdout"), prefix, io::stdout())?;
+        let mut stderr = Relay::new(&exchange.join("stderr"), prefix, io::stderr())?;
+
+        let mut shares = vec![
+            Share::new("/usr", "/usr", Access::ReadOnly),
+            Share::new("/etc", "/host/etc", Access::ReadOnly),
+            Share::new(kernel.modules(), "/lib/modules", Access::ReadOnly),
+            Share::new(&exchange, "/host/exchange", Access::Uncached),
+        ];
+        self.share_folders(&mut shares, shared)?;
+        let mut qemu = self.qemu(work, &shares)?;
+        qemu.arg("-kernel").arg(kernel.vmlinux());
+        qemu.arg("-initrd");
+        qemu.arg(initramfs::build(work, &kernel, &shares)?);
+        let mut qemu = qemu.spawn().context("cannot start QEMU")?;
+
+        let deadline = Instant::now() + Duration::from_secs(self.timeout);
+        let mut ending = "ended without finishing the command";
+        while qemu.try_wait()?.is_none() {
+            let relayed = stdout.pass_lines().and(stderr.pass_lines());
+            if relayed.is_err() || Instant::now() > deadline {
+                qemu.kill()?;
+                qemu.wait()?;
+                relayed?;
+                ending = "ran out of time (see --timeout)";
+            }
+            thread::sleep(Duration::from_millis(50));
+        }
+        stdout.pass_rest()?;
+        stderr.pass_rest()?;
+
+        match fs::read_to_string(exchange.join("status")) {
+            Ok(status) => Ok(status.trim().parse()?),
+            Err(_) => {
+                let console = fs::read(work.join("console")).unwrap_or_default();
+                io::stderr().write_all(&console)?;
+                bail!("the guest {ending}")
+            }
+        }
+    }
+
+    /// Adds the checkout, the current folder and `more`, each at its own path.
+    fn share_folders(&self, shares: &mut Vec<Share>, more: &[&Path]) -> Result<()> {
+        let (current, target) = (env::current_dir()?, workspace::target()?);
+        let mut folders = [&[workspace::root(), &target, &current], more].concat();
+        folders.sort();
+        folders.dedup();
+        for folder in folders {
+            if folder.parent().is_none() {
+                bail!("the guest cannot share /: run this from another folder");
+            } else if self.writable && folder == current {
+                shares.push(Share::new(folder, folder, Access::Writable));
+            } else if !shares.iter().any(|share| folder.starts_with(&share.guest)) {
+                shares.push(Share::new(folder, folder, Access::ReadOnly));
+            }
+        }
+        Ok(())
+    }
+
+    /// QEMU with all its hardware. It runs in `work`, so that file names need no escaping.
+    fn qemu(&self, work: &Path, shares: &[Share]) -> Result<Command> {
+        File::create(work.join("nvme"))?.set_len(4 << 30)?;
+        File::create(work.join("scratch"))?.set_len(2 << 30)?;
+        sbin("mkfs.ext4")
+            .args(["-q", "-E", "lazy_journal_init=1"])
+            .arg(work.join("scratch"))
+            .run()?;
+
+        // With one thread for each CPU, QEMU 7.2 crashes when the kernel patches its own code.
+        let hardware = format!(
+            "-accel tcg,thread=single -machine q35 -cpu max -smp {} -m {}
+             -nodefaults -nic none -display none -no-reboot -serial file:console
+             -drive file=scratch,format=raw,cache=unsafe,if=virtio
+             -drive file=nvme,format=raw,cache=unsafe,discard=unmap,if=none,id=nvme
+             -device pcie-root-port,id=nvme-port,chassis=100
+             -device nvme,serial=tracer,drive=nvme,bus=nvme-port",
+            self.cpus, self.memory
+        );
+        let mut qemu = Command::new("qemu-system-x86_64");
+        qemu.current_dir(work).stdin(Stdio::null());
+        qemu.args(hardware.split_whitespace());
+        qemu.args(["-append", &format!("{KERNEL_ARGUMENTS} {}", self.append)]);
+        for (tag, share) in shares.iter().enumerate() {
+            let path = share.host.display().to_string().replace(',', ",,");
+            let readonly = match share.access {
+                Access::ReadOnly => "on",
+                Access::Writable | Access::Uncached => "off",
+            };
+            qemu.arg("-virtfs").arg(format!(
+                "local,mount_tag=share{tag},path={path},readonly={readonly},\
+                 security_model=none,multidevs=remap"
+            ));
+        }
+        qemu.args(self.qemu.iter().flat_map(|words| words.split_whitespace()));
+        Ok(qemu)
+    }
+}
+
+/// A shell script that runs `command` in the current folder, with our binaries on its `PATH`.
+fn script(command: &[OsString]) -> Result<Vec<u8>> {
+    let target = workspace::target()?;
+    let binaries = env::join_paths([target.join("debug"), target.join("workloads")])?;
+    let words: Vec<_> = command.iter().map(|word| quoted(word)).collect();
+    Ok([
+        b"PATH=".as_slice(),
+        &quoted(&binaries),
+        b":$PATH\ncd ",
+        &quoted(env::current_dir()?.as_os_str()),
+        b" && exec ",
+        &words.join(&b' '),
+    ]
+    .concat())
+}
+
+fn quoted(word: &OsStr) -> Vec<u8> {
+    let parts: Vec<_> = word.as_bytes().split(|&byte| byte == b'\'').collect();
+    [b"'", parts.join(br"'\''".as_slice()).as_slice(), b"'"].concat()
+}
+
+/// Follows a file that the guest writes. Lines are passed on whole, since guests share a terminal.
+struct Relay<'a, W> {
+    file: File,
+    pending: Vec<u8>,
+    prefix: &'a str,
+    sink: W,
+}
+
+impl<'a, W: Write> Relay<'a, W> {
+    fn new(path: &Path, prefix: &'a str, sink: W) -> io::Result<Self> {
+        Ok(Self {
+            file: File::create_new(path)?,
+            pending: Vec::new(),
+            prefix,
+            sink,
+        })
+    }
+
+    fn pass_lines(&mut self) -> io::Result<()> {
+        self.file.read_to_end(&mut self.pending)?;
+        let last = self.pending.iter().rposition(|&byte| byte == b'\n');
+        self.pass(last.map_or(0, |at| at + 1))
+    }
+
+    fn pass_rest(&mut self) -> io::Result<()> {
+        self.file.read_to_end(&mut self.pending)?;
+        self.pass(self.pending.len())
+    }
+
+    fn pass(&mut self, length: usize) -> io::Result<()> {
+        let lines = self.pending[..length].split_inclusive(|&byte| byte == b'\n');
+        let parts: Vec<_> = lines
+            .flat_map(|line| [self.prefix.as_bytes(), line])
+            .collect();
+        self.sink.write_all(&parts.concat())?;
+        self.pending.drain(..length);
+        self.sink.flush()
+    }
+}
