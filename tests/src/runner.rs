@@ -1,0 +1,126 @@
+//! Gathers the tests that belong on this kernel and runs them.
+
+use std::cmp::Reverse;
+use std::env;
+use std::path::Path;
+use std::process::ExitCode;
+use std::sync::{Mutex, PoisonError, RwLock};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use libtest_mimic::{Arguments, Completion, Failed, Trial};
+use rustix::mount::{MountPropagationFlags, mount_change};
+use rustix::thread::{UnshareFlags, unshare_unsafe};
+
+use crate::case;
+use crate::setting::{self, On};
+
+/// A file in `live/`: its name and its `tests` function.
+pub type Topic = (&'static str, fn() -> Vec<Test>);
+
+/// Held shared by most tests, and exclusively by those that run alone.
+static MACHINE: RwLock<()> = RwLock::new(());
+static TIMES: Mutex<Vec<(Reverse<Duration>, String)>> = Mutex::new(Vec::new());
+
+pub struct Test {
+    name: String,
+    on: On,
+    needs: Vec<String>,
+    alone: bool,
+    body: Box<dyn FnOnce() -> Result<()> + Send>,
+}
+
+impl Test {
+    /// A test for the host. It fails by an error or a panic.
+    pub fn new(
+        name: impl Into<String>,
+        body: impl FnOnce() -> Result<()> + Send + 'static,
+    ) -> Self {
+        Self {
+            name: name.into(),
+            on: On::Host,
+            needs: Vec::new(),
+            alone: false,
+            body: Box::new(body),
+        }
+    }
+
+    pub fn on(self, on: On) -> Self {
+        Self { on, ..self }
+    }
+
+    /// Names a program or an absolute path without which the test is skipped, or fails in CI.
+    pub fn needs(mut self, what: impl Into<String>) -> Self {
+        self.needs.push(what.into());
+        self
+    }
+
+    /// Keeps the other tests from running at the same time.
+    pub fn alone(mut self) -> Self {
+        self.alone = true;
+        self
+    }
+
+    fn run(self) -> Result<Completion, Failed> {
+        if let Some(missing) = self.needs.iter().find(|what| !exists(what)) {
+            let reason = format!("SKIPPED: this machine lacks {missing}");
+            return if setting::is_ci() {
+                Err(reason.into())
+            } else {
+                Ok(Completion::ignored_with(reason))
+            };
+        }
+        // A poisoned lock is held all the same, inside its error.
+        let _exclusive = self.alone.then(|| MACHINE.write());
+        let _shared = (!self.alone).then(|| MACHINE.read());
+        let start = Instant::now();
+        let outcome = (self.body)();
+        let mut times = TIMES.lock().unwrap_or_else(PoisonError::into_inner);
+        times.push((Reverse(start.elapsed()), self.name));
+        outcome.map_err(|error| format!("{error:#}"))?;
+        Ok(Completion::Completed)
+    }
+}
+
+fn exists(what: &str) -> bool {
+    // Joining an absolute path gives that path.
+    env::split_paths(&setting::search_path()).any(|folder| folder.join(what).exists())
+}
+
+/// The runner's `main`.
+pub fn run(topics: &[Topic]) -> Result<ExitCode> {
+    let arguments = Arguments::from_args();
+    setting::check()?;
+    keep_mounts_private().context("cannot make a mount namespace; live cases need root")?;
+
+    let mut tests = case::load(&Path::new(env!("CARGO_MANIFEST_DIR")).join("cases"))?;
+    for (topic, list) in topics {
+        tests.extend(list().into_iter().map(|test| Test {
+            name: format!("{topic}::{}", test.name),
+            ..test
+        }));
+    }
+    tests.retain(|test| test.on.includes_here());
+    tests.sort_by(|a, b| (a.alone, &a.name).cmp(&(b.alone, &b.name)));
+    let trial = |test: Test| Trial::ignorable_test(test.name.clone(), || test.run());
+    let conclusion = libtest_mimic::run(&arguments, tests.into_iter().map(trial).collect());
+
+    let mut times = TIMES.lock().unwrap_or_else(PoisonError::into_inner);
+    times.sort();
+    for (Reverse(time), name) in times.iter().take(10) {
+        if *time > Duration::from_secs(3) {
+            println!("slow: {time:>6.1?} {name}");
+        }
+    }
+    Ok(conclusion.exit_code())
+}
+
+/// Whatever the tests mount is invisible to the machine, and goes when they end, even if killed.
+fn keep_mounts_private() -> rustix::io::Result<()> {
+    // SAFETY: only unsharing the descriptor table is unsound, and this does not.
+    unsafe { unshare_unsafe(UnshareFlags::NEWNS) }?;
+    mount_change(
+        "/",
+        MountPropagationFlags::PRIVATE | MountPropagationFlags::REC,
+    )
+}
