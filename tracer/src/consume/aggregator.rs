@@ -1,0 +1,194 @@
+//! Owns every aggregation's rows. The kernel holds only what has come since the last drain, so
+//! `printa`, `clear` and `trunc` act on rows that no probe can touch, and lose nothing.
+
+use std::num::NonZeroI64;
+
+use anyhow::Result;
+use tracer_common::aggregation::{AggFunction, AggId, MAX_MASK, MIN_MASK, Storage, Word};
+
+use super::Kernel;
+use super::decode::{self, Malformed};
+use super::plan::Plan;
+use crate::render::model::{Aggregation, Cell, Joined, Key, Order, Outline};
+
+pub struct Aggregator {
+    accounts: Vec<Account>,
+    /// Whether reporting an aggregation empties it.
+    disjoint: bool,
+}
+
+struct Account {
+    aggregation: Aggregation,
+    /// Whether a row of it has ever been reported.
+    reported: bool,
+    /// Whether events have come since it was last reported.
+    changed: bool,
+}
+
+impl Aggregator {
+    pub fn new(outline: &Outline, disjoint: bool) -> Self {
+        let accounts = outline.aggregations.iter().map(|schema| Account {
+            aggregation: Aggregation::new(schema.clone(), outline.start_ns),
+            reported: false,
+            changed: false,
+        });
+        Self {
+            accounts: accounts.collect(),
+            disjoint,
+        }
+    }
+
+    pub fn get(&self, id: AggId) -> &Aggregation {
+        &self.accounts[id.0 as usize].aggregation
+    }
+
+    fn get_mut(&mut self, id: AggId) -> &mut Aggregation {
+        &mut self.accounts[id.0 as usize].aggregation
+    }
+
+    /// Takes in all that was aggregated up to `time_ns`.
+    pub fn drain(&mut self, plan: &Plan, time_ns: u64, kernel: &mut dyn Kernel) -> Result<()> {
+        // Keys with stacks or symbols wait until the kernel is free to resolve them.
+        let mut deferred = Vec::new();
+        let mut outcome = Ok(());
+        let drained = kernel.drain(time_ns, &mut |id, key, words| {
+            let slots = plan.keys.get(id.0 as usize).map_or(&[][..], Vec::as_slice);
+            if slots.iter().any(|slot| slot.reference.is_some()) {
+                deferred.push((id, key.to_vec(), words.to_vec()));
+            } else if let Err(error) = self.add(plan, id, key, words, None) {
+                outcome = Err(error);
+            }
+        });
+        for (id, key, words) in deferred {
+            self.add(plan, id, &key, &words, Some(kernel))?;
+        }
+        drained?;
+        Ok(outcome?)
+    }
+
+    fn add(
+        &mut self,
+        plan: &Plan,
+        id: AggId,
+        key: &[u8],
+        words: &[u64],
+        mut kernel: Option<&mut dyn Kernel>,
+    ) -> Result<(), Malformed> {
+        let index = id.0 as usize;
+        let layout = plan.manifest.aggregations.get(index).ok_or(Malformed)?;
+        let function = layout.function;
+        let cell_words = function.words().len();
+        let account = &mut self.accounts[index];
+        let rows = &mut account.aggregation.rows;
+        match layout.storage {
+            Storage::Array { cells, .. } => {
+                for element in words
+                    .chunks_exact(1 + cells as usize * cell_words)
+                    .filter(|element| element[0] != 0)
+                {
+                    let cell = rows.entry(Key::default()).or_default();
+                    for (bucket, words) in (0..).zip(element[1..].chunks_exact(cell_words)) {
+                        fold(cell, function, bucket, words);
+                    }
+                    account.changed = true;
+                }
+            }
+            Storage::Hash { bucket, .. } => {
+                let bucket =
+                    bucket.map_or(Ok(0), |offset| decode::unsigned(key, offset, 4))? as u32;
+                if matches!(function, AggFunction::Histogram(buckets) if bucket >= buckets.count())
+                {
+                    return Err(Malformed);
+                }
+                let mut values = Vec::with_capacity(plan.keys[index].len());
+                for slot in &plan.keys[index] {
+                    let value = match &mut kernel {
+                        Some(kernel) => decode::resolved(key, slot, &plan.manifest, *kernel),
+                        None => decode::value(key, slot, &plan.manifest),
+                    };
+                    values.push(value?.into_owned());
+                }
+                let cell = rows.entry(values.into()).or_default();
+                for words in words.chunks_exact(cell_words) {
+                    fold(cell, function, bucket, words);
+                }
+                account.changed = true;
+            }
+        }
+        Ok(())
+    }
+
+    /// Whether it has rows that the end of the trace, or of an interval, must print. DTrace
+    /// owes none once the script has printed any; a `complete` account owes whatever is new.
+    pub fn is_owed(&self, id: AggId, complete: bool) -> bool {
+        let account = &self.accounts[id.0 as usize];
+        !account.aggregation.rows.is_empty() && (!account.reported || complete && account.changed)
+    }
+
+    pub fn mark_reported(&mut self, id: AggId, time_ns: u64) {
+        let account = &mut self.accounts[id.0 as usize];
+        account.reported |= !account.aggregation.rows.is_empty();
+        account.changed = false;
+        if self.disjoint {
+            self.truncate(id, 0, time_ns);
+        }
+    }
+
+    pub fn reset_all(&mut self, time_ns: u64) {
+        for id in (0..self.accounts.len() as u32).map(AggId) {
+            self.truncate(id, 0, time_ns);
+        }
+    }
+
+    /// Zeroes the values and keeps the keys.
+    pub fn clear(&mut self, id: AggId, time_ns: u64) {
+        let aggregation = self.get_mut(id);
+        aggregation
+            .rows
+            .values_mut()
+            .for_each(|cell| *cell = Cell::default());
+        aggregation.start_ns = aggregation.start_ns.max(time_ns);
+    }
+
+    /// Keeps that many of the largest rows or, if `keep` is negative, of the smallest.
+    pub fn truncate(&mut self, id: AggId, keep: i64, time_ns: u64) {
+        let aggregation = self.get_mut(id);
+        if keep == 0 {
+            aggregation.rows.clear();
+            aggregation.start_ns = aggregation.start_ns.max(time_ns);
+        } else if keep.unsigned_abs() < aggregation.rows.len() as u64 {
+            let order = Order {
+                reversed: keep > 0,
+                ..Order::default()
+            };
+            aggregation.rows = Joined::new(&[aggregation], order)
+                .rows()
+                .take(keep.unsigned_abs() as usize)
+                .map(|(key, cells)| (key.into(), cells[0].clone()))
+                .collect();
+        }
+    }
+
+    pub fn normalize(&mut self, id: AggId, divisor: Option<NonZeroI64>) {
+        self.get_mut(id).divisor = divisor.map_or(1, NonZeroI64::get);
+    }
+}
+
+/// Adds one CPU's words for one bucket.
+fn fold(cell: &mut Cell, function: AggFunction, bucket: u32, words: &[u64]) {
+    for (kind, &word) in function.words().iter().zip(words) {
+        match kind {
+            Word::Count => cell.count = cell.count.wrapping_add(word as i64),
+            Word::Sum => cell.sum = cell.sum.wrapping_add(word as i64),
+            Word::SquaresLow => cell.squares = cell.squares.wrapping_add(word.into()),
+            Word::SquaresHigh => cell.squares = cell.squares.wrapping_add(u128::from(word) << 64),
+            Word::Min => cell.min = cell.min.min((word ^ MIN_MASK) as i64),
+            Word::Max => cell.max = cell.max.max((word ^ MAX_MASK) as i64),
+        }
+    }
+    match function {
+        AggFunction::Min | AggFunction::Max => cell.count = 1,
+        AggFunction::Histogram(_) => cell.add_to_bucket(bucket, words[0] as i64),
+        _ => {}
+    }
+}

@@ -1,0 +1,183 @@
+//! The consumer: decodes the kernel's records, carries out their actions, keeps the
+//! aggregations, and hands all of it to a renderer.
+
+mod actions;
+mod aggregator;
+mod decode;
+mod plan;
+mod redirect;
+mod shell;
+mod speculation;
+#[cfg(test)]
+mod tests;
+
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use anyhow::{Context, Result};
+use tracer_common::aggregation::AggId;
+use tracer_common::manifest::Manifest;
+use tracer_common::options::Options;
+use tracer_common::state::Loss;
+use tracer_common::value::Handle;
+
+use self::actions::Performer;
+use self::aggregator::Aggregator;
+use self::plan::Plan;
+use self::redirect::Redirect;
+use self::speculation::Speculations;
+use crate::render::model::{Frame, Layout, Value};
+use crate::render::{Coverage, Format, Output, Page, Style, Summary};
+
+const WRITE_FAILED: &str = "cannot write the results";
+
+/// What [`Kernel::drain`] hands over: an aggregation, a key (empty for an array), and every
+/// CPU's words back to back.
+pub type Sink<'a> = &'a mut dyn FnMut(AggId, &[u8], &[u64]);
+
+/// What the consumer needs from the running trace.
+pub trait Kernel {
+    /// Hands over and removes all that was aggregated up to `time_ns` (`CLOCK_MONOTONIC`) at
+    /// least. Does nothing if an earlier cut began after that time.
+    fn drain(&mut self, time_ns: u64, sink: Sink) -> Result<()>;
+
+    /// Spells out a stack or a symbol.
+    fn resolve(&mut self, reference: Reference, bits: u64) -> Value<'static> {
+        let frame = Frame::unnamed(bits);
+        match reference {
+            Reference::Handle(Handle::KernelStack | Handle::UserStack) => {
+                Value::Stack([frame].into())
+            }
+            _ => Value::Symbol(frame.into()),
+        }
+    }
+}
+
+/// What 64 traced bits refer to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Reference {
+    Handle(Handle),
+    /// A plain address given to `%a`.
+    KernelAddress,
+    /// A plain address given to `%A`, in the target process.
+    UserAddress,
+}
+
+pub struct Consumer {
+    plan: Plan,
+    performer: Performer,
+    coverage: Coverage,
+    /// Whether `--interval` has printed.
+    periodic: bool,
+}
+
+fn monotonic_ns() -> u64 {
+    let now = rustix::time::clock_gettime(rustix::time::ClockId::Monotonic);
+    now.tv_sec as u64 * 1_000_000_000 + now.tv_nsec as u64
+}
+
+impl Consumer {
+    /// Refuses a format that does not suit the script.
+    pub fn new(manifest: Arc<Manifest>, options: Options, output: Output) -> Result<Self> {
+        let plan = Plan::new(manifest)?;
+        let outline = plan.outline(output.script, monotonic_ns(), SystemTime::now());
+        let coverage = output.format.coverage();
+        let mut page = Page::new(output.writer, Style::new(&options, output.terminal));
+        let performer = Performer {
+            renderer: output.format.open(&outline, &mut page)?,
+            page,
+            aggregator: Aggregator::new(&outline, coverage == Coverage::Disjoint),
+            speculations: Speculations::new(options.specsize),
+            redirect: Redirect::default(),
+            prose: output.format == Format::Text,
+            options,
+            spare: Vec::new(),
+        };
+        Ok(Self {
+            plan,
+            performer,
+            coverage,
+            periodic: false,
+        })
+    }
+
+    /// Names the file behind the output, so that `ftruncate()` can empty it.
+    pub fn set_output_file(&mut self, file: std::fs::File) {
+        self.performer.redirect.original_file = Some(file);
+    }
+
+    /// Takes one record from the ring buffer, other than a fault's.
+    pub fn record(&mut self, bytes: &[u8], kernel: &mut dyn Kernel) -> Result<()> {
+        self.performer.record(&self.plan, bytes, kernel)?;
+        self.performer.page.spill().context(WRITE_FAILED)
+    }
+
+    /// Prints the aggregations and empties them.
+    pub fn interval(&mut self, kernel: &mut dyn Kernel) -> Result<()> {
+        self.periodic = true;
+        let now = self.report_rest(kernel, true)?;
+        self.performer.aggregator.reset_all(now);
+        self.flush()
+    }
+
+    pub fn flush(&mut self) -> Result<()> {
+        self.performer.page.flush().context(WRITE_FAILED)
+    }
+
+    /// Moves past the `^C` that the terminal has echoed.
+    pub fn interrupted(&mut self) {
+        self.performer
+            .renderer
+            .interrupted(&mut self.performer.page);
+    }
+
+    /// Prints what the script has left unprinted, and ends the output.
+    pub fn finish(mut self, kernel: &mut dyn Kernel, summary: &Summary) -> Result<()> {
+        self.performer
+            .renderer
+            .end_of_records(&mut self.performer.page);
+        let reported = self.report_rest(kernel, false);
+
+        let mut summary = *summary;
+        let overflowed = self.performer.speculations.overflowed();
+        if overflowed > 0 {
+            summary.lost[Loss::Records as usize] += overflowed;
+            warn(format_args!(
+                "{overflowed} speculative records were lost; raise -x specsize"
+            ));
+        }
+        let Performer { renderer, page, .. } = &mut self.performer;
+        let finished = reported.and_then(|_| renderer.finish(page, &summary).context(WRITE_FAILED));
+        finished.and(self.flush())
+    }
+
+    /// Reports the aggregations that are owed, each in the script's own table if it has one.
+    /// Returns the time of the cut.
+    fn report_rest(&mut self, kernel: &mut dyn Kernel, mut separated: bool) -> Result<u64> {
+        let Self {
+            plan, performer, ..
+        } = self;
+        let now = monotonic_ns();
+        performer.aggregator.drain(plan, u64::MAX, kernel)?;
+        let complete = self.periodic || self.coverage != Coverage::AsScripted;
+        for id in (0..plan.manifest.aggregations.len() as u32).map(AggId) {
+            if !performer.aggregator.is_owed(id, complete) {
+                continue;
+            }
+            match plan.table_of(id) {
+                Some(ids) => performer.report(ids, Layout::Table, now)?,
+                None => {
+                    let separated = std::mem::take(&mut separated);
+                    performer.report(&[id], Layout::Plain { separated }, now)?;
+                }
+            }
+        }
+        Ok(now)
+    }
+}
+
+/// Reports a failed action. Tracing goes on, even if stderr is closed.
+fn warn(message: std::fmt::Arguments) {
+    use std::io::Write;
+    let _ = writeln!(std::io::stderr(), "tracer: {message}");
+}

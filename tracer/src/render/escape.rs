@@ -1,0 +1,172 @@
+//! Keeps traced text, which anybody on the machine can choose, from acting as anything but text.
+
+use super::page::put;
+
+/// What becomes of control characters and invalid UTF-8.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Escape {
+    /// They pass through.
+    Nothing,
+    /// They are spelled out, except for newline and tab.
+    KeepLines,
+    /// They are all spelled out.
+    OneLine,
+}
+
+impl Escape {
+    pub fn on_terminal(terminal: bool) -> Self {
+        if terminal {
+            Self::KeepLines
+        } else {
+            Self::Nothing
+        }
+    }
+
+    pub fn write(self, out: &mut Vec<u8>, text: &[u8]) {
+        if self == Self::Nothing || text.iter().all(|byte| matches!(byte, b' '..=b'~')) {
+            return out.extend_from_slice(text);
+        }
+        for chunk in text.utf8_chunks() {
+            for character in chunk.valid().chars() {
+                match character {
+                    '\n' | '\t' if self == Self::KeepLines => out.push(character as u8),
+                    '\n' | '\t' | '\r' => put!(out, "{}", character.escape_default()),
+                    '\0'..='\x1f' | '\x7f' => put!(out, "\\x{:02x}", character as u8),
+                    _ if is_hazard(character) => put!(out, "{}", character.escape_unicode()),
+                    _ => put!(out, "{character}"),
+                }
+            }
+            for byte in chunk.invalid() {
+                put!(out, "\\x{byte:02x}");
+            }
+        }
+    }
+}
+
+/// Controls, line separators, the overrides that reorder a line, and what XML forbids.
+fn is_hazard(character: char) -> bool {
+    character.is_control()
+        || matches!(character, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}' | '\u{fffe}' | '\u{ffff}')
+}
+
+/// A byte as C spells it in a literal.
+pub fn c_byte(out: &mut Vec<u8>, byte: u8) {
+    let letter = match byte {
+        0 => b'0',
+        7..=13 => b"abtnvfr"[usize::from(byte - 7)],
+        b'"' | b'\\' => byte,
+        b' '..=b'~' => return out.push(byte),
+        _ => return put!(out, "\\{byte:03o}"),
+    };
+    out.extend_from_slice(&[b'\\', letter]);
+}
+
+/// A JSON string. A byte that is not UTF-8 becomes U+FFFD and two hex digits. So do the three
+/// bytes of a real U+FFFD, which makes the spelling reversible.
+pub fn json(out: &mut Vec<u8>, text: &[u8]) {
+    fn marked(out: &mut Vec<u8>, bytes: &[u8]) {
+        for byte in bytes {
+            put!(out, "\u{fffd}{byte:02x}");
+        }
+    }
+
+    out.push(b'"');
+    for chunk in text.utf8_chunks() {
+        let valid = chunk.valid();
+        let mut copied = 0;
+        for (at, character) in valid.char_indices() {
+            if !matches!(character, '"' | '\\' | '\u{fffd}') && !is_hazard(character) {
+                continue;
+            }
+            out.extend_from_slice(&valid.as_bytes()[copied..at]);
+            copied = at + character.len_utf8();
+            match character {
+                '\n' => out.extend_from_slice(b"\\n"),
+                '\t' => out.extend_from_slice(b"\\t"),
+                '"' | '\\' => out.extend_from_slice(&[b'\\', character as u8]),
+                '\u{fffd}' => marked(out, &valid.as_bytes()[at..copied]),
+                _ => put!(out, "\\u{:04x}", u32::from(character)),
+            }
+        }
+        out.extend_from_slice(&valid.as_bytes()[copied..]);
+        marked(out, chunk.invalid());
+    }
+    out.push(b'"');
+}
+
+/// A CSV field that a spreadsheet shows, and does not evaluate.
+pub fn csv(out: &mut Vec<u8>, text: &[u8]) {
+    let quoted = text.iter().any(|byte| b",;\"\n\t".contains(byte));
+    if quoted {
+        out.push(b'"');
+    }
+    if let Some(b'=' | b'+' | b'-' | b'@') = text.trim_ascii_start().first() {
+        out.push(b'\'');
+    }
+    for (index, part) in text.split(|&byte| byte == b'"').enumerate() {
+        if index > 0 {
+            out.extend_from_slice(b"\"\"");
+        }
+        Escape::KeepLines.write(out, part);
+    }
+    if quoted {
+        out.push(b'"');
+    }
+}
+
+/// The content of an XML element or attribute.
+pub fn xml(text: &[u8]) -> String {
+    let mut line = Vec::new();
+    Escape::OneLine.write(&mut line, text);
+    String::from_utf8_lossy(&line)
+        .replace('&', "&amp;")
+        .replace('<', "&lt;")
+        .replace('>', "&gt;")
+        .replace('"', "&quot;")
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    const HOSTILE: &[u8] = b"=a\"<b>\n\x1b[2J\xff\xc2\x9b\xe2\x80\xae\xc3\xa9";
+
+    fn written(write: impl Fn(&mut Vec<u8>, &[u8]), text: &[u8]) -> String {
+        let mut out = Vec::new();
+        write(&mut out, text);
+        String::from_utf8(out).unwrap()
+    }
+
+    #[test]
+    fn hostile_text_stays_text() {
+        assert_eq!(
+            written(|out, text| Escape::OneLine.write(out, text), HOSTILE),
+            r#"=a"<b>\n\x1b[2J\xff\u{9b}\u{202e}é"#
+        );
+        assert_eq!(
+            written(csv, HOSTILE),
+            "\"'=a\"\"<b>\n\\x1b[2J\\xff\\u{9b}\\u{202e}é\""
+        );
+        assert_eq!(xml(b"<a&\x01"), r"&lt;a&amp;\x01");
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
+
+        #[test]
+        fn json_strings_give_back_the_bytes(head: Vec<u8>, tail in "[\u{fffd}a-f0-9\"\\\\]*") {
+            let text = [&head, tail.as_bytes()].concat();
+            let parsed: String = serde_json::from_str(&written(json, &text)).unwrap();
+            let mut parts = parsed.split('\u{fffd}');
+            let mut bytes = parts.next().unwrap().as_bytes().to_vec();
+            for part in parts {
+                bytes.push(u8::from_str_radix(&part[..2], 16).unwrap());
+                bytes.extend_from_slice(&part.as_bytes()[2..]);
+            }
+            prop_assert_eq!(bytes, text);
+        }
+    }
+}

@@ -1,0 +1,140 @@
+//! A heat map in SVG: time across, value upwards, and a colour for the count. Each key of each
+//! histogram has a panel.
+
+mod draw;
+mod grid;
+
+use std::collections::{BTreeMap, HashMap};
+use std::io;
+
+use self::grid::{Grid, Interval};
+use super::escape::Escape;
+use super::model::{Key, Outline, Report, Schema};
+use super::page::put;
+use super::{Coverage, Descriptor, Page, Renderer, Summary, text};
+
+pub(super) const FORMAT: Descriptor = Descriptor {
+    suits: |outline| {
+        let mut schemas = outline.aggregations.iter();
+        schemas
+            .any(|schema| schema.buckets().is_some())
+            .then_some(())
+            .ok_or("a histogram, such as hdr() or quantize()")
+    },
+    open: |outline, _| {
+        Ok(Box::new(HeatMap {
+            end_ns: outline.start_ns,
+            outline: outline.clone(),
+            series: HashMap::new(),
+        }))
+    },
+    coverage: Coverage::Disjoint,
+    times: false,
+};
+
+/// For each aggregation. Its least busy keys share the last panel.
+const MAX_PANELS: usize = 8;
+
+struct HeatMap {
+    outline: Outline,
+    end_ns: u64,
+    /// By aggregation name and key.
+    series: HashMap<String, HashMap<Key, Vec<Interval>>>,
+}
+
+fn title(schema: &Schema, key: &Key) -> Vec<u8> {
+    let mut title = format!("@{}", schema.name.trim_start_matches('_')).into_bytes();
+    for (index, (column, value)) in schema.keys.iter().zip(key).enumerate() {
+        put!(
+            &mut title,
+            "{} {} = ",
+            if index == 0 { ":" } else { "," },
+            column.label
+        );
+        text::value::inline(&mut title, Escape::Nothing, value);
+    }
+    title
+}
+
+/// Titles and intervals, the busiest key first.
+fn panels(schema: &Schema, series: HashMap<Key, Vec<Interval>>) -> Vec<(Vec<u8>, Vec<Interval>)> {
+    let mut panels: Vec<_> = series
+        .into_iter()
+        .map(|(key, intervals)| (title(schema, &key), intervals))
+        .collect();
+    panels.sort_by_cached_key(|(title, intervals)| {
+        (
+            -intervals.iter().map(Interval::total).sum::<i128>(),
+            title.clone(),
+        )
+    });
+    if panels.len() > MAX_PANELS {
+        let rest = panels.split_off(MAX_PANELS - 1);
+        let mut title = title(schema, &Key::default());
+        put!(&mut title, ": {} other keys", rest.len());
+        let mut merged = BTreeMap::<_, Vec<_>>::new();
+        for interval in rest.into_iter().flat_map(|(_, intervals)| intervals) {
+            merged
+                .entry(interval.span)
+                .or_default()
+                .extend(interval.counts);
+        }
+        panels.push((
+            title,
+            merged
+                .into_iter()
+                .map(|(span, counts)| Interval { span, counts })
+                .collect(),
+        ));
+    }
+    panels
+}
+
+impl Renderer for HeatMap {
+    fn report(&mut self, _: &mut Page, report: &Report) -> io::Result<()> {
+        self.end_ns = self.end_ns.max(report.end_ns);
+        let since_start = |time_ns: u64| time_ns.saturating_sub(self.outline.start_ns);
+        for aggregation in report
+            .aggregations
+            .iter()
+            .filter(|each| each.schema.buckets().is_some())
+        {
+            let series = self
+                .series
+                .entry(aggregation.schema.name.clone())
+                .or_default();
+            for (key, cell) in &aggregation.rows {
+                series.entry(key.clone()).or_default().push(Interval {
+                    span: (
+                        since_start(aggregation.start_ns),
+                        since_start(report.end_ns),
+                    ),
+                    counts: cell.filled().collect(),
+                });
+            }
+        }
+        Ok(())
+    }
+
+    fn finish(&mut self, page: &mut Page, summary: &Summary) -> io::Result<()> {
+        let length_ns = (self.end_ns - self.outline.start_ns)
+            .max(summary.elapsed_ns)
+            .max(1);
+        let mut grids = Vec::new();
+        for schema in &self.outline.aggregations {
+            for (title, intervals) in
+                panels(schema, self.series.remove(&schema.name).unwrap_or_default())
+            {
+                grids.extend(Grid::new(title, schema, &intervals));
+            }
+        }
+        draw::picture(
+            &mut page.bytes,
+            &self.outline,
+            &grids,
+            length_ns,
+            summary.caveat(),
+        );
+        Ok(())
+    }
+}

@@ -1,0 +1,167 @@
+//! An aggregation's rows, in a form that merges exactly.
+
+use std::collections::{BTreeMap, HashMap};
+
+use tracer_common::aggregation::AggFunction;
+use tracer_common::buckets::Buckets;
+use tracer_common::value::Unit;
+
+use super::{Column, Value, bucket_label};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Schema {
+    /// Without the `@`. The nameless aggregation is `_`.
+    pub name: String,
+    pub function: AggFunction,
+    /// Of the values aggregated.
+    pub unit: Option<Unit>,
+    pub keys: Vec<Column>,
+}
+
+impl Schema {
+    pub fn buckets(&self) -> Option<Buckets> {
+        match self.function {
+            AggFunction::Histogram(buckets) => Some(buckets),
+            _ => None,
+        }
+    }
+
+    /// Its name or, if it has none, its function's.
+    pub fn title(&self) -> &str {
+        if self.name == "_" {
+            self.function.name()
+        } else {
+            &self.name
+        }
+    }
+}
+
+pub type Key = Box<[Value<'static>]>;
+
+#[derive(Clone, Debug)]
+pub struct Aggregation {
+    pub schema: Schema,
+    pub rows: HashMap<Key, Cell>,
+    /// From `normalize()`. It divides results, or a histogram's counts, and is never 0.
+    pub divisor: i64,
+    /// When it was last empty, on `CLOCK_MONOTONIC`.
+    pub start_ns: u64,
+}
+
+impl Aggregation {
+    pub fn new(schema: Schema, start_ns: u64) -> Self {
+        Self {
+            schema,
+            rows: HashMap::new(),
+            divisor: 1,
+            start_ns,
+        }
+    }
+
+    pub fn normalized(&self, number: i64) -> i64 {
+        number.wrapping_div(self.divisor)
+    }
+
+    /// The number to show for a row, or a histogram's count.
+    pub fn result(&self, cell: &Cell) -> i64 {
+        self.normalized(cell.result(self.schema.function))
+    }
+
+    /// The unit of results, or of a histogram's values. Nobody knows that of a divided result.
+    pub fn unit(&self) -> Option<Unit> {
+        match self.schema.function {
+            AggFunction::Count => None,
+            AggFunction::Histogram(_) => self.schema.unit,
+            _ => self.schema.unit.filter(|_| self.divisor == 1),
+        }
+    }
+}
+
+/// What is known of one key's values. Each function fills the members that it needs.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Cell {
+    /// For `min` and `max`, only whether it is 0 means anything.
+    pub count: i64,
+    pub sum: i64,
+    pub squares: u128,
+    pub min: i64,
+    pub max: i64,
+    /// Counts, by bucket number.
+    pub buckets: BTreeMap<u32, i64>,
+}
+
+static EMPTY: Cell = Cell {
+    count: 0,
+    sum: 0,
+    squares: 0,
+    min: i64::MAX,
+    max: i64::MIN,
+    buckets: BTreeMap::new(),
+};
+
+impl Default for Cell {
+    fn default() -> Self {
+        EMPTY.clone()
+    }
+}
+
+impl Cell {
+    pub fn empty() -> &'static Self {
+        &EMPTY
+    }
+
+    pub fn add_to_bucket(&mut self, bucket: u32, count: i64) {
+        if count != 0 {
+            let total = self.buckets.entry(bucket).or_default();
+            *total = total.wrapping_add(count);
+        }
+    }
+
+    pub fn bucket(&self, bucket: u32) -> i64 {
+        self.buckets.get(&bucket).copied().unwrap_or(0)
+    }
+
+    /// The buckets whose count is not 0, in ascending order.
+    pub fn filled(&self) -> impl DoubleEndedIterator<Item = (u32, i64)> {
+        self.buckets
+            .iter()
+            .map(|(&bucket, &count)| (bucket, count))
+            .filter(|&(_, count)| count != 0)
+    }
+
+    pub fn mean(&self) -> i64 {
+        self.sum.checked_div(self.count).unwrap_or(0)
+    }
+
+    pub fn result(&self, function: AggFunction) -> i64 {
+        match function {
+            AggFunction::Count | AggFunction::Histogram(_) => self.count,
+            AggFunction::Sum => self.sum,
+            _ if self.count == 0 => 0,
+            AggFunction::Min => self.min,
+            AggFunction::Max => self.max,
+            AggFunction::Avg => self.mean(),
+            AggFunction::Stddev => {
+                let mean = u128::from(self.mean().unsigned_abs());
+                let mean_square = self.squares / u128::from(self.count.unsigned_abs());
+                mean_square.saturating_sub(mean * mean).isqrt() as i64
+            }
+        }
+    }
+
+    /// What rows sort by. The second number breaks ties between histograms.
+    pub fn weight(&self, function: AggFunction) -> (i128, i64) {
+        match function {
+            AggFunction::Histogram(Buckets::Hdr) => (self.sum.into(), self.count),
+            AggFunction::Histogram(buckets) => {
+                let total = self.filled().fold(0i128, |total, (bucket, count)| {
+                    total.saturating_add(
+                        i128::from(bucket_label(buckets, bucket)) * i128::from(count),
+                    )
+                });
+                (total, self.bucket(buckets.index(0)))
+            }
+            _ => (self.result(function).into(), 0),
+        }
+    }
+}

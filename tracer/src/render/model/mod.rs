@@ -1,0 +1,129 @@
+//! Results in no particular format: decoded values, the items of a record, and aggregations.
+
+mod aggregation;
+mod distribution;
+mod order;
+mod value;
+
+use std::time::SystemTime;
+
+use tracer_common::action::Shape;
+use tracer_common::format::Format;
+use tracer_common::probe::{ProbeId, ProbeName};
+use tracer_common::value::{Repr, Unit};
+
+pub use self::aggregation::{Aggregation, Cell, Key, Schema};
+pub use self::distribution::{Distribution, bucket_label, coarse_edges, hdr_histogram};
+pub use self::order::{Joined, Order};
+pub use self::value::{Frame, Value};
+
+/// A record's field or an aggregation's key.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Column {
+    pub label: String,
+    pub unit: Option<Unit>,
+    pub repr: Repr,
+}
+
+/// What is known about the results before there are any.
+#[derive(Clone, Debug)]
+pub struct Outline {
+    pub script: String,
+    pub host: String,
+    /// When the trace began, on `CLOCK_MONOTONIC` and on the wall clock.
+    pub start_ns: u64,
+    pub start: SystemTime,
+    /// Whether any record carries data.
+    pub has_records: bool,
+    pub has_printf: bool,
+    /// Whether the script prints rows or tables.
+    pub has_tables: bool,
+    /// The fields of all records. A label may occur more than once.
+    pub fields: Vec<Column>,
+    pub aggregations: Vec<Schema>,
+}
+
+/// What a clause's actions amount to.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Contents {
+    /// It has an empty body, which traces the firing itself.
+    pub bare: bool,
+    pub row: bool,
+    pub table: bool,
+}
+
+/// One firing of one clause.
+#[derive(Clone, Copy, Debug)]
+pub struct Firing<'a> {
+    pub id: ProbeId,
+    pub probe: &'a ProbeName,
+    /// Rises through the clauses of one probe.
+    pub clause: u32,
+    pub cpu: u32,
+    /// `CLOCK_MONOTONIC`, or 0 if the format did not ask for times.
+    pub time_ns: u64,
+    pub contents: Contents,
+}
+
+/// The data of one action. Labels are unique within a record.
+#[derive(Clone, Copy, Debug)]
+pub struct Item<'a> {
+    pub kind: ItemKind<'a>,
+    pub columns: &'a [Column],
+    pub values: &'a [Value<'a>],
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum ItemKind<'a> {
+    /// Values in their default form.
+    Trace,
+    Printf(&'a Format),
+    Row,
+    /// An address, and the bytes there.
+    Print(&'a Shape),
+}
+
+/// Aggregations with the same keys, to be shown together.
+#[derive(Clone, Debug)]
+pub struct Report<'a> {
+    pub aggregations: Vec<&'a Aggregation>,
+    pub layout: Layout<'a>,
+    pub order: Order,
+    /// When they were read, on `CLOCK_MONOTONIC`.
+    pub end_ns: u64,
+}
+
+/// How a report looks as text.
+#[derive(Clone, Copy, Debug)]
+pub enum Layout<'a> {
+    /// DTrace's default, after a newline if `separated`.
+    Plain {
+        separated: bool,
+    },
+    Formatted(&'a Format),
+    Table,
+}
+
+impl<'a> Report<'a> {
+    pub fn keys(&self) -> &'a [Column] {
+        self.aggregations
+            .first()
+            .map_or(&[], |first| &first.schema.keys)
+    }
+
+    pub fn joined(&self) -> Joined<'a> {
+        Joined::new(&self.aggregations, self.order)
+    }
+}
+
+/// `label`, or else the first of `label_2`, `label_3`… that is not taken.
+pub fn unique_label(label: &str, taken: &mut std::collections::HashSet<String>) -> String {
+    let mut unique = label.to_owned();
+    for number in 2.. {
+        if taken.insert(unique.clone()) {
+            break;
+        }
+        unique = format!("{label}_{number}");
+    }
+    unique
+}

@@ -1,0 +1,157 @@
+//! Memory: as a hex dump for `tracemem()`, and member by member for `print()`.
+
+use tracer_common::action::{Shape, ShapeKind, ShapeMember};
+
+use crate::render::escape::c_byte;
+use crate::render::model::Value;
+use crate::render::page::{put, repeat};
+
+/// The column at which `print()` starts its outermost type.
+const MARGIN: usize = 44;
+
+pub fn hex(out: &mut Vec<u8>, bytes: &[u8]) {
+    put!(out, "\n{:11}", "");
+    (0..16).for_each(|column| put!(out, "  {column:x}"));
+    out.extend_from_slice(b"  0123456789abcdef\n");
+    for (index, row) in bytes.chunks(16).enumerate() {
+        put!(out, "{:10x}:", index * 16);
+        row.iter().for_each(|byte| put!(out, " {byte:02x}"));
+        repeat(out, b' ', 3 * (16 - row.len()) + 2);
+        out.extend(row.iter().map(|&byte| {
+            if matches!(byte, b' '..=b'~') {
+                byte
+            } else {
+                b'.'
+            }
+        }));
+        out.push(b'\n');
+    }
+}
+
+/// `values` are the address and the bytes there. Members that are zero are left out.
+pub fn typed(out: &mut Vec<u8>, shape: &Shape, values: &[Value]) {
+    let [address, Value::Bytes(bytes) | Value::Text(bytes)] = values else {
+        return;
+    };
+    put!(
+        out,
+        "{:#x} = *\n{:MARGIN$}",
+        address.number().unwrap_or(0),
+        ""
+    );
+    object(out, shape, Place { bytes, bits: None }, MARGIN);
+    out.push(b'\n');
+}
+
+#[derive(Clone, Copy)]
+struct Place<'a> {
+    bytes: &'a [u8],
+    /// A bit-field's offset in the first byte, and its width.
+    bits: Option<(u32, u32)>,
+}
+
+impl Place<'_> {
+    fn part(self, offset: usize, size: usize) -> Self {
+        let rest = self.bytes.get(offset..).unwrap_or_default();
+        Self {
+            bytes: &rest[..size.min(rest.len())],
+            bits: None,
+        }
+    }
+
+    fn member(self, member: &ShapeMember) -> Self {
+        let offset = member.bit_offset as usize / 8;
+        match member.bits {
+            None => self.part(offset, member.shape.size as usize),
+            Some(width) => Self {
+                bits: Some((member.bit_offset % 8, width.into())),
+                ..self.part(offset, 9)
+            },
+        }
+    }
+
+    fn integer(self, signed: bool) -> i128 {
+        let mut word = [0; 16];
+        let length = self.bytes.len().min(16);
+        word[..length].copy_from_slice(&self.bytes[..length]);
+        let (offset, width) = self.bits.unwrap_or((0, 8 * length as u32));
+        let spare = 128 - width.clamp(1, 128);
+        let raised = u128::from_le_bytes(word) >> offset << spare;
+        if signed {
+            raised as i128 >> spare
+        } else {
+            (raised >> spare) as i128
+        }
+    }
+
+    fn is_zero(self) -> bool {
+        match self.bits {
+            Some(_) => self.integer(false) == 0,
+            None => self.bytes.iter().all(|&byte| byte == 0),
+        }
+    }
+}
+
+fn object(out: &mut Vec<u8>, shape: &Shape, place: Place, indent: usize) {
+    let line = |out: &mut Vec<u8>, name: &str, shape: &Shape, place: Place| {
+        repeat(out, b' ', indent + 1);
+        if !name.is_empty() {
+            put!(out, ".{name} = ");
+        }
+        object(out, shape, place, indent + 1);
+        out.extend_from_slice(b",\n");
+    };
+    put!(out, "({})", shape.name);
+    match &shape.kind {
+        ShapeKind::Int(ty) => put!(out, "{}", place.integer(ty.signed)),
+        ShapeKind::Char => match place.integer(true) {
+            code @ 0x20..=0x7e => put!(out, "'{}'", char::from(code as u8)),
+            code => put!(out, "{code}"),
+        },
+        ShapeKind::Float if shape.size == 4 => {
+            put!(out, "{:.6}", f32::from_bits(place.integer(false) as u32))
+        }
+        ShapeKind::Float => put!(out, "{:.6}", f64::from_bits(place.integer(false) as u64)),
+        ShapeKind::Pointer => put!(out, "{:#x}", place.integer(false)),
+        ShapeKind::String => {
+            out.push(b'"');
+            place
+                .bytes
+                .iter()
+                .take_while(|&&byte| byte != 0)
+                .for_each(|&byte| c_byte(out, byte));
+            out.push(b'"');
+        }
+        ShapeKind::Enum(names) => {
+            let readings = [place.integer(true), place.integer(false)];
+            match names
+                .iter()
+                .find(|(_, value)| readings.contains(&(*value).into()))
+            {
+                Some((name, _)) => put!(out, "{name}"),
+                None => put!(out, "{}", readings[0]),
+            }
+        }
+        ShapeKind::Array { element, length } => {
+            out.extend_from_slice(b" [\n");
+            let size = element.size as usize;
+            (0..*length as usize)
+                .map(|index| place.part(index * size, size))
+                .take_while(|part| {
+                    !(part.bytes.is_empty() || element.kind == ShapeKind::Char && part.is_zero())
+                })
+                .for_each(|part| line(out, "", element, part));
+            put!(out, "{:indent$}]", "");
+        }
+        ShapeKind::Members(members) => {
+            out.extend_from_slice(b" {\n");
+            for member in members
+                .iter()
+                .filter(|member| !place.member(member).is_zero())
+            {
+                line(out, &member.name, &member.shape, place.member(member));
+            }
+            put!(out, "{:indent$}}}", "");
+        }
+    }
+}

@@ -1,0 +1,151 @@
+//! Text: DTrace's layouts, and the aligned tables of `row()` and `table()`.
+
+mod dump;
+mod histogram;
+mod number;
+mod prefix;
+pub mod printf;
+mod rows;
+mod screen;
+mod table;
+pub(super) mod value;
+
+use std::io;
+
+use self::prefix::Prefix;
+use self::printf::Arguments;
+use self::rows::Rows;
+use self::screen::Screen;
+use super::escape::Escape;
+use super::model::{Firing, Item, ItemKind, Layout, Report};
+use super::page::{Align, padded, put_int};
+use super::{Coverage, Descriptor, Page, Renderer, Style};
+
+pub(super) const FORMAT: Descriptor = Descriptor {
+    suits: |_| Ok(()),
+    open: |outline, _| {
+        Ok(Box::new(Text {
+            has_tables: outline.has_tables,
+            ..Text::default()
+        }))
+    },
+    coverage: Coverage::AsScripted,
+    times: false,
+};
+
+#[derive(Default)]
+struct Text {
+    /// A script that prints tables does without DTrace's closing newline.
+    has_tables: bool,
+    prefix: Prefix,
+    /// Whether the present record has a prefix, and so ends with a newline.
+    prefixed: bool,
+    rows: Rows,
+    screen: Screen,
+    /// Whether a table would directly follow another table or a row.
+    crowded: bool,
+}
+
+/// An item as text. A row, which needs its neighbours for alignment, is just spaced out.
+pub(super) fn item(out: &mut Vec<u8>, style: Style, item: &Item) {
+    match item.kind {
+        ItemKind::Trace => item
+            .values
+            .iter()
+            .for_each(|value| value::traced(out, style, value)),
+        ItemKind::Printf(format) => printf::write(out, style, format, Arguments::new(item.values)),
+        ItemKind::Print(shape) => dump::typed(out, shape, item.values),
+        ItemKind::Row => {
+            for (index, value) in item.values.iter().enumerate() {
+                if index > 0 {
+                    out.push(b' ');
+                }
+                value::inline(out, Escape::OneLine, value);
+            }
+            out.push(b'\n');
+        }
+    }
+}
+
+impl Renderer for Text {
+    fn begin_record(&mut self, page: &mut Page, firing: &Firing) {
+        if self.screen.begin_record(page, firing) {
+            self.crowded = false;
+            self.rows = Rows::default();
+        }
+        self.prefixed = !(page.style.quiet || firing.contents.row || firing.contents.table);
+        if self.prefixed {
+            self.prefix.write(&mut page.bytes, page.style, firing);
+        }
+    }
+
+    fn item(&mut self, page: &mut Page, data: &Item) {
+        if let ItemKind::Row = data.kind {
+            self.rows
+                .write(&mut page.bytes, page.style, data, self.crowded);
+            self.crowded = true;
+        } else {
+            item(&mut page.bytes, page.style, data);
+            // Text between tables is the script's own title or spacing.
+            self.crowded = false;
+        }
+    }
+
+    fn end_record(&mut self, page: &mut Page, _: &Firing) {
+        if self.prefixed {
+            page.bytes.push(b'\n');
+        }
+        self.screen.end_record(page);
+    }
+
+    fn report(&mut self, page: &mut Page, report: &Report) -> io::Result<()> {
+        let joined = report.joined();
+        let style = page.style;
+        match report.layout {
+            Layout::Plain { separated: true } => page.bytes.push(b'\n'),
+            Layout::Table if joined.rows().len() == 0 => return Ok(()),
+            Layout::Table => {
+                if std::mem::replace(&mut self.crowded, true) {
+                    page.bytes.push(b'\n');
+                }
+                self.rows = Rows::default();
+                return table::write(page, report, &joined, &self.screen);
+            }
+            _ => {}
+        }
+        for (key, cells) in joined.rows() {
+            let out = &mut page.bytes;
+            if let Layout::Formatted(format) = report.layout {
+                let arguments = Arguments::new(key).with_results(&report.aggregations, cells);
+                printf::write(out, style, format, arguments);
+            } else {
+                key.iter().for_each(|value| value::key(out, style, value));
+                for (aggregation, cell) in report.aggregations.iter().zip(cells) {
+                    if aggregation.schema.buckets().is_some() {
+                        histogram::write(out, aggregation, cell);
+                    } else {
+                        out.push(b' ');
+                        padded(out, 16, Align::Right, |out| {
+                            put_int(out, aggregation.result(cell))
+                        });
+                    }
+                }
+                out.push(b'\n');
+            }
+            self.screen.spill(page)?;
+        }
+        Ok(())
+    }
+
+    fn interrupted(&mut self, page: &mut Page) {
+        if page.style.terminal || !self.has_tables {
+            page.bytes.push(b'\n');
+        }
+    }
+
+    fn end_of_records(&mut self, page: &mut Page) {
+        if !self.has_tables {
+            page.bytes.push(b'\n');
+        }
+    }
+}
