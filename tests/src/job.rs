@@ -5,10 +5,11 @@ use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
-use std::{fs, thread};
+use std::{fs, io, mem, thread};
 
 use anyhow::{Context, Result, bail, ensure};
-use rustix::process::{self, Pid, Signal, WaitId, WaitIdOptions};
+use rustix::event::{self, PollFd, PollFlags};
+use rustix::process::{self, Pid, PidfdFlags, Signal};
 use tempfile::NamedTempFile;
 
 use crate::output::Output;
@@ -122,12 +123,14 @@ impl Job {
         let (stdout, stderr) = (capture()?, capture()?);
         self.command.stdout(stdout.as_file().try_clone()?);
         self.command.stderr(stderr.as_file().try_clone()?);
+        let started = Instant::now();
         let child = self.command.spawn();
         Ok(Running {
             child: child.with_context(|| format!("cannot start {name}"))?,
             name,
             stdout,
             stderr,
+            started,
             deadline: deadline_after(self.timeout),
         })
     }
@@ -144,6 +147,7 @@ pub struct Running {
     name: String,
     stdout: NamedTempFile,
     stderr: NamedTempFile,
+    started: Instant,
     deadline: Instant,
 }
 
@@ -158,9 +162,9 @@ impl Running {
     }
 
     /// Waits until a tracer has enabled its probes, which shows from outside as all its threads
-    /// being idle, one of them in the event loop. It works whatever tracer prints.
+    /// being idle. It works whatever the tracer prints.
     pub fn wait_until_tracing(&self) -> Result<()> {
-        self.wait_for("start tracing", || Ok(is_in_event_loop(self.pid())))
+        self.wait_for("start tracing", || Ok(is_idle(self.pid())))
     }
 
     pub fn wait_for_stdout(&self, text: &str) -> Result<()> {
@@ -178,7 +182,10 @@ impl Running {
     }
 
     pub fn wait(self) -> Result<Output> {
-        if !poll(self.deadline, || Ok(self.status()?.is_some()))? {
+        let process = process::pidfd_open(Pid::from_child(&self.child), PidfdFlags::empty())?;
+        let left = self.deadline.saturating_duration_since(Instant::now());
+        let mut ended = [PollFd::new(&process, PollFlags::IN)];
+        if event::poll(&mut ended, Some(&left.try_into()?))? == 0 {
             bail!("timed out\n{}", self.output()?);
         }
         self.output()
@@ -193,7 +200,7 @@ impl Running {
     fn wait_for(&self, what: &str, condition: impl Fn() -> Result<bool>) -> Result<()> {
         let mut held = false;
         poll(self.deadline, || {
-            let ended = self.status()?.is_some();
+            let ended = self.ending()?.is_some();
             held = condition()?;
             Ok(held || ended)
         })?;
@@ -201,23 +208,39 @@ impl Running {
         Ok(())
     }
 
-    /// The status as a shell gives it. The process is not reaped, so its ID stays ours to signal.
-    fn status(&self) -> Result<Option<i32>> {
-        let options = WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
-        let ended = process::waitid(WaitId::Pid(Pid::from_child(&self.child)), options)?;
-        Ok(ended.and_then(|ended| {
-            let signal = ended.terminating_signal();
-            ended.exit_status().or(signal.map(|signal| 128 + signal))
-        }))
+    /// The status as a shell gives it, and the peak resident bytes, once the process has ended.
+    /// It is not reaped, so its ID stays ours to signal.
+    fn ending(&self) -> Result<Option<(i32, u64)>> {
+        let options = libc::WEXITED | libc::WNOHANG | libc::WNOWAIT;
+        // SAFETY: both structures are valid as zeros, and are what the call fills in. Only the raw
+        // call reports usage. The members read are those of SIGCHLD.
+        unsafe {
+            let (mut info, mut usage): (libc::siginfo_t, libc::rusage) = mem::zeroed();
+            let (to_info, to_usage) = (&raw mut info, &raw mut usage);
+            let (call, pid) = (libc::SYS_waitid, self.pid());
+            let result = libc::syscall(call, libc::P_PID, pid, to_info, options, to_usage);
+            ensure!(result == 0, io::Error::last_os_error());
+            let offset = 128 * i32::from(info.si_code != libc::CLD_EXITED);
+            let ending = (offset + info.si_status(), usage.ru_maxrss as u64 * 1024);
+            Ok((info.si_pid() != 0).then_some(ending))
+        }
     }
 
-    fn output(&self) -> Result<Output> {
-        Ok(Output::new(
-            self.name.clone(),
-            self.status()?.unwrap_or(-1),
-            fs::read(&self.stdout)?,
-            &fs::read(&self.stderr)?,
-        ))
+    /// What the job has printed so far.
+    pub fn output(&self) -> Result<Output> {
+        let taken = Instant::now();
+        let (status, peak_resident_bytes) = self.ending()?.unwrap_or((-1, 0));
+        let stdout_bytes = fs::read(&self.stdout)?;
+        Ok(Output {
+            command: self.name.clone(),
+            status,
+            stdout: String::from_utf8_lossy(&stdout_bytes).into_owned(),
+            stdout_bytes,
+            stderr: String::from_utf8_lossy(&fs::read(&self.stderr)?).into_owned(),
+            started: self.started,
+            ended: taken,
+            peak_resident_bytes,
+        })
     }
 }
 
@@ -228,11 +251,14 @@ impl Drop for Running {
     }
 }
 
-fn is_in_event_loop(pid: u32) -> bool {
-    const EPOLL: [i64; 3] = [
+/// Whether each thread waits for events, a signal or a time, or else for another thread.
+fn is_idle(pid: u32) -> bool {
+    const WAITS: [i64; 5] = [
         libc::SYS_epoll_wait,
         libc::SYS_epoll_pwait,
         libc::SYS_epoll_pwait2,
+        libc::SYS_clock_nanosleep,
+        libc::SYS_rt_sigtimedwait,
     ];
     let Ok(threads) = fs::read_dir(format!("/proc/{pid}/task")) else {
         return false;
@@ -244,6 +270,6 @@ fn is_in_event_loop(pid: u32) -> bool {
     let calls: Option<Vec<_>> = threads.flatten().map(blocked_in).collect();
     calls.is_some_and(|mut calls| {
         calls.retain(|&call| call != libc::SYS_futex);
-        !calls.is_empty() && calls.iter().all(|call| EPOLL.contains(call))
+        !calls.is_empty() && calls.iter().all(|call| WAITS.contains(call))
     })
 }

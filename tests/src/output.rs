@@ -1,31 +1,26 @@
 //! What a job printed, as text or as tracer's JSON.
 
 use std::fmt;
+use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 
 pub struct Output {
-    command: String,
+    pub command: String,
     /// The exit status; 128 plus the number of a fatal signal; -1 while the job runs.
     pub status: i32,
     /// With U+FFFD in place of invalid UTF-8.
     pub stdout: String,
     pub stdout_bytes: Vec<u8>,
     pub stderr: String,
+    pub started: Instant,
+    pub ended: Instant,
+    /// The most that the process, or a child that it waited for, had resident.
+    pub peak_resident_bytes: u64,
 }
 
 impl Output {
-    pub(crate) fn new(command: String, status: i32, stdout: Vec<u8>, stderr: &[u8]) -> Self {
-        Self {
-            command,
-            status,
-            stdout: String::from_utf8_lossy(&stdout).into_owned(),
-            stdout_bytes: stdout,
-            stderr: String::from_utf8_lossy(stderr).into_owned(),
-        }
-    }
-
     /// An error unless the exit status is 0.
     pub fn success(self) -> Result<Self> {
         ensure!(self.status == 0, "the job failed\n{self}");

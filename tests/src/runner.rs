@@ -90,8 +90,7 @@ fn exists(what: &str) -> bool {
 /// The runner's `main`.
 pub fn run(topics: &[Topic]) -> Result<ExitCode> {
     let arguments = Arguments::from_args();
-    setting::check()?;
-    keep_mounts_private().context("cannot make a mount namespace; live cases need root")?;
+    prepare()?;
 
     let mut tests = case::load(&Path::new(env!("CARGO_MANIFEST_DIR")).join("cases"))?;
     for (topic, list) in topics {
@@ -115,12 +114,12 @@ pub fn run(topics: &[Topic]) -> Result<ExitCode> {
     Ok(conclusion.exit_code())
 }
 
-/// Whatever the tests mount is invisible to the machine, and goes when they end, even if killed.
-fn keep_mounts_private() -> rustix::io::Result<()> {
+/// Checks the setting and enters a mount namespace, so that whatever we mount is invisible to the
+/// machine and goes when we do, even if killed. Call it before starting any thread.
+pub fn prepare() -> Result<()> {
+    setting::check()?;
     // SAFETY: only unsharing the descriptor table is unsound, and this does not.
-    unsafe { unshare_unsafe(UnshareFlags::NEWNS) }?;
-    mount_change(
-        "/",
-        MountPropagationFlags::PRIVATE | MountPropagationFlags::REC,
-    )
+    unsafe { unshare_unsafe(UnshareFlags::NEWNS) }.context("cannot make a mount namespace")?;
+    let private = MountPropagationFlags::PRIVATE | MountPropagationFlags::REC;
+    Ok(mount_change("/", private)?)
 }

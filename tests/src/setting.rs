@@ -87,7 +87,7 @@ fn is_set(name: &str) -> bool {
 pub(crate) fn check() -> Result<()> {
     ensure!(
         env::var_os(TRACER).is_some() && env::var_os(WORKLOADS).is_some(),
-        "run the live cases with `cargo xtask test` or `cargo xtask guest`"
+        "start this through `cargo xtask`"
     );
     Ok(())
 }

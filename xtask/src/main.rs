@@ -1,5 +1,6 @@
 //! Project tasks, run as `cargo xtask TASK`.
 
+mod bench;
 mod guest;
 mod packages;
 mod process;
@@ -29,6 +30,8 @@ enum Task {
     Test(test::HostOptions),
     /// Run the live cases, or any command, on Debian's kernels under QEMU
     Guest(test::GuestOptions),
+    /// Compare tracer with bpftrace, libbpf-tools and hand-written C
+    Bench(bench::Options),
     /// Format all the code, including the test topics that `cargo fmt` cannot find
     Fmt {
         /// Only report what would change
@@ -42,6 +45,7 @@ fn main() -> ExitCode {
         Task::Run { args } => run(&args),
         Task::Test(options) => test::on_host(&options),
         Task::Guest(options) => test::in_guest(&options),
+        Task::Bench(options) => bench::run(&options),
         Task::Fmt { check } => format(check),
     };
     outcome.unwrap_or_else(|error| {

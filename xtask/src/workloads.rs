@@ -38,7 +38,7 @@ pub fn build() -> Result<PathBuf> {
 }
 
 /// Whether `output` is missing or older than one of `inputs`.
-pub fn is_stale<'a>(output: &Path, mut inputs: impl Iterator<Item = &'a PathBuf>) -> bool {
+fn is_stale<'a>(output: &Path, mut inputs: impl Iterator<Item = &'a PathBuf>) -> bool {
     let modified = |path: &Path| path.metadata().and_then(|file| file.modified()).ok();
     inputs.any(|input| modified(input) > modified(output))
 }

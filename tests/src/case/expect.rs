@@ -152,7 +152,8 @@ mod tests {
     use super::*;
 
     fn accepts(answer: &str, stdout: &str, stderr: &str) -> bool {
-        let output = Output::new(String::new(), 0, stdout.into(), stderr.as_bytes());
+        let printer = crate::shell(r#"printf %s "$1"; printf %s "$2" >&2"#);
+        let output = printer.args(["printer", stdout, stderr]).run().unwrap();
         let expected: Expected = toml::from_str(answer).unwrap();
         expected.check(&output, true).is_ok()
     }

@@ -1,0 +1,138 @@
+//! What one-liners cost each system call, and how fast they print.
+
+use std::time::Instant;
+
+use anyhow::{Result, ensure};
+use tracer_tests::{Job, Output, tracer};
+
+use crate::Scale;
+use crate::row::Bound::{AtLeast, AtMost};
+use crate::row::Row;
+use crate::work::{
+    Work, Worker, bpftrace, equal, has_line, histogram_total, json_histogram_totals, limit,
+    overhead, watch,
+};
+
+const GETPGID: i64 = libc::SYS_getpgid;
+const ADDED: &str = "ns added to a call";
+
+pub fn rows(scale: Scale) -> Vec<Row> {
+    let work = Work::Calls(scale.of(2_000_000));
+    // One more than the largest process ID.
+    let other_process = "syscall:::entry /pid == 4194305/ { @[probefunc] = count(); }";
+    let other_call = "syscall::kexec_load:entry { @[execname] = count(); }";
+    vec![
+        count(work),
+        latency(work),
+        unselected("unselected-process", other_process, work),
+        unselected("unselected-call", other_call, work),
+        printf(work),
+    ]
+}
+
+fn count(work: Work) -> Row {
+    const OURS: &str = "syscall:::entry { @[execname, probefunc] = count(); }";
+    const THEIRS: &str = "tracepoint:raw_syscalls:sys_enter { @[comm, args->id] = count(); }";
+    let ours = overhead(
+        work,
+        |_| tracer(["-qn", OURS]),
+        |output, calls| has_line(&output, format!("timed getpgid {calls}")),
+    );
+    let by_hand = overhead(
+        work,
+        |worker| limit("count", worker),
+        |output, calls| has_line(&output, format!("timed {GETPGID} {calls}")),
+    );
+    let theirs = overhead(
+        work,
+        |_| bpftrace(THEIRS),
+        |output, calls| has_line(&output, format!("@[timed, {GETPGID}]: {calls}")),
+    );
+    Row::new("count", "count by name and call", ADDED)
+        .side("tracer", ours)
+        .side("limit", by_hand)
+        .side("bpftrace", theirs)
+        .ratio(AtMost(1.15), "limit")
+        .ratio(AtMost(0.6), "bpftrace")
+        .ratio(AtMost(0.7), "bpftrace")
+}
+
+fn latency(work: Work) -> Row {
+    const OURS: &str = "
+        syscall::getpgid:entry /pid == $1/ { self->at = timestamp; }
+        syscall::getpgid:return /self->at/ { @ = quantize(timestamp - self->at); self->at = 0; }";
+    const THEIRS: &str = "
+        tracepoint:syscalls:sys_enter_getpgid /pid == $1/ { @at[tid] = nsecs; }
+        tracepoint:syscalls:sys_exit_getpgid /@at[tid]/ {
+            @ = hist(nsecs - @at[tid]); delete(@at[tid]);
+        }";
+    let ours = overhead(
+        work,
+        |worker| tracer(["--format", "json", "-qn", OURS, &worker.pid()]),
+        |output, calls| equal(json_histogram_totals(output)?.iter().sum(), calls),
+    );
+    let by_hand = overhead(
+        work,
+        |worker| limit("latency", worker),
+        |output, calls| {
+            let rows = output.stdout.lines();
+            let counts = rows.filter_map(|row| row.rsplit(' ').next()?.parse::<u64>().ok());
+            equal(counts.sum(), calls)
+        },
+    );
+    let theirs = overhead(
+        work,
+        |worker| bpftrace(THEIRS).arg(worker.pid()),
+        |output, calls| equal(histogram_total(&output), calls),
+    );
+    Row::new("latency", "latency histogram through self->", ADDED)
+        .side("tracer", ours)
+        .side("limit", by_hand)
+        .side("bpftrace", theirs)
+        .ratio(AtMost(1.15), "limit")
+        .ratio(AtMost(0.45), "bpftrace")
+}
+
+fn unselected(name: &'static str, program: &'static str, work: Work) -> Row {
+    fn counted_nothing(output: Output, _calls: u64) -> Result<()> {
+        let nothing = output.lines().iter().all(|line| line.ends_with(" 0"));
+        ensure!(nothing, "it should count nothing\n{output}");
+        Ok(())
+    }
+    let ours = overhead(work, move |_| tracer(["-qn", program]), counted_nothing);
+    let empty = overhead(work, |worker| limit("empty", worker), counted_nothing);
+    Row::new(name, "what the script does not select", ADDED)
+        .side("tracer", ours)
+        .side("empty program", empty)
+        .ratio(AtMost(1.15), "empty program")
+}
+
+fn printf(work: Work) -> Row {
+    const OURS: &str = r#"syscall::getpgid:entry /pid == $1/ { printf("call %d\n", arg0); }"#;
+    const THEIRS: &str =
+        r#"tracepoint:syscalls:sys_enter_getpgid /pid == $1/ { printf("call %d\n", args->pid); }"#;
+    // Ours must print every record, and is timed until it has exited. bpftrace may lose any
+    // number, and is timed only while the calls are made.
+    let rate = move |job: fn(String) -> Job, exact: bool| {
+        let mut worker = Worker::start(work)?;
+        let running = watch(job(worker.pid()))?;
+        let start = Instant::now();
+        let run = worker.run()?;
+        let output = running.interrupt()?.success()?;
+        let printed = output.stdout.lines().filter(|line| *line == "call 0");
+        let printed = printed.count() as u64;
+        let mut elapsed = run.elapsed;
+        if exact {
+            equal(printed, run.operations)?;
+            elapsed = output.ended - start;
+        }
+        Ok(printed as f64 / 1e3 / elapsed.as_secs_f64())
+    };
+    let ours = move || rate(|pid| tracer(["-qn", OURS, &pid]), true);
+    let theirs = move || rate(|pid| bpftrace(THEIRS).arg(pid), false);
+    let title = "records from a tight loop to a file, tracer losing none";
+    Row::new("printf", title, "thousands printed a second")
+        .side("tracer", ours)
+        .side("bpftrace", theirs)
+        .ratio(AtLeast(4.0), "bpftrace")
+}

@@ -1,0 +1,155 @@
+// The limit: each job of the benchmark, written by hand to cost as little as it can.
+// The loader enables the programs whose names begin with the job's.
+#include <asm/unistd.h>
+#include <linux/bpf.h>
+#include <bpf/bpf_helpers.h>
+#include <bpf/bpf_tracing.h>
+
+#include "limit.h"
+
+char LICENSE[] SEC("license") = "Dual MIT/GPL";
+
+// Only the members in use; libbpf finds their offsets in the kernel's BTF.
+#pragma clang attribute push(__attribute__((preserve_access_index)), apply_to = record)
+struct task_struct { int tgid; char comm[16]; };
+struct pt_regs { unsigned long orig_ax; };
+struct block_device { __u32 bd_dev; };
+struct bvec_iter { __u64 bi_sector; unsigned int bi_size; };
+struct bio {
+	struct bio *bi_next;
+	struct block_device *bi_bdev;
+	unsigned int bi_opf;
+	struct bvec_iter bi_iter;
+};
+struct request { struct bio *bio; };
+#pragma clang attribute pop
+
+// Read-only, so that the verifier folds them into the code.
+const volatile struct settings settings;
+
+#define MAP(name, kind, entries, flags, key_type, value_type) \
+	struct { \
+		__uint(type, BPF_MAP_TYPE_##kind); \
+		__uint(max_entries, entries); \
+		__uint(map_flags, flags); \
+		__type(key, key_type); \
+		__type(value, value_type); \
+	} name SEC(".maps")
+
+MAP(calls, PERCPU_HASH, 16384, 0, struct call_key, __u64);
+MAP(entered, TASK_STORAGE, 0, BPF_F_NO_PREALLOC, int, __u64);
+MAP(histogram, PERCPU_ARRAY, BUCKETS, 0, __u32, __u64);
+MAP(in_flight, HASH, 16384, 0, __u64, struct io);
+struct {
+	__uint(type, BPF_MAP_TYPE_RINGBUF);
+	__uint(max_entries, RING_BYTES);
+} finished SEC(".maps");
+
+// The kernel pads a name with zeros, so two loads fetch it.
+static __always_inline void copy_comm(__u64 to[2], struct task_struct *task)
+{
+	__u64 *from = (__u64 *)task->comm;
+	to[0] = from[0];
+	to[1] = from[1];
+}
+
+SEC("raw_tp/sys_enter")
+int empty_enter(void *context)
+{
+	return 0;
+}
+
+SEC("tp_btf/sys_enter")
+int BPF_PROG(count_enter, struct pt_regs *regs, long number)
+{
+	struct call_key key __attribute__((aligned(8)));
+	copy_comm(__builtin_assume_aligned(&key, 8), bpf_get_current_task_btf());
+	key.number = number;
+	__u64 one = 1, *count = bpf_map_lookup_elem(&calls, &key);
+	if (count)
+		++*count;
+	else
+		bpf_map_update_elem(&calls, &key, &one, BPF_ANY);
+	return 0;
+}
+
+SEC("tp_btf/sys_enter")
+int BPF_PROG(latency_enter, struct pt_regs *regs, long number)
+{
+	if (number != __NR_getpgid)
+		return 0;
+	struct task_struct *task = bpf_get_current_task_btf();
+	if (task->tgid != settings.pid)
+		return 0;
+	__u64 *at = bpf_task_storage_get(&entered, task, 0, BPF_LOCAL_STORAGE_GET_F_CREATE);
+	if (at)
+		*at = bpf_ktime_get_ns();
+	return 0;
+}
+
+static __always_inline __u32 log2_floor(__u64 value)
+{
+	__u32 log = 0;
+#pragma unroll
+	for (int shift = 32; shift; shift /= 2)
+		if (value >> shift) {
+			value >>= shift;
+			log += shift;
+		}
+	return log;
+}
+
+SEC("tp_btf/sys_exit")
+int BPF_PROG(latency_exit, struct pt_regs *regs)
+{
+	if (regs->orig_ax != __NR_getpgid)
+		return 0;
+	__u64 *at = bpf_task_storage_get(&entered, bpf_get_current_task_btf(), 0, 0);
+	if (!at || !*at)
+		return 0;
+	__u32 bucket = log2_floor(bpf_ktime_get_ns() - *at);
+	*at = 0;
+	__u64 *count = bpf_map_lookup_elem(&histogram, &bucket);
+	if (count)
+		++*count;
+	return 0;
+}
+
+SEC("tp_btf/block_bio_queue")
+int BPF_PROG(iosnoop_queue, struct bio *bio)
+{
+	if (bio->bi_bdev->bd_dev != settings.device)
+		return 0;
+	struct task_struct *task = bpf_get_current_task_btf();
+	struct io io;
+	__builtin_memset(&io, 0, sizeof io);
+	copy_comm(io.comm, task);
+	io.pid = task->tgid;
+	io.sector = bio->bi_iter.bi_sector;
+	io.bytes = bio->bi_iter.bi_size;
+	io.operation = bio->bi_opf & 0xff;
+	io.nanoseconds = bpf_ktime_get_ns();
+	__u64 key = (__u64)bio;
+	bpf_map_update_elem(&in_flight, &key, &io, BPF_ANY);
+	return 0;
+}
+
+SEC("tp_btf/block_rq_complete")
+int BPF_PROG(iosnoop_complete, struct request *request)
+{
+	struct bio *bio = request->bio;
+	if (!bio || bio->bi_bdev->bd_dev != settings.device)
+		return 0;
+	__u64 now = bpf_ktime_get_ns();
+	for (int merged = 0; bio && merged < 256; merged++, bio = bio->bi_next) {
+		__u64 key = (__u64)bio;
+		struct io *io = bpf_map_lookup_elem(&in_flight, &key);
+		if (!io)
+			continue;
+		io->nanoseconds = now - io->nanoseconds;
+		// The loader reads on a timer, which is cheaper than being woken.
+		bpf_ringbuf_output(&finished, io, sizeof *io, BPF_RB_NO_WAKEUP);
+		bpf_map_delete_elem(&in_flight, &key);
+	}
+	return 0;
+}

@@ -1,0 +1,22 @@
+// What the hand-written programs and their loader share.
+
+enum { BUCKETS = 64, RING_BYTES = 16 << 20 };
+
+struct settings {
+	__u32 pid;
+	__u32 device; // as the kernel encodes it
+};
+
+struct call_key {
+	__u64 comm[2];
+	__u32 number;
+} __attribute__((packed, aligned(4)));
+
+struct io {
+	__u64 comm[2];
+	__u64 sector;
+	__u64 nanoseconds; // the start while in flight, then the latency
+	__u32 pid;
+	__u32 bytes;
+	__u32 operation;
+};

@@ -1,0 +1,107 @@
+//! What the bundled tools cost each context switch and each I/O.
+
+use anyhow::{Result, ensure};
+use tracer_tests::{Job, Output, tracer};
+
+use crate::Scale;
+use crate::row::Bound::AtMost;
+use crate::row::Row;
+use crate::work::{Work, Worker, equal, histogram_total, json_histogram_totals, limit, overhead};
+
+const PEER: &str = "libbpf-tools";
+const PER_SWITCH: &str = "ns added to a switch";
+const PER_IO: &str = "ns added to an I/O";
+
+pub fn rows(scale: Scale) -> Vec<Row> {
+    let (switches, reads) = (scale.of(400_000), Work::Reads(scale.of(200_000)));
+    vec![
+        runqlat(Work::Switches(switches)),
+        offcputime(switches),
+        biolatency(reads),
+        iosnoop(reads),
+    ]
+}
+
+fn on_process(tool: &'static str) -> impl Fn(&Worker) -> Job {
+    move |worker| tracer([tool, "--format", "json", "-p", &worker.pid()])
+}
+
+fn on_disk(tool: &'static str) -> impl Fn(&Worker) -> Job {
+    move |worker| tracer([tool, "--format", "json", "--device", worker.disk().name()])
+}
+
+/// Some total must be within 2%: the worker also switches as it starts and stops, and the peers
+/// miss an event now and then.
+fn about(totals: &[u64], wanted: u64) -> Result<()> {
+    let near = |total: &u64| total.abs_diff(wanted) <= wanted / 50;
+    ensure!(totals.iter().any(near), "it saw {totals:?} of {wanted}");
+    Ok(())
+}
+
+fn peer_saw_about(output: Output, wanted: u64) -> Result<()> {
+    about(&[histogram_total(&output)], wanted)
+}
+
+fn runqlat(work: Work) -> Row {
+    let ours = overhead(work, on_process("runqlat"), |output, switches| {
+        about(&json_histogram_totals(output)?, switches)
+    });
+    let peer = |worker: &Worker| Job::new("runqlat").args(["-p", &worker.pid()]);
+    Row::new("runqlat", "run-queue latency", PER_SWITCH)
+        .side("tracer", ours)
+        .side(PEER, overhead(work, peer, peer_saw_about))
+        .ratio(AtMost(0.7), PEER)
+}
+
+fn offcputime(switches: u64) -> Row {
+    fn names_the_stack(output: Output, _switches: u64) -> Result<()> {
+        let named = ["pass_token", "partner"].map(|frame| output.stdout.contains(frame));
+        ensure!(named == [true; 2], "no stack has its frames\n{output}");
+        Ok(())
+    }
+    let ours = |work| {
+        overhead(work, on_process("offcputime"), |output, switches| {
+            names_the_stack(output.lossless()?, switches)
+        })
+    };
+    let peer = |worker: &Worker| Job::new("offcputime").args(["-p", &worker.pid()]);
+    let work = Work::Switches(switches);
+    let title = "blocked time by stack, with frame pointers";
+    Row::new("offcputime", title, PER_SWITCH)
+        .side("tracer", ours(work))
+        .side(PEER, overhead(work, peer, names_the_stack))
+        .side("tracer, unwound", ours(Work::UnwoundSwitches(switches)))
+        .ratio(AtMost(1.0), PEER)
+}
+
+fn biolatency(work: Work) -> Row {
+    let ours = overhead(work, on_disk("biolatency"), |output, reads| {
+        let totals = json_histogram_totals(output)?;
+        ensure!(totals.contains(&reads), "it saw {totals:?} of {reads}");
+        Ok(())
+    });
+    let peer = |worker: &Worker| Job::new("biolatency").args(["-d", worker.disk().name()]);
+    Row::new("biolatency", "block latency histogram", PER_IO)
+        .side("tracer", ours)
+        .side(PEER, overhead(work, peer, peer_saw_about))
+        .ratio(AtMost(1.0), PEER)
+}
+
+fn iosnoop(work: Work) -> Row {
+    let ours = overhead(work, on_disk("iosnoop"), |output, reads| {
+        let records = output.lossless()?.fields()?;
+        let paths = records.iter().filter_map(|fields| fields["path"].as_str());
+        let named = paths.filter(|path| path.ends_with("/a/b/c/data"));
+        equal(named.count() as u64, reads)
+    });
+    let by_hand = overhead(
+        work,
+        |worker| limit("iosnoop", worker).arg(worker.disk().device()),
+        |output, reads| equal(output.stdout.matches("io timed ").count() as u64, reads),
+    );
+    let title = "a record for each I/O; the limit names no file";
+    Row::new("iosnoop", title, PER_IO)
+        .side("tracer", ours)
+        .side("limit", by_hand)
+        .ratio(AtMost(1.25), "limit")
+}

@@ -1,0 +1,142 @@
+//! The work that is timed (`workloads/timed.c`), and the tracers that watch it.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use rustix::process::Signal;
+use tracer_tests::{Disk, FileSystem, Job, Output, Running, shell, workload};
+
+pub const PATIENCE: Duration = Duration::from_secs(300);
+
+#[derive(Clone, Copy)]
+pub enum Work {
+    Calls(u64),
+    Switches(u64),
+    /// The same, by a program without frame pointers.
+    UnwoundSwitches(u64),
+    Reads(u64),
+}
+
+/// A process that does its work on request.
+pub struct Worker {
+    process: Running,
+    runs: u32,
+    disk: Option<Disk>,
+}
+
+pub struct Run {
+    pub nanoseconds_each: f64,
+    pub operations: u64,
+    pub elapsed: Duration,
+}
+
+impl Worker {
+    pub fn start(work: Work) -> Result<Self> {
+        let (program, mode, count) = match work {
+            Work::Calls(count) => ("timed", "calls", count),
+            Work::Switches(count) => ("timed", "switches", count),
+            Work::UnwoundSwitches(count) => ("timed-unwound", "switches", count),
+            Work::Reads(count) => ("timed", "reads", count),
+        };
+        let mut job = Job::new(program).args([mode, &count.to_string()]);
+        let mut disk = None;
+        if let Work::Reads(_) = work {
+            let folder = disk.insert(Disk::mounted(FileSystem::Ext4)?).mount_point();
+            let create = shell("mkdir -p a/b/c && fileio write a/b/c/data && sync -f .");
+            create.current_dir(folder).succeed()?;
+            job = job.arg(folder.join("a/b/c/data"));
+        }
+        let process = job.timeout(PATIENCE).spawn()?;
+        process.wait_for_stdout("ready")?;
+        Ok(Self {
+            process,
+            runs: 0,
+            disk,
+        })
+    }
+
+    pub fn pid(&self) -> String {
+        self.process.pid().to_string()
+    }
+
+    pub fn disk(&self) -> &Disk {
+        self.disk.as_ref().expect("only reads have a disk")
+    }
+
+    pub fn run(&mut self) -> Result<Run> {
+        self.runs += 1;
+        let label = format!("run {}: ", self.runs);
+        self.process.signal(Signal::USR1)?;
+        self.process.wait_for_stdout(&label)?;
+        let stdout = self.process.output()?.stdout;
+        let mut figures = stdout.split(&label).skip(1).flat_map(str::split_whitespace);
+        let mut next = || figures.next().context("too few figures");
+        Ok(Run {
+            nanoseconds_each: next()?.parse()?,
+            operations: next()?.parse()?,
+            elapsed: Duration::from_nanos(next()?.parse()?),
+        })
+    }
+}
+
+/// Starts any side's tracer, and waits until it is tracing.
+pub fn watch(job: Job) -> Result<Running> {
+    let running = job.timeout(PATIENCE).spawn()?;
+    running.wait_until_tracing()?;
+    Ok(running)
+}
+
+/// A side that measures the nanoseconds its tracer adds to each operation. One process does the
+/// work untraced and then traced; `check` gets the tracer's output and the number of operations.
+pub fn overhead(
+    work: Work,
+    tracer: impl Fn(&Worker) -> Job,
+    check: impl Fn(Output, u64) -> Result<()>,
+) -> impl Fn() -> Result<f64> {
+    move || {
+        let mut worker = Worker::start(work)?;
+        let untraced = worker.run()?;
+        let running = watch(tracer(&worker))?;
+        let traced = worker.run()?;
+        check(running.interrupt()?.success()?, traced.operations)?;
+        Ok(traced.nanoseconds_each - untraced.nanoseconds_each)
+    }
+}
+
+pub fn bpftrace(program: impl AsRef<str>) -> Job {
+    Job::new("bpftrace").args(["-q", "-e", program.as_ref()])
+}
+
+/// One job of `limit/limit.bpf.c`.
+pub fn limit(job: &str, worker: &Worker) -> Job {
+    let loader = Job::new("limit").arg(workload("limit.bpf.o"));
+    loader.args([job, &worker.pid()])
+}
+
+pub fn has_line(output: &Output, line: String) -> Result<()> {
+    ensure!(output.lines().contains(&line), "no line `{line}`\n{output}");
+    Ok(())
+}
+
+pub fn equal(found: u64, wanted: u64) -> Result<()> {
+    ensure!(found == wanted, "it saw {found} of {wanted} operations");
+    Ok(())
+}
+
+/// The total of a text histogram, whose rows have their count just before the bar.
+pub fn histogram_total(output: &Output) -> u64 {
+    let before_bars = output.stdout.lines().filter_map(|row| row.split_once('|'));
+    let counts = before_bars.filter_map(|(start, _)| start.split_whitespace().next_back());
+    counts.filter_map(|count| count.parse::<u64>().ok()).sum()
+}
+
+/// The total of each histogram in tracer's JSON, over all its keys.
+pub fn json_histogram_totals(output: Output) -> Result<Vec<u64>> {
+    let total = |aggregation: serde_json::Value| {
+        let rows = aggregation["rows"].as_array()?.iter();
+        rows.map(|row| row["value"]["count"].as_u64())
+            .sum::<Option<u64>>()
+    };
+    let aggregations = output.lossless()?.objects("aggregation")?;
+    Ok(aggregations.into_iter().filter_map(total).collect())
+}

@@ -1,0 +1,150 @@
+// timed calls|switches|reads COUNT [FILE]: the benchmark's work. It prints "ready", and then for
+// each SIGUSR1 does the work and prints "run N: NS_PER_OPERATION OPERATIONS TOTAL_NS".
+// The time of an operation is the median over slices of the run, which sheds interruptions.
+//
+//   calls     getpgid(0)
+//   switches  two threads on one CPU hand a byte back and forth; an operation is a context switch
+//   reads     direct 4 KiB reads of FILE, 32 at a time, too far apart to be merged
+//
+// `timed` can be walked by frame pointers alone, and `timed-unwound` only by its unwind tables.
+// cc: -pthread -fno-omit-frame-pointer -fno-asynchronous-unwind-tables
+// cc timed-unwound: -pthread -fomit-frame-pointer
+#include <err.h>
+#include <fcntl.h>
+#include <linux/aio_abi.h>
+#include <pthread.h>
+#include <sched.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/resource.h>
+#include <sys/syscall.h>
+#include <time.h>
+#include <unistd.h>
+
+enum { SLICES = 25, DEPTH = 32, BLOCK = 4096, STRIDE = 2 * BLOCK };
+
+static int there[2], back[2], file;
+static aio_context_t context;
+
+// Inline, so that no frame of libc, which has no frame pointers, is on the stack.
+static inline __attribute__((always_inline)) long call(long number, long a, void *b, long c)
+{
+	asm volatile("syscall" : "+a"(number) : "D"(a), "S"(b), "d"(c) : "rcx", "r11", "memory");
+	return number;
+}
+
+static long calls(long count)
+{
+	for (long i = 0; i < count; i++)
+		call(SYS_getpgid, 0, NULL, 0);
+	return count;
+}
+
+static __attribute__((noipa)) void pass_token(int from, int to)
+{
+	char token = 0;
+	if (call(SYS_write, to, &token, 1) != 1 || call(SYS_read, from, &token, 1) != 1)
+		errx(1, "the token was dropped");
+}
+
+static void *partner(void *unused)
+{
+	char token;
+	call(SYS_read, there[0], &token, 1);
+	for (;;)
+		pass_token(there[0], back[1]);
+	return unused;
+}
+
+static long switches_so_far(void)
+{
+	struct rusage usage;
+	getrusage(RUSAGE_SELF, &usage);
+	return usage.ru_nvcsw + usage.ru_nivcsw;
+}
+
+static long switches(long count)
+{
+	long before = switches_so_far();
+	for (long i = 0; i < count; i += 2)
+		pass_token(back[0], there[1]);
+	return switches_so_far() - before;
+}
+
+static long reads(long count)
+{
+	static char buffers[DEPTH][BLOCK] __attribute__((aligned(BLOCK)));
+	struct iocb requests[DEPTH], *batch[DEPTH];
+	struct io_event events[DEPTH];
+	for (int i = 0; i < DEPTH; i++) {
+		requests[i] = (struct iocb){ .aio_fildes = file, .aio_lio_opcode = IOCB_CMD_PREAD,
+			.aio_buf = (long)buffers[i], .aio_nbytes = BLOCK, .aio_offset = i * STRIDE };
+		batch[i] = &requests[i];
+	}
+	long done = 0;
+	for (; done < count; done += DEPTH) {
+		if (syscall(SYS_io_submit, context, DEPTH, batch) != DEPTH ||
+		    syscall(SYS_io_getevents, context, DEPTH, DEPTH, events, NULL) != DEPTH)
+			err(1, "aio");
+		for (int i = 0; i < DEPTH; i++)
+			if (events[i].res != BLOCK)
+				errx(1, "a read gave %lld", events[i].res);
+	}
+	return done;
+}
+
+static long now(void)
+{
+	struct timespec time;
+	clock_gettime(CLOCK_MONOTONIC, &time);
+	return time.tv_sec * 1000000000L + time.tv_nsec;
+}
+
+static int ascending(const void *a, const void *b)
+{
+	return (*(double *)a > *(double *)b) - (*(double *)a < *(double *)b);
+}
+
+int main(int argc, char **argv)
+{
+	if (argc < 3)
+		return 2;
+	sigset_t go;
+	sigemptyset(&go);
+	sigaddset(&go, SIGUSR1);
+	sigprocmask(SIG_BLOCK, &go, NULL);
+	cpu_set_t here;
+	CPU_ZERO(&here);
+	CPU_SET(sched_getcpu(), &here);
+	sched_setaffinity(0, sizeof here, &here);
+
+	long (*work)(long) = calls;
+	if (strcmp(argv[1], "switches") == 0) {
+		work = switches;
+		pthread_t thread;
+		if (pipe(there) || pipe(back) || pthread_create(&thread, NULL, partner, NULL))
+			err(1, "switches");
+	} else if (strcmp(argv[1], "reads") == 0) {
+		work = reads;
+		file = open(argv[3], O_RDONLY | O_DIRECT);
+		if (file < 0 || syscall(SYS_io_setup, DEPTH, &context))
+			err(1, "reads");
+	}
+
+	setlinebuf(stdout);
+	puts("ready");
+	for (int run = 1, signal; sigwait(&go, &signal) == 0; run++) {
+		double each[SLICES];
+		long operations = 0, began = now();
+		for (int slice = 0; slice < SLICES; slice++) {
+			long start = now(), done = work(atol(argv[2]) / SLICES);
+			each[slice] = (double)(now() - start) / done;
+			operations += done;
+		}
+		qsort(each, SLICES, sizeof *each, ascending);
+		printf("run %d: %.2f %ld %ld\n", run, each[SLICES / 2], operations, now() - began);
+	}
+	return 1;
+}
