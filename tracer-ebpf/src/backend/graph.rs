@@ -125,6 +125,10 @@ impl Graph {
         self.predecessors[block].last() >= Some(&block)
     }
 
+    pub fn preorder_place(&self, block: usize) -> usize {
+        self.subtree[block].0
+    }
+
     /// The dominator tree in pre-order. Only the back edges of loops lead backwards in it.
     pub fn preorder(&self) -> Vec<usize> {
         let mut order = vec![0; self.subtree.len()];

@@ -34,3 +34,22 @@ impl Layout {
         }
     }
 }
+
+/// The chance that a call of the function reaches each block, if a branch goes either way equally
+/// often unless one way is cold, and every loop ends.
+pub(super) fn chances(function: &Function, graph: &Graph) -> Vec<f64> {
+    let mut chances = vec![0.0; function.blocks.len()];
+    chances[0] = 1.0;
+    for (index, block) in function.blocks.iter().enumerate() {
+        let odds = |to: usize| {
+            let repeats = graph.loop_end[index].is_some_and(|end| to <= end);
+            let rare = function.blocks[to].cold || repeats;
+            if rare { 1.0 / 1024.0 } else { 1.0 }
+        };
+        let total: f64 = block.end.targets().map(odds).sum();
+        for to in block.end.targets().filter(|&to| to > index) {
+            chances[to] += chances[index] * odds(to) / total;
+        }
+    }
+    chances
+}

@@ -32,37 +32,37 @@ fn an_event_that_the_predicate_rejects_pays_for_nothing_else() {
     check(
         main,
         expect![[r#"
-        entry main(v0), frame 0
-          b0:
-            v6 = stable u64[v0+8]
-            if v6 == 1 goto b1 else b2
-          b1:
-            v1 = stable get_smp_processor_id()
-            v2 = v1 & 3
-            v3 = v2 << 3
-            v4 = &.bss.memory[0] + v3
-            v5 = stable u64[v0]
-            u64[v4+72] = v5
-            return 0
-          b2:
-            return 0
+            entry main(v0), frame 0
+              b0:
+                v1 = stable u64[v0+8]
+                if v1 == 1 goto b1 else b2
+              b1:
+                v2 = stable get_smp_processor_id()
+                v3 = v2 & 3
+                v4 = v3 << 3
+                v5 = &.bss.memory[0] + v4
+                v6 = stable u64[v0]
+                u64[v5+72] = v6
+                return 0
+              b2:
+                return 0
 
-        main: 15 instructions, 0 bytes of stack
-             0: r6 = r1
-             1: r0 = *(u64 *)(r6 +8)
-             2: if r0 != 1 goto 13
-             3: call get_smp_processor_id
-             4: r0 &= 3
-             5: r0 <<= 3
-             6: r3 = &.bss.memory
-             8: r3 += r0
-             9: r0 = *(u64 *)(r6 +0)
-            10: *(u64 *)(r3 +72) = r0
-            11: r0 = 0
-            12: exit
-            13: r0 = 0
-            14: exit
-    "#]],
+            main: 15 instructions, 0 bytes of stack
+                 0: r6 = r1
+                 1: r0 = *(u64 *)(r6 +8)
+                 2: if r0 != 1 goto 13
+                 3: call get_smp_processor_id
+                 4: r0 &= 3
+                 5: r0 <<= 3
+                 6: r3 = &.bss.memory
+                 8: r3 += r0
+                 9: r0 = *(u64 *)(r6 +0)
+                10: *(u64 *)(r3 +72) = r0
+                11: r0 = 0
+                12: exit
+                13: r0 = 0
+                14: exit
+        "#]],
     );
 }
 
@@ -153,6 +153,57 @@ fn a_cold_call_is_laid_out_last() {
             11: r5 = &.bss.memory
             13: *(u64 *)(r5 +8) = r0
             14: goto 4
+    "#]],
+    );
+}
+
+#[test]
+fn each_of_two_clauses_fetches_what_they_share_only_if_it_runs() {
+    let mut main = Sketch::entry();
+    let task = main.call(helper(35, "get_current_task"), &[], true);
+    for clause in 0..2 {
+        let argument = main.argument(clause);
+        let next = main.branch(Condition::Eq, argument, Imm(1));
+        main.output(clause as u32, task);
+        main.proceed(next);
+    }
+    check(
+        main,
+        expect![[r#"
+        entry main(v0), frame 0
+          b0:
+            v1 = stable u64[v0]
+            if v1 == 1 goto b1 else b2
+          b1:
+            v2 = stable get_current_task()
+            u64[&.bss.memory[0]] = v2
+            goto b2
+          b2:
+            v3 = stable u64[v0+8]
+            if v3 == 1 goto b3 else b4
+          b3:
+            v4 = stable get_current_task()
+            u64[&.bss.memory[8]] = v4
+            return 0
+          b4:
+            return 0
+
+        main: 17 instructions, 0 bytes of stack
+             0: r6 = r1
+             1: r0 = *(u64 *)(r6 +0)
+             2: if r0 != 1 goto 7
+             3: call get_current_task
+             4: r5 = &.bss.memory
+             6: *(u64 *)(r5 +0) = r0
+             7: r0 = *(u64 *)(r6 +8)
+             8: if r0 != 1 goto 15
+             9: call get_current_task
+            10: r5 = &.bss.memory
+            12: *(u64 *)(r5 +8) = r0
+            13: r0 = 0
+            14: exit
+            15: r0 = 0
+            16: exit
     "#]],
     );
 }

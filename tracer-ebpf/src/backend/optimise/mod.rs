@@ -43,6 +43,7 @@ pub(super) fn run(module: &Module, function: &mut Function) {
     dead::remove(function);
     sink::run(function, &graph);
     blocks::tidy(function);
+    rename::run(function);
 
     let mut uses_frame = false;
     each_operand(function, |operand| {

@@ -1,46 +1,48 @@
 //! Delays pure instructions until their results are needed, so that paths that do not need them do
-//! not pay for them.
+//! not pay for them. A cheap one is repeated in each branch that needs it.
 
 use std::mem;
 
 use super::definitions::Definitions;
 use crate::backend::graph::Graph;
+use crate::backend::layout;
 use crate::backend::operands::Inputs;
-use crate::ir::{Function, Inst, Reg};
+use crate::ir::{Callee, Function, Inst, Reg};
 
+/// A block that runs this often, compared with one that dominates it, is not worth waiting for.
+const NEARLY_ALWAYS: f64 = 0.9;
+
+/// Repeated instructions all write the same register.
 pub(super) fn run(function: &mut Function, graph: &Graph) {
-    let movable = movable(function, graph);
-    let homes = homes(function, graph, &movable);
-
-    let mut waiting = Waiting {
+    let mut movable = movable(function, graph);
+    let arrivals = arrivals(function, graph, &mut movable);
+    let mut lifted = Lifted {
         insts: vec![None; movable.len()],
-        homes: &homes,
+        due: vec![false; movable.len()],
         stack: Vec::new(),
     };
-    let mut arrivals: Vec<Vec<Reg>> = vec![Vec::new(); function.blocks.len()];
-    for (index, block) in function.blocks.iter_mut().enumerate() {
+    for (block, arrivals) in function.blocks.iter_mut().zip(arrivals) {
         let insts = mem::take(&mut block.insts);
+        for reg in &arrivals {
+            lifted.due[reg.at()] = true;
+        }
         // A call disturbs the fewest registers at the head of a block.
-        for &reg in &arrivals[index] {
-            if matches!(waiting.insts[reg.at()], Some(Inst::Call { .. })) {
-                waiting.place(reg, index, &mut block.insts);
+        for &reg in arrivals.iter().rev() {
+            if matches!(lifted.insts[reg.at()], Some(Inst::Call { .. })) {
+                lifted.place(reg, &mut block.insts);
             }
         }
         for inst in insts {
-            let stays = |reg: Reg| homes[reg.at()] == index && matches!(inst, Inst::Call { .. });
             match inst.written() {
-                Some(reg) if movable[reg.at()] && !stays(reg) => {
-                    arrivals[homes[reg.at()]].push(reg);
-                    waiting.insts[reg.at()] = Some(inst);
-                }
+                Some(reg) if movable[reg.at()] => lifted.insts[reg.at()] = Some(inst),
                 _ => {
-                    inst.reads(|reg| waiting.place(reg, index, &mut block.insts));
+                    inst.reads(|reg| lifted.place(reg, &mut block.insts));
                     block.insts.push(inst);
                 }
             }
         }
-        for &reg in &arrivals[index] {
-            waiting.place(reg, index, &mut block.insts);
+        for &reg in arrivals.iter().rev() {
+            lifted.place(reg, &mut block.insts);
         }
     }
 }
@@ -73,56 +75,97 @@ fn movable(function: &Function, graph: &Graph) -> Vec<bool> {
     movable
 }
 
-/// For each movable register, the latest block outside loops that dominates its uses.
-fn homes(function: &Function, graph: &Graph, movable: &[bool]) -> Vec<usize> {
-    let mut homes: Vec<Option<usize>> = vec![None; movable.len()];
-    let used_in = |homes: &mut [Option<usize>], reg: Reg, block| {
-        if movable[reg.at()] {
-            let home = &mut homes[reg.at()];
-            *home = Some(home.map_or(block, |home| graph.common_dominator(home, block)));
-        }
-    };
+/// The movable registers that each block is to define, latest first. A call that would stay in its
+/// block stays where it is.
+fn arrivals(function: &Function, graph: &Graph, movable: &mut [bool]) -> Vec<Vec<Reg>> {
+    let chances = layout::chances(function, graph);
+    let mut arrivals = vec![Vec::new(); function.blocks.len()];
+    let mut uses = vec![Vec::new(); movable.len()];
     for (index, block) in function.blocks.iter().enumerate().rev() {
-        block.end.reads(|reg| used_in(&mut homes, reg, index));
+        block.end.reads(|reg| uses[reg.at()].push(index));
         for inst in block.insts.iter().rev() {
-            let mut home = index;
-            if let Some(dst) = inst.written().filter(|dst| movable[dst.at()]) {
-                home = homes[dst.at()].unwrap_or(index);
-                while home != index && graph.loop_end[home].is_some() {
-                    home = graph.parent[home];
-                }
-                homes[dst.at()] = Some(home);
+            let Some(dst) = inst.written().filter(|dst| movable[dst.at()]) else {
+                inst.reads(|reg| uses[reg.at()].push(index));
+                continue;
+            };
+            let cheap = match inst {
+                Inst::Call { callee, .. } => matches!(callee, Callee::Helper(_)),
+                _ => true,
+            };
+            let homes = homes(
+                graph,
+                index,
+                mem::take(&mut uses[dst.at()]),
+                |a, b, above| {
+                    !cheap || chances[a].max(chances[b]) >= NEARLY_ALWAYS * chances[above]
+                },
+            );
+            movable[dst.at()] = homes != [index] || !matches!(inst, Inst::Call { .. });
+            for home in homes {
+                inst.reads(|reg| uses[reg.at()].push(home));
+                arrivals[home].extend(movable[dst.at()].then_some(dst));
             }
-            inst.reads(|reg| used_in(&mut homes, reg, home));
         }
     }
-    homes.into_iter().map(Option::unwrap_or_default).collect()
+    arrivals
 }
 
-/// Instructions that have been lifted out and not yet put back.
-struct Waiting<'a> {
+/// Late blocks below `origin` and outside loops that together dominate `uses`. Two are replaced by
+/// their common dominator if `share` says so of the three.
+fn homes(
+    graph: &Graph,
+    origin: usize,
+    mut uses: Vec<usize>,
+    share: impl Fn(usize, usize, usize) -> bool,
+) -> Vec<usize> {
+    uses.sort_unstable_by_key(|&block| graph.preorder_place(block));
+    let mut homes: Vec<usize> = Vec::new();
+    for mut home in uses {
+        if homes
+            .last()
+            .is_some_and(|&last| graph.dominates(last, home))
+        {
+            continue;
+        }
+        loop {
+            while home != origin && graph.loop_end[home].is_some() {
+                home = graph.parent[home];
+            }
+            let Some(&last) = homes.last() else { break };
+            let above = graph.common_dominator(last, home);
+            if above != home && !share(last, home, above) {
+                break;
+            }
+            homes.pop();
+            home = above;
+        }
+        homes.push(home);
+    }
+    homes
+}
+
+/// Instructions that have been taken out of their blocks.
+struct Lifted {
     insts: Vec<Option<Inst>>,
-    homes: &'a [usize],
+    /// Those that the current block is to get, and has not got yet.
+    due: Vec<bool>,
     stack: Vec<Reg>,
 }
 
-impl Waiting<'_> {
-    /// Appends the definition of `reg` to `out`, after those that it needs, if it is waiting.
-    fn place(&mut self, reg: Reg, block: usize, out: &mut Vec<Inst>) {
+impl Lifted {
+    /// Appends the definition of `reg` to `out`, after those that it needs, if it is due.
+    fn place(&mut self, reg: Reg, out: &mut Vec<Inst>) {
         self.stack.push(reg);
         while let Some(&reg) = self.stack.last() {
             let depth = self.stack.len();
-            if let Some(inst) = &self.insts[reg.at()] {
-                debug_assert_eq!(self.homes[reg.at()], block);
-                inst.reads(|input| {
-                    if self.insts[input.at()].is_some() {
-                        self.stack.push(input);
-                    }
-                });
+            let inst = self.insts[reg.at()].as_ref().filter(|_| self.due[reg.at()]);
+            if let Some(inst) = inst {
+                inst.reads(|input| self.stack.extend(self.due[input.at()].then_some(input)));
             }
             if self.stack.len() == depth {
                 self.stack.pop();
-                out.extend(self.insts[reg.at()].take());
+                out.extend(inst.cloned());
+                self.due[reg.at()] = false;
             }
         }
     }
