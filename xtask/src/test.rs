@@ -92,12 +92,16 @@ impl Selection {
 
 pub fn on_host(HostOptions { selection, live }: &HostOptions) -> Result<ExitCode> {
     packages::install(&["test"])?;
+    // Some of the crates' own tests load programs into the kernel.
+    let runner = "CARGO_TARGET_X86_64_UNKNOWN_LINUX_GNU_RUNNER";
+    let through_sudo = (!process::is_root()).then_some((runner, "sudo --preserve-env"));
     let units = if *live || selection.list {
         Ok(())
     } else {
         workspace::cargo("test")
             .args(["--workspace", "--no-fail-fast", "--", "--quiet"])
             .args(&selection.filter)
+            .envs(through_sudo)
             .run()
     };
     let live = selection.build()?;
