@@ -161,10 +161,14 @@ impl Consumer {
         performer.aggregator.drain(plan, u64::MAX, kernel)?;
         let complete = self.periodic || self.coverage != Coverage::AsScripted;
         for id in (0..plan.manifest.aggregations.len() as u32).map(AggId) {
-            if !performer.aggregator.is_owed(id, complete) {
+            let table = plan.table_of(id);
+            if !performer
+                .aggregator
+                .is_owed(id, complete || table.is_some())
+            {
                 continue;
             }
-            match plan.table_of(id) {
+            match table {
                 Some(ids) => performer.report(ids, Layout::Table, now)?,
                 None => {
                     let separated = std::mem::take(&mut separated);

@@ -1,1 +1,535 @@
+//! The consumer from bytes to output, with a stand-in for the kernel. What needs no stack, no
+//! terminal and no control of timing is tested on a real kernel instead.
 
+use std::io::Write;
+use std::sync::Mutex;
+
+use expect_test::expect;
+use tracer_common::action::Action;
+use tracer_common::aggregation::{AggFunction, AggLayout, MAX_MASK, MIN_MASK, Storage};
+use tracer_common::buckets::Buckets;
+use tracer_common::probe::{Part, ProbeId, ProbeName};
+use tracer_common::record::{ActionLayout, RecordLayout};
+use tracer_common::value::{Field, IntType, Repr, Unit};
+
+use super::*;
+
+const TICK: u32 = 4;
+const ENTRY: u32 = 5;
+const RETURN: u32 = 6;
+const NAME: Repr = Repr::String { capacity: 16 };
+const FIRST: AggId = AggId(0);
+
+#[derive(Clone, Default)]
+struct Shared(Arc<Mutex<Vec<u8>>>);
+
+impl Write for Shared {
+    fn write(&mut self, bytes: &[u8]) -> std::io::Result<usize> {
+        self.0.lock().unwrap().write(bytes)
+    }
+
+    fn flush(&mut self) -> std::io::Result<()> {
+        Ok(())
+    }
+}
+
+#[derive(Default)]
+struct Waiting(Vec<(AggId, Vec<u8>, Vec<u64>)>);
+
+impl Kernel for Waiting {
+    fn drain(&mut self, _: u64, sink: Sink) -> Result<()> {
+        self.0
+            .drain(..)
+            .for_each(|(id, key, words)| sink(id, &key, &words));
+        Ok(())
+    }
+}
+
+/// Fields back to back from `offset`. A label's ending gives its unit.
+fn fields(mut offset: u32, list: &[(&str, Repr)]) -> Vec<Field> {
+    let field = |&(label, repr): &(&str, Repr)| {
+        offset += repr.size();
+        Field {
+            label: label.into(),
+            unit: unit(label),
+            offset: offset - repr.size(),
+            repr,
+        }
+    };
+    list.iter().map(field).collect()
+}
+
+fn unit(label: &str) -> Option<Unit> {
+    let bytes = label.ends_with("bytes").then_some(Unit::Bytes);
+    label
+        .ends_with("_ns")
+        .then_some(Unit::Nanoseconds)
+        .or(bytes)
+}
+
+fn action(action: Action, list: &[(&str, Repr)]) -> ActionLayout {
+    ActionLayout {
+        action,
+        fields: fields(24, list),
+        guard: None,
+    }
+}
+
+/// With one key, of 16 bytes at most, and then the bucket.
+fn aggregation(name: &str, function: AggFunction, key: (&str, Repr)) -> AggLayout {
+    AggLayout {
+        name: name.into(),
+        function,
+        unit: unit(name),
+        keys: fields(0, &[key]),
+        map: String::new(),
+        storage: Storage::Hash {
+            key_size: 20,
+            bucket: Some(16),
+            half: None,
+        },
+    }
+}
+
+fn name(text: &[u8]) -> Vec<u8> {
+    let mut bytes = text.to_vec();
+    bytes.resize(16, 0);
+    bytes
+}
+
+struct Trace {
+    consumer: Consumer,
+    kernel: Waiting,
+    output: Shared,
+}
+
+#[derive(Default)]
+struct Script {
+    clauses: Vec<Vec<ActionLayout>>,
+    aggregations: Vec<AggLayout>,
+    options: Options,
+    format: Format,
+    terminal: bool,
+}
+
+impl Script {
+    fn start(self) -> Trace {
+        let probes = [
+            (TICK, ProbeName::new("profile", "", "", "tick-1s")),
+            (ENTRY, ProbeName::new("syscall", "vmlinux", "read", "entry")),
+            (
+                RETURN,
+                ProbeName::new("syscall", "vmlinux", "read", "return"),
+            ),
+        ];
+        let manifest = Manifest {
+            probes: probes.map(|(id, name)| (ProbeId(id), name)).into(),
+            records: self
+                .clauses
+                .into_iter()
+                .map(|actions| RecordLayout { actions })
+                .collect(),
+            aggregations: self.aggregations,
+            ..Manifest::default()
+        };
+        let shared = Shared::default();
+        let output = Output {
+            format: self.format,
+            writer: Box::new(shared.clone()),
+            terminal: self.terminal,
+            script: "test".into(),
+        };
+        Trace {
+            consumer: Consumer::new(manifest.into(), self.options, output).unwrap(),
+            kernel: Waiting::default(),
+            output: shared,
+        }
+    }
+}
+
+fn record(clause: u32, probe: u32, speculation: u32, data: &[u8]) -> Vec<u8> {
+    [
+        [clause, probe, 1, speculation, 7, 0]
+            .map(u32::to_ne_bytes)
+            .as_flattened(),
+        data,
+    ]
+    .concat()
+}
+
+impl Trace {
+    fn fire(&mut self, clause: u32, probe: u32, data: &[u8]) {
+        self.consumer
+            .record(&record(clause, probe, 0, data), &mut self.kernel)
+            .unwrap();
+    }
+
+    fn add(&mut self, id: u32, key: &[u8], words: &[u64]) {
+        self.kernel
+            .0
+            .push((AggId(id), [name(key), vec![0; 4]].concat(), words.into()));
+    }
+
+    fn add_hdr(&mut self, key: &[u8], value: i64) {
+        let key = [name(key), Buckets::Hdr.index(value).to_ne_bytes().into()].concat();
+        let bits = value as u64;
+        self.kernel
+            .0
+            .push((FIRST, key, vec![1, bits, bits ^ MIN_MASK, bits ^ MAX_MASK]));
+    }
+
+    fn finish(mut self) -> String {
+        self.consumer
+            .finish(&mut self.kernel, &Summary::default())
+            .unwrap();
+        String::from_utf8(self.output.0.lock().unwrap().clone()).unwrap()
+    }
+}
+
+fn quiet() -> Options {
+    Options {
+        quiet: true,
+        ..Options::default()
+    }
+}
+
+fn counts_by_name(actions: Vec<Action>) -> Script {
+    Script {
+        clauses: vec![actions.into_iter().map(|each| action(each, &[])).collect()],
+        aggregations: vec![aggregation("calls", AggFunction::Count, ("comm", NAME))],
+        options: quiet(),
+        ..Script::default()
+    }
+}
+
+#[test]
+fn rows_align_and_recover_from_a_wide_cell() {
+    let columns = [
+        ("comm", NAME),
+        ("bytes", Repr::Int(IntType::I64)),
+        ("latency_ns", Repr::Int(IntType::I64)),
+        ("path", NAME),
+    ];
+    let mut trace = Script {
+        clauses: vec![vec![action(Action::Row, &columns)]],
+        ..Script::default()
+    }
+    .start();
+    for (comm, bytes, latency, path) in [
+        (&b"dd"[..], 65_536i64, 87_316i64, &b"/a b"[..]),
+        ("日本".as_bytes(), 512, 950, b""),
+        (b"\x1b[2J\nabcdefghi", 0, 2_004_000_000, b"\xff"),
+    ] {
+        trace.fire(
+            0,
+            ENTRY,
+            &[
+                name(comm),
+                bytes.to_ne_bytes().into(),
+                latency.to_ne_bytes().into(),
+                name(path),
+            ]
+            .concat(),
+        );
+    }
+    expect![[r#"
+        COMM                BYTES   LATENCY  PATH
+        dd                  65536   87.32us  /a b
+        日本                  512     950ns  -
+        \x1b[2J\nabcdefghi      0    2.004s  \xff
+    "#]]
+    .assert_eq(&trace.finish());
+}
+
+#[test]
+fn a_table_joins_and_puts_the_largest_first() {
+    let mut script = counts_by_name(vec![Action::Table(vec![AggId(1), FIRST])]);
+    script
+        .aggregations
+        .push(aggregation("bytes", AggFunction::Sum, ("comm", NAME)));
+    let mut trace = script.start();
+    trace.add(0, b"dd", &[150, 50]);
+    trace.add(1, b"dd", &[13_107_200, 0]);
+    trace.add(0, b"sync", &[0, 1]);
+    trace.add(1, b"cat", &[0, 4096]);
+    trace.fire(0, TICK, &[]);
+    trace.add(0, b"sync", &[0, 1]);
+    expect![[r#"
+        COMM     BYTES  CALLS
+        dd    12.50MiB    200
+        cat       4KiB      0
+        sync        0B      1
+
+        COMM     BYTES  CALLS
+        dd    12.50MiB    200
+        cat       4KiB      0
+        sync        0B      2
+    "#]]
+    .assert_eq(&trace.finish());
+}
+
+#[test]
+fn on_a_terminal_a_ticking_table_replaces_the_screen_and_fits_it() {
+    let script = counts_by_name(vec![Action::Table(vec![FIRST])]);
+    let mut trace = Script {
+        terminal: true,
+        ..script
+    }
+    .start();
+    for number in 0..2000 {
+        trace.add(0, number.to_string().as_bytes(), &[number]);
+    }
+    trace.fire(0, TICK, &[]);
+    let screen = trace.finish();
+    let hidden = 2000 - (screen.matches('\n').count() - 2);
+    assert!(
+        screen.starts_with("\x1b[H\x1b[2J\x1b[?7lCOMM  CALLS\n1999   1999\n"),
+        "{screen}"
+    );
+    assert!(
+        screen.ends_with(&format!("({hidden} more)\n\x1b[?7h")),
+        "{screen}"
+    );
+}
+
+#[test]
+fn only_a_terminal_gets_escaped_strings() {
+    let traced = |terminal| {
+        let clauses = vec![vec![action(Action::Trace, &[("text", NAME)])]];
+        let mut trace = Script {
+            clauses,
+            options: quiet(),
+            terminal,
+            ..Script::default()
+        }
+        .start();
+        trace.fire(0, ENTRY, &name(b"\x1b[2J\t\r\n"));
+        trace.finish()
+    };
+    assert_eq!(
+        [traced(true), traced(false)],
+        ["\\x1b[2J\t\\r\n\n", "\x1b[2J\t\r\n\n"]
+    );
+}
+
+#[test]
+fn json_keeps_the_rows_that_come_after_the_last_printa() {
+    let run = |format| {
+        let printa = Action::Printa {
+            format: None,
+            aggregations: vec![FIRST],
+        };
+        let mut trace = Script {
+            format,
+            ..counts_by_name(vec![printa, Action::Trunc(FIRST)])
+        }
+        .start();
+        trace.add(0, b"early", &[1]);
+        trace.fire(0, TICK, &[]);
+        trace.add(0, b"late", &[1]);
+        let output = trace.finish();
+        ["early", "late"].map(|key| output.matches(key).count())
+    };
+    assert_eq!(
+        [Format::Text, Format::Json, Format::Csv].map(run),
+        [[1, 0], [1, 1], [1, 1]]
+    );
+}
+
+#[test]
+fn keys_that_decode_alike_merge() {
+    let aggregations = vec![aggregation(
+        "_",
+        AggFunction::Count,
+        ("probefunc", Repr::ProbePart(Part::Function)),
+    )];
+    let mut trace = Script {
+        aggregations,
+        ..Script::default()
+    }
+    .start();
+    trace.add(0, &ENTRY.to_ne_bytes(), &[2]);
+    trace.add(0, &RETURN.to_ne_bytes(), &[3]);
+    assert_eq!(
+        trace.finish().split_whitespace().collect::<Vec<_>>(),
+        ["read", "5"]
+    );
+}
+
+#[test]
+fn a_stack_is_lines_in_text_and_an_array_in_json() {
+    let run = |format| {
+        let aggregations = vec![aggregation(
+            "_",
+            AggFunction::Count,
+            ("stack", Repr::Handle(Handle::KernelStack)),
+        )];
+        let mut trace = Script {
+            aggregations,
+            format,
+            ..Script::default()
+        }
+        .start();
+        trace.add(0, &0xabcu64.to_ne_bytes(), &[2]);
+        trace.finish()
+    };
+    assert_eq!(run(Format::Text), format!("\n\n{:14}0xabc\n{:17}\n", "", 2));
+    assert!(run(Format::Json).contains(r#""rows":[{"keys":[["0xabc"]],"value":2}]"#));
+}
+
+#[test]
+fn flow_indentation_follows_entries_and_returns() {
+    let options = Options {
+        flowindent: true,
+        ..Options::default()
+    };
+    let mut trace = Script {
+        clauses: vec![vec![], vec![]],
+        options,
+        ..Script::default()
+    }
+    .start();
+    for (clause, probe) in [(0, ENTRY), (1, ENTRY), (0, ENTRY), (0, RETURN), (0, RETURN)] {
+        trace.fire(clause, probe, &[]);
+    }
+    let output = trace.finish();
+    assert_eq!(
+        output.lines().map(str::trim_end).collect::<Vec<_>>(),
+        [
+            "CPU FUNCTION",
+            "  1  => read",
+            "  1   | read:entry",
+            "  1    => read",
+            "  1    <= read",
+            "  1  <= read",
+            ""
+        ]
+    );
+}
+
+#[test]
+fn a_full_speculation_counts_what_it_drops() {
+    let number = [("n", Repr::Int(IntType::U32))];
+    let clauses = vec![
+        vec![action(Action::Trace, &number)],
+        vec![action(Action::Commit, &number)],
+    ];
+    let options = Options {
+        specsize: 60,
+        ..quiet()
+    };
+    let mut trace = Script {
+        clauses,
+        options,
+        format: Format::Json,
+        ..Script::default()
+    }
+    .start();
+    for value in 0..5u32 {
+        trace
+            .consumer
+            .record(
+                &record(0, ENTRY, 1, &value.to_ne_bytes()),
+                &mut trace.kernel,
+            )
+            .unwrap();
+    }
+    trace.fire(1, RETURN, &1u32.to_ne_bytes());
+    let output = trace.finish();
+    assert_eq!(output.matches(r#""type":"record""#).count(), 2);
+    assert!(output.contains(r#""lost":{"records":3,"#), "{output}");
+}
+
+#[test]
+fn a_short_record_is_an_error() {
+    let clauses = vec![vec![action(Action::Trace, &[("text", NAME)])]];
+    let mut trace = Script {
+        clauses,
+        ..Script::default()
+    }
+    .start();
+    let whole = record(0, ENTRY, 0, &name(b"x"));
+    for length in 0..whole.len() {
+        assert!(
+            trace
+                .consumer
+                .record(&whole[..length], &mut trace.kernel)
+                .is_err()
+        );
+    }
+}
+
+fn latencies(format: Format) -> Trace {
+    let aggregations = vec![aggregation(
+        "latency_ns",
+        AggFunction::Histogram(Buckets::Hdr),
+        ("disk", NAME),
+    )];
+    Script {
+        clauses: vec![vec![action(Action::Table(vec![FIRST]), &[])]],
+        aggregations,
+        format,
+        ..Script::default()
+    }
+    .start()
+}
+
+#[test]
+fn hdr_shows_its_figures_above_a_histogram() {
+    let mut trace = latencies(Format::Text);
+    (1..=1000).for_each(|step| trace.add_hdr(b"sda", step * step * 10 + 20_000));
+    trace.add_hdr(b"sda", -5);
+    expect![[r#"
+        latency: disk = sda
+             count       min      mean       p50       p90       p99     p99.9       max
+              1001      -5ns   3.355ms   2.523ms   8.126ms   9.830ms   10.02ms   10.02ms
+                 1 negative; percentiles count such values as 0
+
+                   value  ------------- Distribution ------------- count    
+                     < 0 |                                         1        
+                 16.38us |@                                        17       
+                 23.17us |@                                        18       
+                 32.77us |@                                        16       
+                 46.34us |@                                        16       
+                 65.54us |@                                        18       
+                 92.67us |@                                        20       
+                 131.1us |@                                        23       
+                 185.3us |@                                        27       
+                 262.1us |@                                        32       
+                 370.7us |@                                        37       
+                 524.3us |@@                                       44       
+                 741.4us |@@                                       52       
+                 1.049ms |@@                                       62       
+                 1.483ms |@@@                                      73       
+                 2.097ms |@@@                                      87       
+                 2.966ms |@@@@                                     104      
+                 4.194ms |@@@@@                                    122      
+                 5.931ms |@@@@@@                                   146      
+                 8.389ms |@@@                                      86       
+                 11.86ms |                                         0        
+    "#]]
+    .assert_eq(&trace.finish());
+}
+
+#[test]
+fn the_interval_log_has_each_value_once_though_the_script_never_clears() {
+    use hdrhistogram::serialization::interval_log::{IntervalLogIterator, LogEntry};
+
+    let mut trace = latencies(Format::Hdr);
+    trace.add_hdr(b"a b,c", 200);
+    trace.fire(0, TICK, &[]);
+    trace.add_hdr(b"a b,c", 100);
+    let log = trace.finish();
+    let intervals: Vec<_> = IntervalLogIterator::new(log.as_bytes())
+        .filter_map(|entry| match entry.unwrap() {
+            LogEntry::Interval(interval) => {
+                Some((interval.tag()?.as_str().to_owned(), interval.max()))
+            }
+            _ => None,
+        })
+        .collect();
+    assert_eq!(
+        intervals,
+        [("a%20b%2Cc".into(), 200.0), ("a%20b%2Cc".into(), 100.0)]
+    );
+}

@@ -24,6 +24,7 @@ pub struct Style {
     pub flowindent: bool,
     pub rawbytes: bool,
     pub stackindent: usize,
+    pub printsize: usize,
 }
 
 impl Style {
@@ -34,6 +35,7 @@ impl Style {
             flowindent: options.flowindent,
             rawbytes: options.rawbytes,
             stackindent: options.stackindent.min(1024) as usize,
+            printsize: options.printsize as usize,
         }
     }
 
@@ -95,6 +97,9 @@ pub(super) fn repeat(out: &mut Vec<u8>, byte: u8, count: usize) {
 
 /// Inserts `count` copies of `byte` at `at`.
 pub(super) fn insert(out: &mut Vec<u8>, at: usize, byte: u8, count: usize) {
+    if count == 0 {
+        return;
+    }
     let end = out.len();
     repeat(out, byte, count);
     out.copy_within(at..end, at + count);

@@ -62,6 +62,14 @@ pub fn picture(
         caveat.unwrap_or_default()
     );
     label(out, (20.0, 45.0), "start", scope.trim_end());
+    if !grids.is_empty() && grids.iter().all(|grid| grid.columns.len() == 1) {
+        label(
+            out,
+            (WIDTH - 20.0, 45.0),
+            "end",
+            "For more columns, set a shorter --interval.",
+        );
+    }
     if grids.is_empty() {
         label(
             out,
@@ -141,9 +149,21 @@ fn panel(out: &mut Vec<u8>, grid: &Grid, length_ns: u64) {
     put!(out, "</g>\n");
 
     let mut axes = format!("M{LEFT} {TOP}h{PLOT_WIDTH}v{PLOT_HEIGHT}h-{PLOT_WIDTH}z");
-    for row in (0..=rows).step_by(rows.div_ceil(10)) {
-        axes += &format!("M{LEFT} {:.1}h-5", y(row));
-        label(out, (LEFT - 8.0, y(row) + 4.0), "end", &edge(row));
+    let mut ticks: Vec<_> = grid
+        .round_values()
+        .into_iter()
+        .map(|(value, row)| (Human(value, grid.unit).to_string(), row))
+        .collect();
+    if ticks.len() < 3 {
+        ticks = (0..=rows)
+            .step_by(rows.div_ceil(10))
+            .map(|row| (edge(row), row as f64))
+            .collect();
+    }
+    for (text, row) in ticks {
+        let y = BOTTOM - PLOT_HEIGHT * row / rows as f64;
+        axes += &format!("M{LEFT} {y:.1}h-5");
+        label(out, (LEFT - 8.0, y + 4.0), "end", &text);
     }
     let round_steps = (0..19).flat_map(|power| [1, 2, 5].map(|digit| digit * 10u64.pow(power)));
     let step = round_steps

@@ -95,6 +95,36 @@ impl Grid {
         })
     }
 
+    /// Round times to mark on the value axis, and how many rows up each is.
+    pub fn round_values(&self) -> Vec<(i128, f64)> {
+        let place = |value: i128| {
+            self.edges.windows(2).zip(0..).find_map(|(edges, row)| {
+                let (low, high) = (edges[0]?, edges[1]?);
+                let within = (value - low) as f64 / (high - low) as f64;
+                (low..high)
+                    .contains(&value)
+                    .then_some((value, f64::from(row) + within))
+            })
+        };
+        let multiples = |digits: &[i128]| -> Vec<_> {
+            let values =
+                (0..19).flat_map(|power| digits.iter().map(move |digit| digit * 10i128.pow(power)));
+            values.filter_map(place).collect()
+        };
+        // Rows are on a logarithmic scale only for some kinds of histogram; on the others, such
+        // marks crowd together.
+        let rows = self.edges.len() as f64;
+        let spaced = |marks: &Vec<(i128, f64)>| {
+            marks
+                .windows(2)
+                .all(|pair| pair[1].1 - pair[0].1 > rows / 16.0)
+        };
+        [multiples(&[1, 2, 5]), multiples(&[1])]
+            .into_iter()
+            .find(|marks| self.unit == Some(Unit::Nanoseconds) && spaced(marks))
+            .unwrap_or_default()
+    }
+
     pub fn counts(&self) -> impl Iterator<Item = i128> {
         self.columns.iter().flat_map(|(_, counts)| counts).copied()
     }

@@ -1,7 +1,8 @@
 //! An aggregation's rows, in a form that merges exactly.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 
+use indexmap::IndexMap;
 use tracer_common::aggregation::AggFunction;
 use tracer_common::buckets::Buckets;
 use tracer_common::value::Unit;
@@ -41,7 +42,8 @@ pub type Key = Box<[Value<'static>]>;
 #[derive(Clone, Debug)]
 pub struct Aggregation {
     pub schema: Schema,
-    pub rows: HashMap<Key, Cell>,
+    /// In order of arrival, which is also their order in memory.
+    pub rows: IndexMap<Key, Cell>,
     /// From `normalize()`. It divides results, or a histogram's counts, and is never 0.
     pub divisor: i64,
     /// When it was last empty, on `CLOCK_MONOTONIC`.
@@ -52,7 +54,7 @@ impl Aggregation {
     pub fn new(schema: Schema, start_ns: u64) -> Self {
         Self {
             schema,
-            rows: HashMap::new(),
+            rows: IndexMap::new(),
             divisor: 1,
             start_ns,
         }
@@ -149,19 +151,21 @@ impl Cell {
         }
     }
 
-    /// What rows sort by. The second number breaks ties between histograms.
-    pub fn weight(&self, function: AggFunction) -> (i128, i64) {
-        match function {
-            AggFunction::Histogram(Buckets::Hdr) => (self.sum.into(), self.count),
+    /// Appends bytes that sort as DTrace sorts rows by value.
+    pub fn sort_key(&self, function: AggFunction, out: &mut Vec<u8>) {
+        let last = match function {
+            AggFunction::Histogram(Buckets::Hdr) => self.sum,
             AggFunction::Histogram(buckets) => {
                 let total = self.filled().fold(0i128, |total, (bucket, count)| {
                     total.saturating_add(
                         i128::from(bucket_label(buckets, bucket)) * i128::from(count),
                     )
                 });
-                (total, self.bucket(buckets.index(0)))
+                out.extend_from_slice(&(total ^ i128::MIN).to_be_bytes());
+                self.bucket(buckets.index(0))
             }
-            _ => (self.result(function).into(), 0),
-        }
+            _ => self.result(function),
+        };
+        out.extend_from_slice(&(last ^ i64::MIN).to_be_bytes());
     }
 }

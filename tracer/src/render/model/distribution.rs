@@ -1,7 +1,7 @@
 //! What histograms say: bucket labels, and the percentiles and coarse rows of `hdr()`.
 
 use hdrhistogram::Histogram;
-use tracer_common::buckets::Buckets;
+use tracer_common::buckets::{Buckets, HDR_BITS};
 
 use super::Cell;
 
@@ -67,32 +67,44 @@ impl Distribution {
 /// The edges of at most `limit` rows that cover `low..=high`: each row's first value, and the
 /// value after the last row. They are edges of [`Buckets::Hdr`] too, so rows count exactly.
 pub fn coarse_edges(low: u64, high: u64, limit: usize) -> Vec<u128> {
-    // Rows split each power of two in 2^fineness, or span 2^-fineness powers.
-    let edges = |fineness: i32| {
-        let row = |value: u128| match value.checked_ilog2() {
-            None => (0, 1),
-            Some(log) if fineness >= 0 => {
-                let size = 1 << log.saturating_sub(fineness as u32);
-                (value / size * size, value / size * size + size)
-            }
-            Some(log) => {
-                let span = 1 << -fineness;
-                (1 << (log / span * span), 1 << (log / span * span + span))
-            }
-        };
-        let mut edges = vec![row(low.into()).0];
-        while let Some(&last) = edges.last().filter(|&&last| last <= high.into()) {
-            if edges.len() > limit {
-                return None;
-            }
-            edges.push(row(last).1);
-        }
-        Some(edges)
-    };
-    (-5..=tracer_common::buckets::HDR_BITS as i32)
+    (-5..=HDR_BITS as i32)
         .rev()
-        .find_map(edges)
+        .find_map(|fineness| {
+            let mut edges = vec![
+                edges_near(low.into(), fineness)
+                    .filter(|&edge| edge <= low.into())
+                    .last()?,
+            ];
+            while let Some(&last) = edges.last().filter(|&&last| last <= high.into()) {
+                if edges.len() > limit {
+                    return None;
+                }
+                edges.push(edges_near(last, fineness).find(|&edge| edge > last)?);
+            }
+            Some(edges)
+        })
         .unwrap_or_else(|| vec![0, 1 << 64])
+}
+
+/// The edges from the power of two at or below `value` to the next, when each power is split in
+/// 2^`fineness` rows. A negative `fineness` puts several powers in a row.
+fn edges_near(value: u128, fineness: i32) -> impl Iterator<Item = u128> {
+    let (parts, powers) = (1u32 << fineness.max(0), 1u32 << (-fineness).max(0));
+    let buckets = f64::from(1 << HDR_BITS);
+    (0..=parts).map(move |part| {
+        let Some(log) = value.checked_ilog2() else {
+            return part.min(1).into();
+        };
+        let share = f64::from(part) / f64::from(parts);
+        // Equal ratios keep a smooth distribution smooth, unless rows are so few buckets wide
+        // that rounding to a bucket's edge would show.
+        let factor = if parts <= 16 {
+            (share * f64::from(powers)).exp2()
+        } else {
+            1.0 + share
+        };
+        (((factor * buckets).round() as u128) << (log / powers * powers)) >> HDR_BITS
+    })
 }
 
 #[cfg(test)]

@@ -1,6 +1,6 @@
 //! Joins aggregations on their keys, and sorts the rows.
 
-use std::cmp::Ordering;
+use std::ops::Range;
 
 use tracer_common::options::Options;
 
@@ -31,17 +31,10 @@ impl From<&Options> for Order {
 
 /// Sorted rows, each a key and a cell of every aggregation.
 pub struct Joined<'a> {
-    rows: Vec<Entry<'a>>,
+    keys: Vec<&'a [Value<'static>]>,
+    /// `stride` for each key.
     cells: Vec<&'a Cell>,
     stride: usize,
-}
-
-/// Holds enough that most comparisons follow no pointer, which would miss the cache.
-struct Entry<'a> {
-    weight: (i128, i64),
-    rank: u64,
-    key: &'a [Value<'static>],
-    first_cell: usize,
 }
 
 /// All of `0..count`, starting from `first` if there is such a position.
@@ -50,80 +43,152 @@ fn rotated(first: usize, count: usize) -> impl Iterator<Item = usize> {
     (first..count).chain(0..first)
 }
 
-fn first_difference(mut orderings: impl Iterator<Item = Ordering>) -> Ordering {
-    orderings
-        .find(|ordering| ordering.is_ne())
-        .unwrap_or(Ordering::Equal)
-}
-
 impl<'a> Joined<'a> {
     pub fn new(aggregations: &[&'a Aggregation], order: Order) -> Self {
-        let stride = aggregations.len();
-        let weight = |cells: &[&Cell], first_cell: usize, position: usize| {
-            cells[first_cell + position].weight(aggregations[position].schema.function)
-        };
-        let (mut rows, mut cells) = (Vec::new(), Vec::new());
+        let unsorted = Self::unsorted(aggregations);
+        let mut sorter = Sorter::default();
+        for (key, cells) in unsorted.rows() {
+            sorter.push(|out| {
+                if !order.by_key {
+                    let start = out.len();
+                    for at in rotated(order.value_position, cells.len()) {
+                        cells[at].sort_key(aggregations[at].schema.function, out);
+                    }
+                    if order.largest_first {
+                        out[start..].iter_mut().for_each(|byte| *byte = !*byte);
+                    }
+                }
+                rotated(order.key_position, key.len()).for_each(|at| key[at].sort_key(out));
+            });
+        }
+        let mut sorted = sorter.finish();
+        if order.reversed {
+            sorted.reverse();
+        }
+        let stride = unsorted.stride;
+        let cells = sorted
+            .iter()
+            .flat_map(|row| &unsorted.cells[row * stride..][..stride]);
+        Self {
+            keys: sorted.iter().map(|&row| unsorted.keys[row]).collect(),
+            cells: cells.copied().collect(),
+            stride,
+        }
+    }
+
+    fn unsorted(aggregations: &[&'a Aggregation]) -> Self {
+        let (mut keys, mut cells) = (Vec::new(), Vec::new());
         for (index, aggregation) in aggregations.iter().enumerate() {
             let (earlier, later) = (&aggregations[..index], &aggregations[index + 1..]);
             for (key, cell) in &aggregation.rows {
                 if earlier.iter().any(|other| other.rows.contains_key(key)) {
                     continue;
                 }
-                let first_cell = cells.len();
-                cells.resize(first_cell + index, Cell::empty());
+                keys.push(&key[..]);
+                cells.extend(earlier.iter().map(|_| Cell::empty()));
                 cells.push(cell);
                 cells.extend(
                     later
                         .iter()
                         .map(|other| other.rows.get(key).unwrap_or(Cell::empty())),
                 );
-                let leading = rotated(order.value_position, stride).next().unwrap_or(0);
-                rows.push(Entry {
-                    weight: weight(&cells, first_cell, leading),
-                    rank: rotated(order.key_position, key.len())
-                        .next()
-                        .map_or(0, |at| key[at].rank()),
-                    key,
-                    first_cell,
-                });
             }
         }
-
-        let by_key = |a: &Entry, b: &Entry| {
-            a.rank.cmp(&b.rank).then_with(|| {
-                let positions = rotated(order.key_position, a.key.len().min(b.key.len()));
-                first_difference(positions.map(|at| a.key[at].compare(&b.key[at])))
-            })
-        };
-        let by_value = |a: &Entry, b: &Entry| {
-            a.weight.cmp(&b.weight).then_with(|| {
-                first_difference(rotated(order.value_position, stride).skip(1).map(|at| {
-                    weight(&cells, a.first_cell, at).cmp(&weight(&cells, b.first_cell, at))
-                }))
-            })
-        };
-        if order.by_key {
-            rows.sort_unstable_by(by_key);
-        } else if order.largest_first {
-            rows.sort_unstable_by(|a, b| by_value(b, a).then_with(|| by_key(a, b)));
-        } else {
-            rows.sort_unstable_by(|a, b| by_value(a, b).then_with(|| by_key(a, b)));
-        }
-        if order.reversed {
-            rows.reverse();
-        }
         Self {
-            rows,
+            keys,
             cells,
-            stride,
+            stride: aggregations.len().max(1),
         }
     }
 
     pub fn rows(
         &self,
     ) -> impl ExactSizeIterator<Item = (&'a [Value<'static>], &[&'a Cell])> + Clone {
-        self.rows
+        self.keys
             .iter()
-            .map(|row| (row.key, &self.cells[row.first_cell..][..self.stride]))
+            .copied()
+            .zip(self.cells.chunks_exact(self.stride))
+    }
+}
+
+/// Sorts byte strings sixteen bytes at a time. Comparing whole rows would miss the cache at
+/// every step once there are a million of them.
+#[derive(Default)]
+struct Sorter {
+    bytes: Vec<u8>,
+    entries: Vec<Entry>,
+}
+
+struct Entry {
+    /// The bytes being compared, padded with zeros.
+    head: (u64, u64),
+    rest: Range<usize>,
+    position: usize,
+}
+
+impl Entry {
+    fn advance(&mut self, bytes: &[u8]) {
+        let mut head = [0; 16];
+        let length = self.rest.len().min(head.len());
+        head[..length].copy_from_slice(&bytes[self.rest.start..][..length]);
+        self.rest.start += length;
+        let head = u128::from_be_bytes(head);
+        self.head = ((head >> 64) as u64, head as u64);
+    }
+}
+
+impl Sorter {
+    fn push(&mut self, write: impl FnOnce(&mut Vec<u8>)) {
+        let start = self.bytes.len();
+        write(&mut self.bytes);
+        self.entries.push(Entry {
+            head: (0, 0),
+            rest: start..self.bytes.len(),
+            position: self.entries.len(),
+        });
+    }
+
+    /// The strings' positions, in ascending order of string.
+    fn finish(mut self) -> Vec<usize> {
+        let mut ties = Vec::new();
+        ties.push(0..self.entries.len());
+        while let Some(range) = ties.pop() {
+            let mut start = range.start;
+            let entries = &mut self.entries[range];
+            entries
+                .iter_mut()
+                .for_each(|entry| entry.advance(&self.bytes));
+            entries.sort_unstable_by_key(|entry| entry.head);
+            for tie in entries.chunk_by(|a, b| a.head == b.head) {
+                if tie.len() > 1 && tie.iter().any(|entry| !entry.rest.is_empty()) {
+                    ties.push(start..start + tie.len());
+                }
+                start += tie.len();
+            }
+        }
+        self.entries.iter().map(|entry| entry.position).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), cases: 64, ..ProptestConfig::default() })]
+
+        #[test]
+        fn the_sorter_agrees_with_comparison(mut strings in prop::collection::vec("a{0,40}[ab]{0,3}", 0..100)) {
+            let mut sorter = Sorter::default();
+            for string in &strings {
+                sorter.push(|out| out.extend_from_slice(string.as_bytes()));
+            }
+            let sorted: Vec<_> = sorter.finish().iter().map(|&at| strings[at].clone()).collect();
+            strings.sort();
+            prop_assert_eq!(sorted, strings);
+        }
     }
 }

@@ -1,11 +1,12 @@
 //! Traced values, once decoded.
 
 use std::borrow::Cow;
-use std::cmp::Ordering;
 use std::fmt;
 use std::sync::Arc;
 
 use tracer_common::value::IntType;
+
+use crate::render::page::put;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Value<'a> {
@@ -24,7 +25,7 @@ pub enum Value<'a> {
 
 /// A place in code. It holds no address once it has a name, so that the same place in two
 /// processes is the same key.
-#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Frame {
     pub module: Option<Arc<str>>,
     pub function: Option<Arc<str>>,
@@ -101,28 +102,15 @@ impl Value<'_> {
         }
     }
 
-    /// DTrace's order of keys, in which integers are unsigned.
-    pub fn compare(&self, other: &Self) -> Ordering {
-        match (self, other) {
-            (Self::Text(a), Self::Text(b)) | (Self::Bytes(a), Self::Bytes(b)) => a.cmp(b),
-            (Self::Stack(a), Self::Stack(b)) => a.cmp(b),
-            (Self::Symbol(a), Self::Symbol(b)) => a.cmp(b),
-            _ => self.rank().cmp(&other.rank()),
-        }
-    }
-
-    /// Orders values as [`Self::compare`] does, except that different values may tie.
-    pub fn rank(&self) -> u64 {
+    /// Appends bytes that sort as DTrace sorts keys, in which integers are unsigned.
+    pub fn sort_key(&self, out: &mut Vec<u8>) {
         match self {
-            Self::Int(number, _) => *number as u64,
-            Self::Pointer(bits) | Self::Float(bits) => *bits,
-            Self::Text(bytes) | Self::Bytes(bytes) => {
-                let mut head = [0; 8];
-                let length = bytes.len().min(8);
-                head[..length].copy_from_slice(&bytes[..length]);
-                u64::from_be_bytes(head)
-            }
-            Self::Stack(_) | Self::Symbol(_) => 0,
+            Self::Int(number, _) => out.extend_from_slice(&number.to_be_bytes()),
+            Self::Pointer(bits) | Self::Float(bits) => out.extend_from_slice(&bits.to_be_bytes()),
+            Self::Text(bytes) | Self::Bytes(bytes) => out.extend_from_slice(bytes),
+            Self::Stack(frames) => frames.iter().for_each(|frame| put!(out, "{frame}\n")),
+            Self::Symbol(frame) => put!(out, "{frame}"),
         }
+        out.push(0);
     }
 }

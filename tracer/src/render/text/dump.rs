@@ -28,8 +28,9 @@ pub fn hex(out: &mut Vec<u8>, bytes: &[u8]) {
     }
 }
 
-/// `values` are the address and the bytes there. Members that are zero are left out.
-pub fn typed(out: &mut Vec<u8>, shape: &Shape, values: &[Value]) {
+/// `values` are the address and the bytes there. Members that are zero are left out, and
+/// those past `limit` bytes become `...`.
+pub fn typed(out: &mut Vec<u8>, shape: &Shape, values: &[Value], limit: usize) {
     let [address, Value::Bytes(bytes) | Value::Text(bytes)] = values else {
         return;
     };
@@ -39,6 +40,7 @@ pub fn typed(out: &mut Vec<u8>, shape: &Shape, values: &[Value]) {
         address.number().unwrap_or(0),
         ""
     );
+    let bytes = &bytes[..limit.min(bytes.len())];
     object(out, shape, Place { bytes, bits: None }, MARGIN);
     out.push(b'\n');
 }
@@ -84,6 +86,16 @@ impl Place<'_> {
         }
     }
 
+    /// Whether too little is left to show: none of a compound, or not all of a scalar.
+    fn is_cut(self, shape: &Shape) -> bool {
+        let needed = match (&shape.kind, self.bits) {
+            (ShapeKind::Array { .. } | ShapeKind::Members(_), _) => shape.size.min(1),
+            (_, Some((offset, width))) => (offset + width).div_ceil(8),
+            _ => shape.size,
+        };
+        self.bytes.len() < needed as usize
+    }
+
     fn is_zero(self) -> bool {
         match self.bits {
             Some(_) => self.integer(false) == 0,
@@ -101,6 +113,7 @@ fn object(out: &mut Vec<u8>, shape: &Shape, place: Place, indent: usize) {
         object(out, shape, place, indent + 1);
         out.extend_from_slice(b",\n");
     };
+    let ellipsis = |out: &mut Vec<u8>| put!(out, "{:indent$} ...\n", "");
     put!(out, "({})", shape.name);
     match &shape.kind {
         ShapeKind::Int(ty) => put!(out, "{}", place.integer(ty.signed)),
@@ -135,21 +148,29 @@ fn object(out: &mut Vec<u8>, shape: &Shape, place: Place, indent: usize) {
         ShapeKind::Array { element, length } => {
             out.extend_from_slice(b" [\n");
             let size = element.size as usize;
-            (0..*length as usize)
-                .map(|index| place.part(index * size, size))
-                .take_while(|part| {
-                    !(part.bytes.is_empty() || element.kind == ShapeKind::Char && part.is_zero())
-                })
-                .for_each(|part| line(out, "", element, part));
+            for part in (0..*length as usize).map(|index| place.part(index * size, size)) {
+                if part.is_cut(element) {
+                    ellipsis(out);
+                    break;
+                }
+                if element.kind == ShapeKind::Char && part.is_zero() {
+                    break;
+                }
+                line(out, "", element, part);
+            }
             put!(out, "{:indent$}]", "");
         }
         ShapeKind::Members(members) => {
             out.extend_from_slice(b" {\n");
-            for member in members
-                .iter()
-                .filter(|member| !place.member(member).is_zero())
-            {
-                line(out, &member.name, &member.shape, place.member(member));
+            for member in members {
+                let part = place.member(member);
+                if part.is_cut(&member.shape) {
+                    ellipsis(out);
+                    break;
+                }
+                if !part.is_zero() {
+                    line(out, &member.name, &member.shape, part);
+                }
             }
             put!(out, "{:indent$}}}", "");
         }

@@ -54,7 +54,7 @@ pub(super) fn item(out: &mut Vec<u8>, style: Style, item: &Item) {
             .iter()
             .for_each(|value| value::traced(out, style, value)),
         ItemKind::Printf(format) => printf::write(out, style, format, Arguments::new(item.values)),
-        ItemKind::Print(shape) => dump::typed(out, shape, item.values),
+        ItemKind::Print(shape) => dump::typed(out, shape, item.values, style.printsize),
         ItemKind::Row => {
             for (index, value) in item.values.iter().enumerate() {
                 if index > 0 {
