@@ -115,14 +115,15 @@ fn panel(out: &mut Vec<u8>, grid: &Grid, length_ns: u64) {
         None => if row == 0 { "-∞" } else { "∞" }.to_owned(),
     };
     let seconds = |time_ns: u64| time_ns as f64 / 1e9;
+    let total: i128 = grid.counts().sum();
     let most = grid.counts().max().unwrap_or(0).max(1);
     let thresholds = thresholds(most);
 
     put!(
         out,
-        "<text x=\"{LEFT}\" y=\"20\" font-size=\"13\" font-weight=\"bold\">{} ({} events)</text>\n",
+        "<text x=\"{LEFT}\" y=\"20\" font-size=\"13\" font-weight=\"bold\">{} ({total} event{})</text>\n",
         title(&grid.title),
-        grid.counts().sum::<i128>()
+        if total == 1 { "" } else { "s" }
     );
     put!(out, "<g shape-rendering=\"crispEdges\">\n");
     for &((start, end), ref counts) in &grid.columns {
