@@ -125,7 +125,7 @@ const OPTIONS: &[(&str, Kind)] = {
         ("aggsortpos", Size(0, 1 << 16, |o, n| o.aggsortpos = n as u32)),
         ("aggsortrev", Switch(|o, on| o.aggsortrev = on)),
         ("argref", Switch(|o, on| o.argref = on)),
-        ("bufsize", Size(32, 1 << 31, |o, n| o.bufsize = Some(n))),
+        ("bufsize", Size(64, 1 << 31, |o, n| o.bufsize = Some(n))),
         ("defaultargs", Switch(|o, on| o.defaultargs = on)),
         ("destructive", Switch(|o, on| o.destructive = on)),
         ("dynvarkeys", Size(1, MAX_KEYS, |o, n| o.dynvarkeys = n as u32)),
@@ -143,7 +143,7 @@ const OPTIONS: &[(&str, Kind)] = {
         ("specsize", Size(0, ANY, |o, n| o.specsize = n)),
         ("stackframes", Size(1, 1 << 16, |o, n| o.stackframes = n.min(127) as u32)),
         ("stackindent", Size(0, 1024, |o, n| o.stackindent = n as u32)),
-        ("strsize", Size(1, 4096, |o, n| o.strsize = n as u32)),
+        ("strsize", Size(2, 4096, |o, n| o.strsize = n as u32)),
         ("ustackframes", Size(1, 1 << 16, |o, n| o.ustackframes = n.min(127) as u32)),
         ("zdefs", Switch(|o, on| o.zdefs = on)),
 
@@ -288,7 +288,7 @@ mod tests {
         assert_eq!(with("strsize", Some("4k")).unwrap().strsize, 4096);
         assert_eq!(
             with("strsize", Some("4097")).unwrap_err(),
-            "option `strsize` takes a number from 1 to 4096"
+            "option `strsize` takes a number from 2 to 4096"
         );
         assert!(with("specsize", Some("-1")).is_err());
         assert!(with("aggsize", Some("99999999999t")).is_err());

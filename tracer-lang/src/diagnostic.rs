@@ -110,3 +110,8 @@ macro_rules! bail {
 }
 
 pub(crate) use {bail, error};
+
+/// "1 key", "2 keys".
+pub(crate) fn counted(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}

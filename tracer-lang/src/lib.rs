@@ -1,15 +1,22 @@
 //! D text to a typed program, with diagnostics. This crate does no I/O and knows nothing of eBPF:
 //! probes, built-ins and kernel types arrive through [`env::Environment`].
 
+mod check;
 mod config;
 mod diagnostic;
 pub mod env;
 pub mod hir;
+mod limits;
 mod source;
+mod syntax;
+mod types;
 
 pub use config::{Config, Macro};
 pub use diagnostic::{Diagnostic, Severity};
+pub use limits::SOURCE as SOURCE_LIMIT;
 pub use source::{Source, SourceKind, Sources, Style};
+
+use env::Environment;
 
 #[derive(Clone, Debug)]
 pub struct Compiled {
@@ -21,12 +28,15 @@ pub struct Compiled {
 
 /// Parses and checks a program. Deeply nested programs need up to 64 MB of stack.
 pub fn compile(
-    _sources: &Sources,
-    _config: &Config,
-    _env: &mut dyn env::Environment,
+    sources: &Sources,
+    config: &Config,
+    env: &mut dyn Environment,
 ) -> Result<Compiled, Diagnostic> {
-    Err(Diagnostic::error(
-        "this build has no parser",
-        hir::Span::default(),
-    ))
+    let mut context = syntax::Context::new(config, env, types::predefined_names());
+    let parsed = syntax::parse(sources, &mut context);
+    let options = context.options;
+    let show_tag = options.errtags;
+    parsed
+        .and_then(|parsed| check::check(&parsed, options, env))
+        .map_err(|error| Diagnostic { show_tag, ..error })
 }

@@ -1,0 +1,125 @@
+//! Lines that start with `#`.
+
+use tracer_common::options::{OptionError, Options};
+
+use super::lexer::{Lexer, is_blank, is_word_char, prefix};
+use crate::diagnostic::{Result, bail, error};
+use crate::hir::Span;
+use crate::source::SourceKind;
+
+/// Options that name programs and files for the compiler itself, which a script may not choose.
+const COMMAND_LINE_ONLY: [&str; 6] = [
+    "btfpath",
+    "cpppath",
+    "ctfpath",
+    "ldpath",
+    "modpath",
+    "procfspath",
+];
+
+/// A line, with those that backslashes join to it.
+fn logical_line(text: &str) -> &str {
+    let mut end = 0;
+    for line in text.split_inclusive('\n') {
+        let content = line.trim_end_matches(['\r', '\n']);
+        if !content.ends_with('\\') {
+            return &text[..end + content.len()];
+        }
+        end += line.len();
+    }
+    text
+}
+
+impl Lexer<'_, '_> {
+    /// Reads a directive. Reading one again, as looking ahead does, changes nothing.
+    pub(super) fn directive(&mut self) -> Result<()> {
+        let start = self.position;
+        self.position += 1;
+        let in_line = |c| is_blank(c) && c != '\n';
+        self.take_while(in_line);
+        let name = self.take_while(is_word_char);
+        self.take_while(in_line);
+        if name == "pragma" && prefix(self.rest(), is_word_char) == "D" {
+            self.position += 1;
+            return self.pragma(start);
+        }
+        let line = logical_line(self.rest());
+        self.position += line.len();
+        let span = self.span_from(start);
+        match name {
+            "" if line.is_empty() || line.starts_with('!') => Ok(()),
+            "pragma" | "ident" | "line" => Ok(()),
+            _ if name.parse::<u32>().is_ok() => Ok(()),
+            "error" => bail!(D_PRAGERR, span, "{line}"),
+            "include" | "define" | "undef" | "if" | "ifdef" | "ifndef" | "else" | "elif"
+            | "endif" => Err(
+                error!(D_PRAGCTL_INVAL, span, "`#{name}` needs the C preprocessor")
+                    .with_hint("run with `-C`"),
+            ),
+            _ => Err(error!(D_PRAGCTL_INVAL, span, "unknown directive")
+                .with_hint("a comment starts with `//`")),
+        }
+    }
+
+    /// The rest of a `#pragma D` line, up to any comment.
+    fn pragma(&mut self, start: usize) -> Result<()> {
+        let rest = self.rest();
+        let ends = |(at, c): &(usize, char)| match c {
+            '\n' => !rest[..*at].trim_end_matches('\r').ends_with('\\'),
+            '/' => rest[at + 1..].starts_with(['*', '/']),
+            _ => false,
+        };
+        let line = &rest[..rest
+            .char_indices()
+            .find(ends)
+            .map_or(rest.len(), |(at, _)| at)];
+        self.position += line.len();
+        let span = self.span_from(start);
+        let words: Vec<_> = line
+            .split(is_blank)
+            .filter(|word| !matches!(*word, "" | "\\"))
+            .collect();
+        match words[..] {
+            ["option", setting] => self.option(setting, span),
+            ["option", ..] => Err(error!(D_PRAGMA_MALFORM, span, "malformed option")
+                .with_hint("write `#pragma D option name` or `name=value`, without spaces")),
+            ["error", ..] => bail!(D_PRAGERR, span, "{}", words[1..].join(" ")),
+            ["depends_on", "library", _] if self.kind != SourceKind::Library => Err(error!(
+                D_PRAGMA_DEPEND,
+                span, "only a library can depend on a library"
+            )
+            .with_hint("remove this line: every library is always available")),
+            ["depends_on", "library" | "module" | "provider", _] => Ok(()),
+            ["depends_on", ..] => bail!(
+                D_PRAGMA_MALFORM,
+                span,
+                "expected `depends_on library`, `module` or `provider`, and a name"
+            ),
+            [] | ["attributes" | "binding" | "ident" | "line", ..] => Ok(()),
+            [word, ..] => Err(error!(D_PRAGMA_INVAL, span, "unknown pragma `{word}`")
+                .suggesting(word, ["option", "depends_on"])),
+        }
+    }
+
+    fn option(&mut self, setting: &str, span: Span) -> Result<()> {
+        let setting = setting.trim_end_matches(';');
+        let (name, value) = match setting.split_once('=') {
+            Some((name, value)) => (name, Some(value)),
+            None => (setting, None),
+        };
+        if COMMAND_LINE_ONLY.contains(&name) {
+            bail!(
+                D_PRAGMA_OPTSET,
+                span,
+                "option `{name}` can be set only on the command line"
+            );
+        }
+        self.context.options.set(name, value).map_err(|cause| {
+            let error = error!(D_PRAGMA_OPTSET, span, "{cause}");
+            match cause {
+                OptionError::Unknown { .. } => error.suggesting(name, Options::names()),
+                OptionError::BadValue { .. } => error,
+            }
+        })
+    }
+}
