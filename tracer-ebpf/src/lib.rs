@@ -1,3 +1,53 @@
 //! Everything that runs in the kernel: a typed D program goes in, an eBPF object file comes out.
+//!
+//! The [`Catalog`] tells the type checker what exists. Each provider then builds a program for
+//! each kernel hook that it needs, `lower` fills in the clauses, and `backend` makes instructions.
 
+pub mod backend;
+mod build;
+mod builtins;
+mod catalog;
+mod error;
 pub mod ir;
+mod kernel;
+mod lower;
+mod providers;
+
+pub use catalog::Catalog;
+pub use error::Error;
+pub use kernel::{Machine, System};
+use tracer_common::manifest::Manifest;
+use tracer_lang::hir;
+
+/// How the program will be run.
+#[derive(Clone, Debug, Default)]
+pub struct Settings {
+    /// The process that will become the command: tracing begins when it calls `exec`.
+    pub launched: Option<u32>,
+    /// Whether every record needs its time.
+    pub record_times: bool,
+    /// Whether the consumer reads aggregations while probes fire, even if no clause asks it to.
+    pub live_aggregations: bool,
+    /// Whether to log each clause that fires.
+    pub debug: bool,
+}
+
+pub struct Object {
+    pub elf: Vec<u8>,
+    pub manifest: Manifest,
+}
+
+/// Compiles a program that was checked against `catalog`. The IR and the instructions are
+/// appended to `listing`.
+pub fn compile(
+    program: &hir::Program,
+    catalog: &Catalog,
+    settings: &Settings,
+    listing: Option<&mut String>,
+) -> Result<Object, Error> {
+    let builder = build::Builder::new(&catalog.kernel);
+    let generator = lower::Generator::new(&builder, program, catalog, settings);
+    catalog.generate(&generator);
+    let manifest = generator.finish();
+    Ok(Object { elf: backend::assemble(builder.finish()?, listing)?, manifest })
+}

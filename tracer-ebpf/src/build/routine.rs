@@ -1,0 +1,92 @@
+//! Subroutines and loops, in the forms that cost the verifier least.
+
+use super::{Builder, Label};
+use crate::ir::{Access, Callee, FuncId, Inst, Linkage, Operand, Width, helpers};
+
+/// One turn of a [`Builder::repeat`].
+#[derive(Clone, Copy)]
+pub struct Loop {
+    /// From 0. The verifier does not know its range.
+    pub index: Operand,
+    /// `continue`
+    pub next: Label,
+    /// `break`
+    pub stop: Label,
+}
+
+impl Builder<'_> {
+    /// Calls a routine, which `body` builds the first time that a program needs `name`. The
+    /// verifier checks it once, however often it is called.
+    ///
+    /// It takes up to four numbers and returns one; a pointer arrives as an address, which
+    /// [`Self::scratch_at`] makes usable again. `body` must use no operand of its caller's.
+    pub fn routine<const N: usize>(
+        &self,
+        name: &str,
+        arguments: [Operand; N],
+        body: impl FnOnce([Operand; N]) -> Operand,
+    ) -> Operand {
+        self.call_routine(self.define_routine(name, body), &arguments, false)
+    }
+
+    /// A [`Self::routine`] with no effects, whose result does not change during a firing.
+    pub fn stable_routine<const N: usize>(
+        &self,
+        name: &str,
+        arguments: [Operand; N],
+        body: impl FnOnce([Operand; N]) -> Operand,
+    ) -> Operand {
+        self.call_routine(self.define_routine(name, body), &arguments, true)
+    }
+
+    fn define_routine<const N: usize>(&self, name: &str, body: impl FnOnce([Operand; N]) -> Operand) -> FuncId {
+        const { assert!(N < 5, "the first of the five parameters is the scratch frame") };
+        if let Some(&id) = self.state.borrow().routines.get(name) {
+            return id;
+        }
+        let id = self.function(name, Linkage::Global, |[frame]| {
+            let parameters = std::array::from_fn(|_| Operand::Reg(self.register()));
+            self.state.borrow_mut().draft().parameters += N as u32;
+            self.with_passed_region(frame, || body(parameters))
+        });
+        self.state.borrow_mut().routines.insert(name.into(), id);
+        id
+    }
+
+    fn call_routine(&self, id: FuncId, arguments: &[Operand], stable: bool) -> Operand {
+        let frame = self.state.borrow_mut().draft().region.frame;
+        let numbers = arguments.iter().map(|&argument| self.scalar(argument));
+        self.invoke(Callee::Function(id), &[frame].into_iter().chain(numbers).collect::<Vec<_>>(), stable)
+    }
+
+    /// Runs `body` up to `times` times (at most 2²³), through `bpf_loop`.
+    ///
+    /// The body may read any operand of the code around it. What it changes must be in scratch
+    /// memory, and it can jump only to its own labels.
+    pub fn repeat(&self, times: impl Into<Operand>, body: impl FnOnce(Loop)) {
+        let mut captures = Vec::new();
+        let callback = self.function("turn", Linkage::Static, |[index, environment]| {
+            self.block(|stop| {
+                self.block(|next| self.with_outer_region(|| body(Loop { index, next, stop })));
+                self.ret(0);
+            });
+            let mut state = self.state.borrow_mut();
+            let draft = state.draft();
+            captures.extend(draft.captures());
+            let loads = captures.iter().zip(0..).map(|(&dst, n)| Inst::Load {
+                dst,
+                from: Access { base: environment, offset: 8 * n, width: Width::W64 },
+                stable: true,
+            });
+            draft.blocks[0].insts.splice(0..0, loads);
+            Operand::Imm(1)
+        });
+        self.stack_scope(|| {
+            let environment = if captures.is_empty() { 0.into() } else { self.stack(8 * captures.len() as u32) };
+            for (&reg, n) in captures.iter().zip(0..) {
+                self.store(environment, 8 * n, Width::W64, Operand::Reg(reg));
+            }
+            self.call(helpers::LOOP, &[times.into(), Operand::Function(callback), environment, 0.into()]);
+        });
+    }
+}

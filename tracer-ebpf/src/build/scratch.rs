@@ -1,0 +1,210 @@
+//! Scratch memory, for what does not fit on the 512-byte stack.
+//!
+//! One array holds a block for each CPU. In it, each program has a frame of its own, because one
+//! program can interrupt another; and in a frame, each routine has a region of its own.
+
+use tracer_common::state::Loss;
+
+use super::{Builder, Late};
+use crate::Error;
+use crate::ir::{AtomicOp, Operand, Width, helpers};
+
+const SECTION: &str = "scratch";
+/// The most that one program can have on each CPU.
+const FRAME_LIMIT: u32 = 1 << 20;
+/// How many firings of a preemptible program can be under way on one CPU.
+const SLOTS: u32 = 4;
+const CACHE_LINE: u32 = 64;
+
+/// Whether a program can start on a CPU where it is already running.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Exclusion {
+    /// The kernel sees to it that it cannot.
+    PerCpu,
+    /// It can be preempted by another thread that runs it too.
+    None,
+}
+
+/// A 64-bit variable in scratch memory. The verifier forgets what it holds, which is what lets it
+/// check a loop without unrolling it.
+#[derive(Clone, Copy, Debug)]
+pub struct Cell {
+    /// Kept apart from the offset, so that a loop body captures one pointer for all its cells.
+    base: Operand,
+    offset: u32,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Region {
+    /// The offset of the program's frame in the array.
+    pub frame: Operand,
+    base: Operand,
+    pub top: u32,
+    size: u32,
+}
+
+impl Default for Region {
+    fn default() -> Self {
+        Self { frame: Operand::Imm(0), base: Operand::Imm(0), top: 0, size: 0 }
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Plan {
+    /// The bytes in each CPU's block, and in all of them.
+    totals: Option<(Late, Late)>,
+    block_size: u32,
+    frame_size: u32,
+    /// Room after the last block, since the verifier adds the largest offset to the largest size.
+    slack: u32,
+}
+
+impl Builder<'_> {
+    /// Scratch memory until the end of the enclosing [`Self::scope`]. It is not zeroed.
+    pub fn scratch(&self, size: u32) -> Operand {
+        let Cell { base, offset } = self.allocate(size);
+        self.add(base, offset)
+    }
+
+    fn allocate(&self, size: u32) -> Cell {
+        let mut state = self.state.borrow_mut();
+        let region = &mut state.draft().region;
+        let offset = region.top;
+        region.top = (offset + size.min(FRAME_LIMIT).next_multiple_of(8)).min(2 * FRAME_LIMIT);
+        region.size = region.size.max(region.top);
+        Cell { base: region.base, offset }
+    }
+
+    /// `size` bytes at an address that is in scratch memory, such as a routine is passed.
+    pub fn scratch_at(&self, address: Operand, size: u32) -> Operand {
+        self.need_slack(size);
+        let start = self.section(SECTION, 0);
+        self.add(start, self.bound(self.sub(address, self.scalar(start)), self.totals().1))
+    }
+
+    pub fn cell(&self, initial: impl Into<Operand>) -> Cell {
+        let cell = self.allocate(8);
+        self.set(cell, initial);
+        cell
+    }
+
+    pub fn get(&self, cell: Cell) -> Operand {
+        self.load(cell.base, cell.offset, Width::W64)
+    }
+
+    pub fn set(&self, cell: Cell, value: impl Into<Operand>) {
+        self.store(cell.base, cell.offset, Width::W64, value);
+    }
+
+    pub fn cpu(&self) -> Operand {
+        self.call_stable(helpers::GET_SMP_PROCESSOR_ID, &[])
+    }
+
+    fn totals(&self) -> (Late, Late) {
+        let known = self.state.borrow().scratch.totals;
+        let totals = known.unwrap_or_else(|| (self.late(), self.late()));
+        self.state.borrow_mut().scratch.totals = Some(totals);
+        totals
+    }
+
+    fn need_slack(&self, size: u32) {
+        let plan = &mut self.state.borrow_mut().scratch;
+        plan.slack = plan.slack.max(size);
+    }
+
+    /// Gives the function being built a region of the frame at offset `frame`.
+    pub(super) fn with_region<T>(&self, frame: Operand, body: impl FnOnce() -> T) -> T {
+        let start = self.late();
+        let base = self.add(self.add(self.section(SECTION, 0), frame), start);
+        self.state.borrow_mut().draft().region = Region { frame, base, top: 0, size: 0 };
+        let result = body();
+        let offset = {
+            let mut state = self.state.borrow_mut();
+            let (offset, size) = (state.scratch.frame_size, state.draft().region.size);
+            state.scratch.frame_size = offset.saturating_add(size);
+            offset
+        };
+        self.resolve(start, offset);
+        result
+    }
+
+    /// As [`Self::with_region`], for an offset that the verifier knows nothing about.
+    pub(super) fn with_passed_region<T>(&self, frame: Operand, body: impl FnOnce() -> T) -> T {
+        self.with_region(self.bound(frame, self.totals().1), body)
+    }
+
+    /// Lets a loop body go on in the region of the function around it.
+    pub(super) fn with_outer_region(&self, body: impl FnOnce()) {
+        let depth = self.state.borrow().drafts.len();
+        let share = |from: usize, to: usize| {
+            let drafts = &mut self.state.borrow_mut().drafts;
+            drafts[to].region = drafts[from].region;
+        };
+        share(depth - 2, depth - 1);
+        body();
+        share(depth - 1, depth - 2);
+    }
+
+    pub(super) fn with_program_scratch(&self, exclusion: Exclusion, body: impl FnOnce()) {
+        let cpu = self.and(self.cpu(), self.kernel.machine.cpus.next_power_of_two() - 1);
+        let start = std::mem::take(&mut self.state.borrow_mut().scratch.block_size);
+        let first = self.add(self.mul(cpu, self.totals().0), start);
+        let slot_size = self.late();
+        match exclusion {
+            Exclusion::PerCpu => self.with_region(first, body),
+            Exclusion::None => self.with_slot(first, slot_size, body),
+        }
+        let used = std::mem::take(&mut self.state.borrow_mut().scratch.frame_size);
+        if used > FRAME_LIMIT {
+            self.fail(Error::new("one probe's clauses need more than 1 MiB of temporary memory; lower -x strsize"));
+        }
+        let size = used.min(FRAME_LIMIT).next_multiple_of(CACHE_LINE);
+        self.resolve(slot_size, size);
+        self.need_slack(size);
+        let taken = if exclusion == Exclusion::PerCpu { size } else { CACHE_LINE + SLOTS * size };
+        self.state.borrow_mut().scratch.block_size = start + taken;
+    }
+
+    /// Runs `body` in whichever of several frames is free. A word for each tells if it is taken.
+    fn with_slot(&self, flags: Operand, slot_size: Late, body: impl FnOnce()) {
+        let slot_size = Operand::from(slot_size);
+        let flag = |slot| self.add(self.add(self.section(SECTION, 0), flags), self.mul(slot, 8));
+        self.block(|end| {
+            let slot = self.var(0);
+            self.when(slot_size.nonzero(), || {
+                self.block(|claimed| {
+                    for candidate in 0..SLOTS {
+                        self.assign(slot, candidate);
+                        let taken = self.atomic(AtomicOp::Exchange, flag(candidate.into()), 0, Width::W64, 1);
+                        self.goto_if(taken.zero(), claimed);
+                    }
+                    self.lose(Loss::Probes);
+                    self.goto(end);
+                });
+                // Through memory, or the verifier would check the program once for each slot.
+                let mine = flag(self.read(slot));
+                self.store(mine, 0, Width::W64, self.add(self.read(slot), SLOTS));
+                self.assign(slot, self.and(self.load(mine, 0, Width::W64), SLOTS - 1));
+            });
+            let slot = self.read(slot);
+            self.with_region(self.add(self.add(flags, CACHE_LINE), self.mul(slot, slot_size)), body);
+            self.when(slot_size.nonzero(), || self.store(flag(slot), 0, Width::W64, 0));
+        });
+    }
+
+    pub(super) fn finish_scratch(&self) {
+        let (block, all) = self.totals();
+        let (block_size, slack) = {
+            let plan = &self.state.borrow().scratch;
+            (plan.block_size, plan.slack)
+        };
+        let size = u64::from(block_size) * u64::from(self.kernel.machine.cpus.next_power_of_two());
+        // The verifier refuses offsets of 512 MiB or more.
+        if size >= 1 << 28 {
+            return self.fail(Error::new("the program needs more than 256 MiB of temporary memory; lower -x strsize"));
+        }
+        self.resolve(block, block_size);
+        self.resolve(all, size as u32);
+        self.section(SECTION, size as u32 + slack + 8);
+    }
+}

@@ -1,0 +1,5 @@
+//! Byte order and network addresses.
+
+use super::Builtin;
+
+pub const ALL: &[Builtin] = &[];

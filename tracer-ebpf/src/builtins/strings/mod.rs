@@ -1,0 +1,5 @@
+//! The string subroutines.
+
+use super::Builtin;
+
+pub const ALL: &[Builtin] = &[];

@@ -1,0 +1,163 @@
+//! All the probes there are, and everything else that the type checker asks about.
+
+use std::collections::HashMap;
+
+use tracer_common::probe::{Part, ProbeId, ProbeName};
+use tracer_lang::env::{
+    ArgumentType, Builtin, Environment, KernelSymbol, KernelType, KernelTypeId, Namespace, TypeRef, Unmatched,
+};
+
+use crate::kernel::btf::Kind;
+use crate::kernel::{Kernel, Machine, types};
+use crate::lower::Generator;
+use crate::providers::{self, Enabled, Probe, Provider, pattern};
+use crate::{Error, builtins};
+
+pub struct Catalog {
+    pub(crate) kernel: Kernel,
+    providers: Vec<Box<dyn Provider>>,
+    /// In order of ID, each with the index of its provider.
+    probes: Vec<(usize, Probe)>,
+    discovered: HashMap<ProbeName, ProbeId>,
+    matches: HashMap<ProbeName, Result<Vec<ProbeId>, Unmatched>>,
+    /// How many probes exist without being asked for.
+    fixed: usize,
+}
+
+impl Catalog {
+    pub fn new(btf: Vec<u8>, machine: Machine) -> Result<Self, Error> {
+        let (kernel, providers) = (Kernel::new(btf, machine)?, providers::all());
+        let of = |(index, provider): (usize, &dyn Provider)| provider.probes(&kernel).into_iter().map(move |probe| (index, probe));
+        let probes: Vec<_> = providers.iter().map(Box::as_ref).enumerate().flat_map(of).collect();
+        Ok(Self { kernel, providers, fixed: probes.len(), probes, discovered: HashMap::new(), matches: HashMap::new() })
+    }
+
+    /// The probes that a description matches.
+    pub fn list(&mut self, description: &ProbeName) -> Vec<ProbeId> {
+        self.find_probes(description).unwrap_or_default()
+    }
+
+    pub fn name(&self, id: ProbeId) -> &ProbeName {
+        &self.probe(id).name
+    }
+
+    /// The types of a probe's `args[]`, as D spells them.
+    pub fn argument_names(&self, id: ProbeId) -> Vec<String> {
+        let spell = |argument: ArgumentType| match (argument.translated, argument.native) {
+            (Some(name), _) => name.into(),
+            (None, TypeRef::Named(name)) => name,
+            (None, TypeRef::Kernel(id)) => types::spell(self.kernel.btf.get(id)),
+        };
+        self.probe_arguments(id).into_iter().map(spell).collect()
+    }
+
+    fn probe(&self, id: ProbeId) -> &Probe {
+        &self.probes[id.0 as usize - 1].1
+    }
+
+    /// Has each provider build the programs for its enabled probes.
+    pub(crate) fn generate(&self, generator: &Generator) {
+        providers::control::generate(generator);
+        let mut enabled = vec![Vec::new(); self.providers.len()];
+        for id in generator.enabled() {
+            let (provider, probe) = &self.probes[id.0 as usize - 1];
+            enabled[*provider].push((id, probe));
+        }
+        for (provider, probes) in self.providers.iter().zip(enabled) {
+            provider.generate(generator, &Enabled(probes));
+        }
+    }
+
+    fn search(&mut self, description: &ProbeName) -> Result<Vec<ProbeId>, Unmatched> {
+        let fixed = self.probes[..self.fixed].iter().zip((1..).map(ProbeId));
+        let mut found: Vec<_> = fixed.filter(|((_, probe), _)| probe.matches(description)).map(|(_, id)| id).collect();
+        let mut hint = None;
+        for (index, provider) in self.providers.iter_mut().enumerate() {
+            let probes = provider.discover(&mut self.kernel, description).unwrap_or_else(|why| {
+                hint.get_or_insert(why);
+                Vec::new()
+            });
+            for probe in probes {
+                let mut known = self.probes[..self.fixed].iter().filter(|(provider, _)| *provider == index);
+                if !known.any(|(_, known)| known.name == probe.name) {
+                    found.push(*self.discovered.entry(probe.name.clone()).or_insert_with(|| {
+                        self.probes.push((index, probe));
+                        ProbeId(self.probes.len() as u32)
+                    }));
+                }
+            }
+        }
+        found.sort_unstable();
+        found.dedup();
+        if found.is_empty() { Err(Unmatched { hint: hint.or_else(|| self.suggest(description)) }) } else { Ok(found) }
+    }
+
+    /// The nearest descriptions that differ in one part and do match something.
+    fn suggest(&mut self, description: &ProbeName) -> Option<String> {
+        if let Some(advice) = providers::substitute(&description.provider) {
+            return Some(advice.into());
+        }
+        [Part::Name, Part::Function, Part::Module, Part::Provider].into_iter().find_map(|part| {
+            let (wanted, wider) = (description.part(part), pattern::with_part(description, part, ""));
+            if wanted.is_empty() {
+                return None;
+            }
+            let fixed = self.probes[..self.fixed].iter().map(|(_, probe)| probe).filter(|probe| probe.matches(&wider));
+            let mut names: Vec<String> = fixed.map(|probe| probe.name.part(part).into()).collect();
+            // Without a provider's name, this would go through every function on the machine.
+            for provider in self.providers.iter_mut().filter(|_| !wider.provider.is_empty()) {
+                let probes = provider.discover(&mut self.kernel, &wider).unwrap_or_default();
+                names.extend(probes.iter().map(|probe| probe.name.part(part).to_owned()));
+            }
+            let nearest = pattern::nearest(wanted, names);
+            let spelled: Vec<_> = nearest.iter().map(|name| format!("`{}`", pattern::with_part(description, part, name))).collect();
+            (!spelled.is_empty()).then(|| format!("did you mean {}?", spelled.join(" or ")))
+        })
+    }
+}
+
+impl Environment for Catalog {
+    fn libraries(&self) -> Vec<(&'static str, &'static str)> {
+        providers::LIBRARIES.to_vec()
+    }
+
+    fn find_probes(&mut self, description: &ProbeName) -> Result<Vec<ProbeId>, Unmatched> {
+        if !self.matches.contains_key(description) {
+            let found = self.search(description);
+            self.matches.insert(description.clone(), found);
+        }
+        self.matches[description].clone()
+    }
+
+    fn probe_arguments(&self, id: ProbeId) -> Vec<ArgumentType> {
+        let (provider, probe) = &self.probes[id.0 as usize - 1];
+        self.providers[*provider].arguments(&self.kernel, probe)
+    }
+
+    fn builtin(&self, name: &str) -> Option<Builtin> {
+        builtins::find(name).map(|builtin| Builtin { signature: builtin.signature, destructive: builtin.destructive })
+    }
+
+    fn builtin_names(&self) -> Vec<&'static str> {
+        builtins::all().map(builtins::Builtin::name).collect()
+    }
+
+    fn find_kernel_type(&self, namespace: Namespace, name: &str) -> Option<KernelTypeId> {
+        types::find(&self.kernel.btf, namespace, name)
+    }
+
+    fn kernel_type(&self, id: KernelTypeId) -> KernelType {
+        types::describe(self.kernel.btf.get(id))
+    }
+
+    fn kernel_enumerator(&self, name: &str) -> Option<i64> {
+        self.kernel.btf.enumerator(name)
+    }
+
+    fn kernel_symbol(&mut self, module: &str, name: &str) -> Option<KernelSymbol> {
+        let mut symbols = self.kernel.symbols().filter(|symbol| symbol.address != 0);
+        let symbol = symbols.find(|symbol| symbol.name == name && pattern::module_matches(module, symbol.module))?;
+        let ty = self.kernel.btf.find(Kind::Variable, name).map(|variable| TypeRef::Kernel(variable.target().unqualified().id));
+        Some(KernelSymbol { address: symbol.address, ty })
+    }
+}

@@ -1,0 +1,22 @@
+//! The kernel's helper functions, by their numbers in `enum bpf_func_id`.
+
+use super::Helper;
+
+const fn helper(number: u32, name: &'static str) -> Helper {
+    Helper { number, name }
+}
+
+pub const MAP_LOOKUP_ELEM: Helper = helper(1, "map_lookup_elem");
+pub const MAP_UPDATE_ELEM: Helper = helper(2, "map_update_elem");
+pub const MAP_DELETE_ELEM: Helper = helper(3, "map_delete_elem");
+pub const KTIME_GET_NS: Helper = helper(5, "ktime_get_ns");
+pub const GET_PRANDOM_U32: Helper = helper(7, "get_prandom_u32");
+pub const GET_SMP_PROCESSOR_ID: Helper = helper(8, "get_smp_processor_id");
+pub const PROBE_READ_USER: Helper = helper(112, "probe_read_user");
+pub const PROBE_READ_KERNEL: Helper = helper(113, "probe_read_kernel");
+pub const PROBE_READ_USER_STR: Helper = helper(114, "probe_read_user_str");
+pub const PROBE_READ_KERNEL_STR: Helper = helper(115, "probe_read_kernel_str");
+pub const RINGBUF_OUTPUT: Helper = helper(130, "ringbuf_output");
+pub const TASK_STORAGE_GET: Helper = helper(156, "task_storage_get");
+pub const GET_CURRENT_TASK_BTF: Helper = helper(158, "get_current_task_btf");
+pub const LOOP: Helper = helper(181, "loop");

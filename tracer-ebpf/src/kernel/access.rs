@@ -1,0 +1,223 @@
+//! Reading kernel structures by member name, in the cheapest way that the kernel allows.
+//!
+//! A read that faults gives 0. Members are named by paths such as `bi_iter.bi_size`; where kernels
+//! differ, alternatives are separated by `|`.
+
+use tracer_common::value::IntType;
+
+use super::btf::{Kind, Type, TypeId};
+use super::{Kernel, arch};
+use crate::Error;
+use crate::build::{Builder, Test};
+use crate::ir::{Callee, Operand, Width};
+
+/// A pointer to a kernel structure: `offset` bytes past `base`.
+#[derive(Clone, Copy, Debug)]
+pub struct Pointer {
+    base: Operand,
+    offset: u32,
+    ty: TypeId,
+    /// Whether the verifier knows the type at `base`, and so allows plain loads.
+    typed: bool,
+}
+
+impl Pointer {
+    /// For helpers that want a pointer which the verifier knows.
+    pub fn operand(self) -> Operand {
+        self.base
+    }
+}
+
+/// `bpf_rdonly_cast` to a struct that is one long array of bytes lets any kernel address be read
+/// with plain loads, several times faster than through a helper.
+#[derive(Clone, Copy)]
+pub(super) struct ByteView {
+    cast: u32,
+    ty: u32,
+    size: u32,
+}
+
+#[derive(Clone, Copy)]
+struct Found<'k> {
+    ty: Type<'k>,
+    bit_offset: u32,
+    bits: Option<u8>,
+    /// The verifier sees only a union's first member.
+    in_union: bool,
+}
+
+impl Kernel {
+    fn byte_view(&self) -> Option<ByteView> {
+        *self.byte_view.get_or_init(|| {
+            let ty = self.structure(arch::BYTE_ARRAY_STRUCT)?;
+            let size = ty.members().next().filter(|array| array.ty.kind == Kind::Array)?.ty.size();
+            Some(ByteView { cast: self.btf.find(Kind::Function, "bpf_rdonly_cast")?.id.0, ty: ty.id.0, size })
+        })
+    }
+
+    /// Whether `struct structure` has such a member.
+    pub fn has(&self, structure: &str, path: &str) -> bool {
+        self.structure(structure).and_then(|ty| find(ty, path)).is_some()
+    }
+}
+
+fn find<'k>(ty: Type<'k>, paths: &str) -> Option<Found<'k>> {
+    let start = Found { ty, bit_offset: 0, bits: None, in_union: false };
+    paths.split('|').find_map(|path| path.split('.').try_fold(start, member))
+}
+
+fn member<'k>(outer: Found<'k>, name: &str) -> Option<Found<'k>> {
+    let record = outer.ty.resolved();
+    record.members().find_map(|candidate| {
+        let found = Found {
+            ty: candidate.ty,
+            bit_offset: outer.bit_offset + candidate.bit_offset,
+            bits: candidate.bits,
+            in_union: outer.in_union || record.kind == Kind::Union,
+        };
+        if candidate.name.is_empty() { member(found, name) } else { (candidate.name == name).then_some(found) }
+    })
+}
+
+impl<'k> Builder<'k> {
+    fn lacks(&self, what: String) {
+        self.fail(Error::new(format!("this kernel has no {what}, which tracer needs for this program")));
+    }
+
+    fn structure(&self, name: &str) -> TypeId {
+        self.kernel.structure(name).map(|ty| ty.id).unwrap_or_else(|| {
+            self.lacks(format!("`struct {name}`"));
+            TypeId(0)
+        })
+    }
+
+    fn member(&self, structure: TypeId, path: &str) -> Found<'k> {
+        let ty = self.kernel.btf.get(structure);
+        find(ty, path).unwrap_or_else(|| {
+            self.lacks(format!("`{path}` in `struct {}`", ty.name()));
+            Found { ty: self.kernel.btf.get(TypeId(0)), bit_offset: 0, bits: None, in_union: true }
+        })
+    }
+
+    pub fn enumerator(&self, name: &str) -> i64 {
+        self.kernel.btf.enumerator(name).unwrap_or_else(|| {
+            self.lacks(format!("`{name}`"));
+            0
+        })
+    }
+
+    pub fn size_of(&self, structure: &str) -> u32 {
+        self.kernel.btf.get(self.structure(structure)).size()
+    }
+
+    pub fn offset_of(&self, structure: &str, path: &str) -> u32 {
+        self.member(self.structure(structure), path).bit_offset / 8
+    }
+
+    /// Takes a number for the address of a `struct structure`.
+    pub fn pointer(&self, address: Operand, structure: &str) -> Pointer {
+        Pointer { base: address, offset: 0, ty: self.structure(structure), typed: false }
+    }
+
+    /// A pointer that the verifier knows to be a `struct structure` and not NULL.
+    pub fn typed_pointer(&self, pointer: Operand, structure: &str) -> Pointer {
+        Pointer { typed: true, ..self.pointer(pointer, structure) }
+    }
+
+    /// Argument `index` of a tracepoint, as a number.
+    pub fn tracepoint_argument(&self, context: Operand, index: u32) -> Operand {
+        self.scalar(self.load_stable(context, 8 * index, Width::W64))
+    }
+
+    /// Argument `index` of a tracepoint, which is never NULL.
+    pub fn tracepoint_pointer(&self, context: Operand, index: u32, structure: &str) -> Pointer {
+        self.typed_pointer(self.load_stable(context, 8 * index, Width::W64), structure)
+    }
+
+    /// The pointer as a number.
+    pub fn address(&self, pointer: Pointer) -> Operand {
+        self.add(if pointer.typed { self.scalar(pointer.base) } else { pointer.base }, pointer.offset)
+    }
+
+    pub fn is_null(&self, pointer: Pointer) -> Test {
+        self.address(pointer).zero()
+    }
+
+    /// `&pointer->path`
+    pub fn inside(&self, pointer: Pointer, path: &str) -> Pointer {
+        let found = self.member(pointer.ty, path);
+        let inner = Pointer { offset: pointer.offset + found.bit_offset / 8, ty: found.ty.resolved().id, ..pointer };
+        if found.in_union { Pointer { base: self.address(inner), offset: 0, typed: false, ..inner } } else { inner }
+    }
+
+    /// The `struct structure` whose member `path` is at `address`.
+    pub fn container(&self, address: Operand, structure: &str, path: &str) -> Pointer {
+        self.pointer(self.sub(address, self.offset_of(structure, path)), structure)
+    }
+
+    /// `pointer->path`, an integer or a pointer, as a number.
+    pub fn field(&self, pointer: Pointer, path: &str) -> Operand {
+        let found = self.member(pointer.ty, path);
+        let ty = IntType { bytes: found.ty.size().clamp(1, 8) as u8, signed: found.ty.is_signed() };
+        let width = Width::within(ty.bytes);
+        let plain = !found.in_union && found.bits.is_none() && found.ty.resolved().kind != Kind::Struct;
+        let offset = found.bit_offset / (8 * width as u32) * width as u32;
+        let value = match found.bits {
+            None if plain && pointer.typed => self.load_stable(pointer.base, pointer.offset + found.bit_offset / 8, width),
+            None => self.peek(self.address(pointer), found.bit_offset / 8, width),
+            Some(bits) => {
+                let unit = self.peek(self.address(pointer), offset, width);
+                return self.bits(unit, (found.bit_offset - 8 * offset) as u8, bits, ty.signed);
+            }
+        };
+        let is_pointer = pointer.typed && found.ty.resolved().kind == Kind::Pointer;
+        if is_pointer { self.scalar(value) } else { self.narrow(value, ty) }
+    }
+
+    /// `pointer->path`, a pointer to a struct.
+    pub fn follow(&self, pointer: Pointer, path: &str) -> Pointer {
+        let found = self.member(pointer.ty, path);
+        let pointee = found.ty.resolved().target();
+        // Kernels that have the cast also insist on NULL checks for some members, which we
+        // cannot know; and all refuse to follow pointers tagged `__user` or `__percpu`.
+        let typed = pointer.typed
+            && !found.in_union
+            && pointee.kind != Kind::TypeTag
+            && pointee.resolved().kind == Kind::Struct
+            && self.kernel.byte_view().is_none();
+        let base = if typed {
+            self.load_stable(pointer.base, pointer.offset + found.bit_offset / 8, Width::W64)
+        } else {
+            self.field(pointer, path)
+        };
+        let ty = match pointee.resolved() {
+            forward if forward.kind == Kind::Forward => self.structure(forward.name()),
+            ty => ty.id,
+        };
+        Pointer { base, offset: 0, ty, typed }
+    }
+
+    /// The `n`th eight bytes of an array member.
+    pub fn array_word(&self, pointer: Pointer, path: &str, n: u32) -> Operand {
+        let array = self.inside(pointer, path);
+        if array.typed {
+            self.load_stable(array.base, array.offset + 8 * n, Width::W64)
+        } else {
+            self.peek(array.base, array.offset + 8 * n, Width::W64)
+        }
+    }
+
+    /// Reads from any kernel address. The result is taken not to change during a firing.
+    pub fn peek(&self, address: Operand, offset: u32, width: Width) -> Operand {
+        match self.kernel.byte_view() {
+            Some(view) if offset + 8 <= view.size => {
+                let bytes = self.invoke(Callee::Kernel(view.cast), &[address, view.ty.into()], true);
+                self.load_stable(bytes, offset, width)
+            }
+            _ => self.with_key(0, |word| {
+                self.read_kernel(word, width as u32, self.add(address, offset));
+                self.load(word, 0, Width::W64)
+            }),
+        }
+    }
+}

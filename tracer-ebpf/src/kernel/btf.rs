@@ -1,0 +1,288 @@
+//! A lazy index over the kernel's type information. Loading finds where each type starts; a type
+//! is decoded only when asked for.
+
+use std::ops::Range;
+
+pub use tracer_lang::env::KernelTypeId as TypeId;
+
+const MAGIC: u32 = 0xeb9f;
+const HEADER_SIZE: usize = 12;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    Void,
+    Int,
+    Pointer,
+    Array,
+    Struct,
+    Union,
+    Enum,
+    Forward,
+    Typedef,
+    Volatile,
+    Const,
+    Restrict,
+    Function,
+    Prototype,
+    Variable,
+    Section,
+    Float,
+    DeclarationTag,
+    TypeTag,
+    Enum64,
+}
+
+/// Each kind by its number, with the bytes that follow its header: once, and for each item.
+const KINDS: [(Kind, usize, usize); 20] = [
+    (Kind::Void, 0, 0),
+    (Kind::Int, 4, 0),
+    (Kind::Pointer, 0, 0),
+    (Kind::Array, 12, 0),
+    (Kind::Struct, 0, 12),
+    (Kind::Union, 0, 12),
+    (Kind::Enum, 0, 8),
+    (Kind::Forward, 0, 0),
+    (Kind::Typedef, 0, 0),
+    (Kind::Volatile, 0, 0),
+    (Kind::Const, 0, 0),
+    (Kind::Restrict, 0, 0),
+    (Kind::Function, 0, 0),
+    (Kind::Prototype, 0, 8),
+    (Kind::Variable, 4, 0),
+    (Kind::Section, 0, 12),
+    (Kind::Float, 0, 0),
+    (Kind::DeclarationTag, 4, 0),
+    (Kind::TypeTag, 0, 0),
+    (Kind::Enum64, 0, 12),
+];
+
+/// The types of the kernel proper, and of the modules added since. A module's types get IDs of
+/// ours, because the kernel numbers every module's from the same start.
+pub struct Btf {
+    files: Vec<File>,
+    by_kind: [Vec<TypeId>; KINDS.len()],
+}
+
+struct File {
+    module: String,
+    bytes: Vec<u8>,
+    strings: Range<usize>,
+    /// Where each type starts in `bytes`.
+    starts: Vec<u32>,
+    first_id: u32,
+}
+
+impl File {
+    fn word(&self, at: usize) -> u32 {
+        self.bytes.get(at..).and_then(|rest| rest.first_chunk()).map_or(0, |word| u32::from_le_bytes(*word))
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Type<'b> {
+    btf: &'b Btf,
+    file: &'b File,
+    start: usize,
+    pub id: TypeId,
+    pub kind: Kind,
+}
+
+#[derive(Clone, Copy)]
+pub struct Member<'b> {
+    pub name: &'b str,
+    pub ty: Type<'b>,
+    pub bit_offset: u32,
+    pub bits: Option<u8>,
+}
+
+impl Btf {
+    /// `None` if the bytes are not BTF.
+    pub fn parse(bytes: Vec<u8>) -> Option<Self> {
+        let mut btf = Self { files: Vec::new(), by_kind: Default::default() };
+        btf.add_module("vmlinux", bytes)?;
+        Some(btf)
+    }
+
+    pub fn has_module(&self, module: &str) -> bool {
+        self.files.iter().any(|file| file.module == module)
+    }
+
+    pub fn add_module(&mut self, module: &str, bytes: Vec<u8>) -> Option<()> {
+        let first_id = self.files.last().map_or(1, |file| file.first_id + file.starts.len() as u32);
+        let mut file = File { module: module.into(), bytes, strings: 0..0, starts: Vec::new(), first_id };
+        let part = |at| {
+            let start = file.word(4) as usize + file.word(at) as usize;
+            Some(start..start + file.word(at + 4) as usize).filter(|part| part.end <= file.bytes.len())
+        };
+        let (types, strings) = (part(8)?, part(16)?);
+        if file.word(0) & 0xffff != MAGIC {
+            return None;
+        }
+        file.strings = strings;
+        let (mut at, mut kinds) = (types.start, Vec::new());
+        while at < types.end {
+            let info = file.word(at + 4) as usize;
+            let (_, once, each) = KINDS.get(info >> 24 & 0x1f)?;
+            file.starts.push(at as u32);
+            kinds.push((info >> 24 & 0x1f) as u8);
+            at += HEADER_SIZE + once + each * (info & 0xffff);
+        }
+        for (kind, id) in kinds.into_iter().zip(first_id..) {
+            self.by_kind[usize::from(kind)].push(TypeId(id));
+        }
+        self.files.push(file);
+        Some(())
+    }
+
+    /// An unknown ID is `void`.
+    pub fn get(&self, id: TypeId) -> Type<'_> {
+        let file = &self.files[self.files.partition_point(|file| file.first_id <= id.0).saturating_sub(1)];
+        match id.0.checked_sub(file.first_id).and_then(|index| file.starts.get(index as usize)) {
+            Some(&start) => {
+                let (kind, ..) = KINDS[file.word(start as usize + 4) as usize >> 24 & 0x1f];
+                Type { btf: self, file, start: start as usize, id, kind }
+            }
+            None => Type { btf: self, file, start: file.bytes.len(), id: TypeId(0), kind: Kind::Void },
+        }
+    }
+
+    pub fn all(&self, kind: Kind) -> impl Iterator<Item = Type<'_>> {
+        self.by_kind[kind as usize].iter().map(|&id| self.get(id))
+    }
+
+    pub fn find(&self, kind: Kind, name: &str) -> Option<Type<'_>> {
+        self.all(kind).find(|ty| ty.is_named(ty.word(0), name))
+    }
+
+    pub fn enumerator(&self, name: &str) -> Option<i64> {
+        self.all(Kind::Enum).chain(self.all(Kind::Enum64)).find_map(|ty| {
+            ty.items().find(|&item| ty.is_named(ty.word(item), name)).map(|item| ty.enumerator_value(item))
+        })
+    }
+}
+
+impl<'b> Type<'b> {
+    fn word(self, offset: usize) -> u32 {
+        self.file.word(self.start + offset)
+    }
+
+    /// The bytes from a name's start on. A module's names follow the kernel's.
+    fn text(self, offset: u32) -> &'b [u8] {
+        let (base, offset) = (&self.btf.files[0], offset as usize);
+        let (file, offset) = offset.checked_sub(base.strings.len()).map_or((base, offset), |own| (self.file, own));
+        file.bytes[file.strings.clone()].get(offset..).unwrap_or_default()
+    }
+
+    fn is_named(self, offset: u32, name: &str) -> bool {
+        let text = self.text(offset);
+        text.get(name.len()) == Some(&0) && text.starts_with(name.as_bytes())
+    }
+
+    fn string(self, offset: u32) -> &'b str {
+        std::ffi::CStr::from_bytes_until_nul(self.text(offset)).ok().and_then(|name| name.to_str().ok()).unwrap_or("")
+    }
+
+    fn reference(self, offset: usize) -> Self {
+        let (id, base_end) = (self.word(offset), self.btf.files[0].starts.len() as u32 + 1);
+        self.btf.get(TypeId(id.checked_sub(base_end).map_or(id, |own| self.file.first_id.saturating_add(own))))
+    }
+
+    /// Where each member, parameter or enumerator starts.
+    fn items(self) -> impl Iterator<Item = usize> {
+        let (_, _, each) = KINDS[self.kind as usize];
+        (0..self.word(4) as usize & 0xffff).map(move |index| HEADER_SIZE + index * each)
+    }
+
+    /// Means a union for a forward declaration, and signed for an enum.
+    pub fn flag(self) -> bool {
+        self.word(4) >> 31 != 0
+    }
+
+    pub fn name(self) -> &'b str {
+        self.string(self.word(0))
+    }
+
+    pub fn module(self) -> &'b str {
+        &self.file.module
+    }
+
+    /// The ID by which the kernel knows it, within its module.
+    pub fn kernel_id(self) -> u32 {
+        if self.file.first_id == 1 { self.id.0 } else { self.id.0 - self.file.first_id + self.btf.files[0].starts.len() as u32 + 1 }
+    }
+
+    /// What a pointer, typedef, qualifier, function or variable refers to; an array's element; a
+    /// prototype's result.
+    pub fn target(self) -> Self {
+        self.reference(if self.kind == Kind::Array { HEADER_SIZE } else { 8 })
+    }
+
+    pub fn unqualified(self) -> Self {
+        self.skipping(&[Kind::Volatile, Kind::Const, Kind::Restrict, Kind::TypeTag])
+    }
+
+    /// Without typedefs and qualifiers.
+    pub fn resolved(self) -> Self {
+        self.skipping(&[Kind::Typedef, Kind::Volatile, Kind::Const, Kind::Restrict, Kind::TypeTag])
+    }
+
+    fn skipping(self, kinds: &[Kind]) -> Self {
+        let mut chain = std::iter::successors(Some(self), |ty| Some(ty.target())).take(64);
+        chain.find(|ty| !kinds.contains(&ty.kind)).unwrap_or(self.btf.get(TypeId(0)))
+    }
+
+    /// Of an array.
+    pub fn length(self) -> u32 {
+        self.word(HEADER_SIZE + 8)
+    }
+
+    pub fn size(self) -> u32 {
+        let (mut ty, mut count) = (self.resolved(), 1u32);
+        for _ in 0..64 {
+            match ty.kind {
+                Kind::Array => (ty, count) = (ty.target().resolved(), count.saturating_mul(ty.length())),
+                Kind::Pointer => return count.saturating_mul(8),
+                Kind::Void | Kind::Forward | Kind::Function | Kind::Prototype => break,
+                _ => return count.saturating_mul(ty.word(8)),
+            }
+        }
+        0
+    }
+
+    pub fn is_signed(self) -> bool {
+        let ty = self.resolved();
+        match ty.kind {
+            Kind::Int => ty.word(HEADER_SIZE) >> 24 & 1 != 0,
+            Kind::Enum | Kind::Enum64 => ty.flag(),
+            _ => false,
+        }
+    }
+
+    /// The members of a struct or union, or the parameters of a prototype.
+    pub fn members(self) -> impl Iterator<Item = Member<'b>> {
+        let has_members = matches!(self.kind, Kind::Struct | Kind::Union | Kind::Prototype);
+        self.items().filter(move |_| has_members).map(move |item| {
+            let place = if self.kind == Kind::Prototype { 0 } else { self.word(item + 8) };
+            let (bit_offset, bits) = if self.flag() { (place & 0xff_ffff, (place >> 24) as u8) } else { (place, 0) };
+            Member {
+                name: self.string(self.word(item)),
+                ty: self.reference(item + 4),
+                bit_offset,
+                bits: (bits != 0).then_some(bits),
+            }
+        })
+    }
+
+    pub fn enumerators(self) -> impl Iterator<Item = (&'b str, i64)> {
+        self.items().map(move |item| (self.string(self.word(item)), self.enumerator_value(item)))
+    }
+
+    fn enumerator_value(self, item: usize) -> i64 {
+        let low = self.word(item + 4);
+        match self.kind {
+            Kind::Enum64 => i64::from(self.word(item + 8)) << 32 | i64::from(low),
+            _ if self.flag() => (low as i32).into(),
+            _ => low.into(),
+        }
+    }
+}

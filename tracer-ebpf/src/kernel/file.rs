@@ -1,0 +1,172 @@
+//! One word that stands for a file, and the name and mount by which to show it.
+//!
+//! The word is a [`Label`], or a pointer with a tag in its low bits. Block I/O often knows only
+//! the inode, which can have several names and appear under several mounts. The choice is one that
+//! the tracer's user can open, where there is one.
+
+use super::access::Pointer;
+use super::task::Own;
+use crate::build::Builder;
+use crate::ir::{Operand, Width};
+
+/// Why there is no path.
+#[derive(Clone, Copy, Debug)]
+pub enum Label {
+    None = 0,
+    Unknown = 1,
+    Metadata = 2,
+    Swap = 3,
+}
+
+impl Label {
+    pub const TEXTS: [&str; 4] = ["<none>", "<unknown>", "<metadata>", "<swap>"];
+}
+
+impl From<Label> for Operand {
+    fn from(label: Label) -> Self {
+        Self::Imm(label as i64)
+    }
+}
+
+/// What the word points to.
+#[derive(Clone, Copy, Debug)]
+pub enum Tag {
+    Inode = 0,
+    /// A `struct file` under I/O, shown as its inode would be but by the name it was opened with.
+    File = 1,
+    /// A `struct file`, shown as its process sees it.
+    Open = 2,
+    /// A `struct path`, shown as its process sees it.
+    Path = 3,
+}
+
+const TAG_MASK: i64 = 3;
+/// Below this a word is a label, and above minus this a pointer is an error code.
+const NOT_A_POINTER: i64 = 4096;
+const ALIASES: u32 = 16;
+const MOUNTS: u32 = 4096;
+pub(super) const DEPTH: u32 = 4096;
+
+impl Builder<'_> {
+    pub fn file_word(&self, address: Operand, tag: Tag) -> Operand {
+        self.or(address, tag as i64)
+    }
+
+    pub fn is_label(&self, word: Operand) -> crate::build::Test {
+        word.below(NOT_A_POINTER)
+    }
+
+    pub fn has_tag(&self, word: Operand, tag: Tag) -> crate::build::Test {
+        self.and(word, TAG_MASK).is(tag as i64)
+    }
+
+    pub fn untagged(&self, word: Operand, structure: &str) -> Pointer {
+        self.pointer(self.and(word, !TAG_MASK), structure)
+    }
+
+    /// The word for a task's descriptor, or [`Label::None`] if it is not open.
+    pub fn descriptor_word(&self, task: Pointer, descriptor: Operand) -> Operand {
+        self.routine("descriptor", [self.address(task), descriptor], |[task, descriptor]| {
+            let table = self.follow(self.follow(self.pointer(task, "task_struct"), "files"), "fdt");
+            self.return_if(!descriptor.below(self.field(table, "max_fds")), Label::None);
+            let file = self.peek(self.add(self.field(table, "fd"), self.shl(descriptor, 3)), 0, Width::W64);
+            self.return_if(file.zero(), Label::None);
+            self.file_word(file, Tag::Open)
+        })
+    }
+
+    /// The `struct path` of a word that is not an inode.
+    fn opened_path(&self, word: Operand) -> Pointer {
+        let offset = self.select(self.has_tag(word, Tag::Path), 0, self.offset_of("file", "f_path"));
+        self.pointer(self.add(self.and(word, !TAG_MASK), offset), "path")
+    }
+
+    /// The address of the file's dentry, or 0.
+    pub fn file_dentry(&self, word: Operand) -> Operand {
+        self.stable_routine("file_dentry", [word], |[word]| {
+            self.return_if(self.is_label(word), 0);
+            let inode = self.var(word);
+            self.when(!self.has_tag(word, Tag::Inode), || {
+                let dentry = self.follow(self.opened_path(word), "dentry");
+                self.return_if(!self.has_tag(word, Tag::File), self.address(dentry));
+                // Under overlayfs, older kernels give the real file the overlay's path.
+                self.assign(inode, self.field(self.untagged(word, "file"), "f_inode"));
+                self.return_if(self.field(dentry, "d_inode").is(self.read(inode)), self.address(dentry));
+            });
+            self.best_alias(self.pointer(self.read(inode), "inode"))
+        })
+    }
+
+    /// The first name of the inode that is still linked, or else a deleted one.
+    fn best_alias(&self, inode: Pointer) -> Operand {
+        let (link, best) = (self.cell(self.field(inode, "i_dentry.first")), self.cell(0));
+        self.repeat(ALIASES, |turn| {
+            let alias = self.get(link);
+            self.goto_if(alias.zero(), turn.stop);
+            let dentry = self.container(alias, "dentry", "d_u.d_alias|d_alias");
+            self.set(best, self.address(dentry));
+            self.goto_if(self.field(dentry, "d_hash.pprev").nonzero(), turn.stop);
+            self.set(link, self.field(self.pointer(alias, "hlist_node"), "next"));
+        });
+        self.get(best)
+    }
+
+    /// The address of the `struct mount` to show the file under, or 0.
+    pub fn file_mount(&self, word: Operand, dentry: Operand) -> Operand {
+        self.stable_routine("file_mount", [word, dentry], |[word, dentry]| {
+            self.return_if(dentry.zero(), 0);
+            let superblock = self.follow(self.pointer(dentry, "dentry"), "d_sb");
+            let best = self.cell(0);
+            let rank = self.cell(0);
+            self.block(|search| {
+                self.goto_if(self.has_tag(word, Tag::Inode), search);
+                let mount = self.container(self.field(self.opened_path(word), "mnt"), "mount", "mnt");
+                self.return_if(!self.has_tag(word, Tag::File), self.address(mount));
+                self.goto_if(self.field(mount, "mnt.mnt_sb").differs(self.address(superblock)), search);
+                self.return_if(self.field(mount, "mnt_ns").is(self.own(Own::MountNamespace)), self.address(mount));
+            });
+            let root = self.field(superblock, "s_root");
+            self.each_mount(superblock, |mount, turn| {
+                // Mounts that the kernel makes for itself, as overlayfs does, are in no namespace.
+                let namespace = self.field(mount, "mnt_ns");
+                self.goto_if(self.add(namespace, NOT_A_POINTER).below(2 * NOT_A_POINTER), turn.next);
+                let mount_root = self.field(mount, "mnt.mnt_root");
+                let ours = self.truth(namespace.is(self.own(Own::MountNamespace)));
+                let merit = self.add(self.add(self.shl(ours, 1), self.truth(mount_root.is(root))), 1);
+                self.goto_if(!merit.above(self.get(rank)), turn.next);
+                self.when(mount_root.differs(root), || self.goto_if(self.is_under(dentry, mount_root).zero(), turn.next));
+                self.set(best, self.address(mount));
+                self.set(rank, merit);
+                self.goto_if(merit.is(4), turn.stop);
+            });
+            self.get(best)
+        })
+    }
+
+    fn each_mount(&self, superblock: Pointer, body: impl FnOnce(Pointer, crate::build::Loop)) {
+        // A circular list through the superblock on older kernels, and a chain on newer ones.
+        let circular = self.kernel.has("mount", "mnt_instance");
+        let next = self.cell(self.field(superblock, if circular { "s_mounts.next" } else { "s_mounts" }));
+        let end = if circular { self.address(self.inside(superblock, "s_mounts")) } else { 0.into() };
+        self.repeat(MOUNTS, |turn| {
+            let link = self.get(next);
+            self.goto_if(link.is(end), turn.stop);
+            self.goto_if(link.zero(), turn.stop);
+            let mount = if circular { self.container(link, "mount", "mnt_instance") } else { self.pointer(link, "mount") };
+            self.set(next, self.field(mount, "mnt_instance.next|mnt_next_for_sb"));
+            body(mount, turn);
+        });
+    }
+
+    fn is_under(&self, dentry: Operand, ancestor: Operand) -> Operand {
+        let next = self.cell(dentry);
+        self.repeat(DEPTH, |turn| {
+            let dentry = self.get(next);
+            self.goto_if(dentry.is(ancestor), turn.stop);
+            let parent = self.field(self.pointer(dentry, "dentry"), "d_parent");
+            self.goto_if(parent.is(dentry), turn.stop);
+            self.set(next, parent);
+        });
+        self.truth(self.get(next).is(ancestor))
+    }
+}

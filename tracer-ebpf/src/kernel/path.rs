@@ -1,0 +1,160 @@
+//! Spelling out a path: up the dentries and across the mounts, writing from the right.
+
+use super::file::{DEPTH, Label};
+use crate::build::{Builder, Cell, Text};
+use crate::ir::{Operand, Width};
+
+/// `NAME_MAX`
+const NAME_LIMIT: u32 = 255;
+const DELETED: &[u8] = b" (deleted)";
+/// Stands where a path was cut, or could not be followed to the root.
+const CUT: &[u8] = b"...";
+/// Room before the path for a name that does not fit, and its slash.
+const MARGIN: u32 = NAME_LIMIT + 1;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum PathPart {
+    Whole,
+    /// The last component.
+    Name,
+    Directory,
+    /// Where the file system is mounted.
+    Mount,
+}
+
+impl Builder<'_> {
+    /// Part of the path of a [file word](super::file), or its label, in at most `size` bytes.
+    /// A path that is too long keeps its end.
+    pub fn file_path(&self, word: Operand, part: PathPart, size: u32) -> Text {
+        let size = size.max(16);
+        let dentry = self.file_dentry(word);
+        let buffer = self.scratch(MARGIN + 2 * size + 8);
+        let start = self.cell(0);
+        self.either(
+            dentry.zero(),
+            || self.copy(buffer, self.label_text(word), 16),
+            || {
+                let entry = self.pointer(dentry, "dentry");
+                if part == PathPart::Name {
+                    self.read_kernel_string(buffer, size, self.field(entry, "d_name.name"));
+                    return;
+                }
+                let mount = self.file_mount(word, dentry);
+                let from = match part {
+                    PathPart::Directory => self.field(entry, "d_parent"),
+                    PathPart::Mount => self.field(self.pointer(mount, "mount"), "mnt.mnt_root"),
+                    _ => dentry,
+                };
+                self.set(start, self.walk(from, mount, buffer, size));
+            },
+        );
+        Text::Scratch { at: self.add(buffer, self.bound(self.get(start), MARGIN + size)), size }
+    }
+
+    /// Sixteen bytes that hold the label of a word with no dentry.
+    fn label_text(&self, word: Operand) -> Operand {
+        let table: Vec<u8> = Label::TEXTS.iter().flat_map(|text| format!("{text:\0<16}").into_bytes()).collect();
+        let label = self.select(self.is_label(word), word, Label::Unknown);
+        self.add(self.constant(&table), self.shl(self.bound(label, Label::TEXTS.len() - 1), 4))
+    }
+
+    /// Writes a path that ends `MARGIN + size` bytes into `buffer`. Yields the offset of its start.
+    fn walk(&self, dentry: Operand, mount: Operand, buffer: Operand, size: u32) -> Operand {
+        self.routine(&format!("path_{size}"), [dentry, mount, buffer], |[dentry, mount, buffer]| {
+            let buffer = self.scratch_at(buffer, 2 * MARGIN + size + 16);
+            let end = MARGIN + size - 1;
+            let path = Backwards { b: self, buffer, start: self.cell(end), end };
+            self.store(buffer, end, Width::W8, 0);
+
+            let entry = self.pointer(dentry, "dentry");
+            self.block(|linked| {
+                self.goto_if(self.field(entry, "d_parent").is(dentry), linked);
+                self.when(self.field(entry, "d_hash.pprev").zero(), || path.prepend(DELETED));
+            });
+            let (dentry, mount, whole) = (self.cell(dentry), self.cell(mount), self.cell(0));
+            self.repeat(DEPTH, |turn| {
+                let entry = self.pointer(self.get(dentry), "dentry");
+                let here = self.pointer(self.get(mount), "mount");
+                self.when(self.address(entry).is(self.field(here, "mnt.mnt_root")), || {
+                    let parent = self.field(here, "mnt_parent");
+                    self.set(whole, self.truth(parent.is(self.address(here))));
+                    self.goto_if(parent.is(self.address(here)), turn.stop);
+                    self.set(dentry, self.field(here, "mnt_mountpoint"));
+                    self.set(mount, parent);
+                    self.goto(turn.next);
+                });
+                let parent = self.field(entry, "d_parent");
+                self.goto_if(parent.is(self.address(entry)), turn.stop);
+                self.goto_if(parent.zero(), turn.stop);
+                path.prepend_name(self.field(entry, "d_name.name"), self.field(entry, "d_name.len"));
+                self.goto_if(self.get(path.start).below(MARGIN), turn.stop);
+                self.set(dentry, parent);
+            });
+
+            self.when(self.get(path.start).is(end), || {
+                self.when(self.get(whole).nonzero(), || {
+                    path.prepend(b"/");
+                    self.ret(self.get(path.start));
+                });
+                self.pseudo_name(self.get(dentry), buffer, size);
+                self.ret(0);
+            });
+            self.when(self.get(whole).zero(), || {
+                let first = MARGIN + CUT.len() as u32;
+                self.when(self.get(path.start).below(first), || self.set(path.start, first));
+                path.prepend(CUT);
+            });
+            self.get(path.start)
+        })
+    }
+
+    /// Names what is in no directory: `<pipe>`, `<socket>`, `<[eventfd]>`.
+    fn pseudo_name(&self, dentry: Operand, buffer: Operand, size: u32) {
+        const FILE_TYPE: u32 = 0o170_000;
+        let entry = self.pointer(dentry, "dentry");
+        let file_type = self.and(self.field(self.follow(entry, "d_inode"), "i_mode"), FILE_TYPE);
+        self.block(|named| {
+            for (mode, name) in [(0o010_000, "<pipe>"), (0o140_000, "<socket>")] {
+                self.when(file_type.is(mode), || {
+                    self.copy_text(buffer, size, &Text::literal(name));
+                    self.goto(named);
+                });
+            }
+            self.store(buffer, 0, Width::W8, b'<');
+            let limit = size.min(NAME_LIMIT) - 2;
+            let written = self.read_kernel_string(self.add(buffer, 1), limit, self.field(entry, "d_name.name"));
+            self.store(self.add(buffer, self.bound(written, limit)), 0, Width::W16, b'>');
+        });
+    }
+}
+
+/// A string that grows to the left.
+#[derive(Clone, Copy)]
+struct Backwards<'b> {
+    b: &'b Builder<'b>,
+    buffer: Operand,
+    start: Cell,
+    end: u32,
+}
+
+impl Backwards<'_> {
+    /// Makes room for `length` more bytes, and points to them.
+    fn extend(self, length: impl Into<Operand>) -> Operand {
+        let b = self.b;
+        let start = b.sub(b.get(self.start), length);
+        b.set(self.start, start);
+        b.add(self.buffer, b.bound(start, self.end))
+    }
+
+    fn prepend(self, bytes: &[u8]) {
+        self.b.store_bytes(self.extend(bytes.len()), bytes);
+    }
+
+    fn prepend_name(self, name: Operand, length: Operand) {
+        let b = self.b;
+        let length = b.and(length, NAME_LIMIT);
+        let at = self.extend(b.add(length, 1));
+        b.store(at, 0, Width::W8, b'/');
+        b.read_kernel(b.add(at, 1), length, name);
+    }
+}

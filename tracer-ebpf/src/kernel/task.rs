@@ -1,0 +1,91 @@
+//! Tasks: who they are, numbered as the tracer's own PID namespace sees them.
+
+use super::access::Pointer;
+use crate::build::{Builder, Text};
+use crate::ir::{Operand, Width, helpers};
+
+/// What the control program notes about the tracer's own process.
+#[derive(Clone, Copy)]
+pub enum Own {
+    PidNamespace,
+    /// How deep that namespace is nested.
+    PidLevel,
+    MountNamespace,
+}
+
+const OWN_SIZE: u32 = 24;
+/// More generations than any process has above it.
+const ANCESTORS: u32 = 4096;
+
+impl Builder<'_> {
+    pub fn current_task(&self) -> Pointer {
+        self.typed_pointer(self.call_stable(helpers::GET_CURRENT_TASK_BTF, &[]), "task_struct")
+    }
+
+    pub fn own(&self, fact: Own) -> Operand {
+        self.load_stable(self.section("own", OWN_SIZE), 8 * fact as u32, Width::W64)
+    }
+
+    /// Notes the facts of [`Own`], taking the current task for the tracer.
+    pub fn note_own_process(&self) {
+        let note = |fact, value| self.store(self.section("own", OWN_SIZE), 8 * fact as u32, Width::W64, value);
+        let task = self.current_task();
+        let pid = self.follow(task, "thread_pid");
+        let level = self.field(pid, "level");
+        note(Own::PidLevel, level);
+        note(Own::PidNamespace, self.field(self.pid_at_level(pid, level), "ns"));
+        note(Own::MountNamespace, self.field(self.follow(task, "nsproxy"), "mnt_ns"));
+    }
+
+    fn pid_at_level(&self, pid: Pointer, level: Operand) -> Pointer {
+        let numbers = self.address(self.inside(pid, "numbers"));
+        self.pointer(self.add(numbers, self.mul(level, self.size_of("upid"))), "upid")
+    }
+
+    /// The number of a `struct pid`, or 0 if the tracer's namespace cannot see it.
+    pub fn pid_number(&self, pid: Pointer) -> Operand {
+        self.stable_routine("pid_number", [self.address(pid)], |[pid]| {
+            let (pid, level) = (self.pointer(pid, "pid"), self.own(Own::PidLevel));
+            self.return_if(self.field(pid, "level").below(level), 0);
+            let number = self.pid_at_level(pid, level);
+            self.return_if(self.field(number, "ns").differs(self.own(Own::PidNamespace)), 0);
+            self.field(number, "nr")
+        })
+    }
+
+    pub fn thread_id(&self, task: Pointer) -> Operand {
+        if self.kernel.machine.root_pid_namespace {
+            return self.field(task, "pid");
+        }
+        self.pid_number(self.follow(task, "thread_pid"))
+    }
+
+    pub fn process_id(&self, task: Pointer) -> Operand {
+        if self.kernel.machine.root_pid_namespace {
+            return self.field(task, "tgid");
+        }
+        self.thread_id(self.follow(task, "group_leader"))
+    }
+
+    /// The name of the task's thread. The kernel pads it with zeros.
+    pub fn task_name(&self, task: Pointer) -> Text {
+        Text::Words([0, 1].map(|n| self.array_word(task, "comm", n)))
+    }
+
+    /// 1 if the task belongs to the process `pid` or to a descendant of it, else 0.
+    pub fn descends_from(&self, task: Pointer, pid: Operand) -> Operand {
+        self.stable_routine("descends_from", [self.address(task), pid], |[task, pid]| {
+            let (next, found) = (self.cell(task), self.cell(0));
+            self.repeat(ANCESTORS, |turn| {
+                let task = self.pointer(self.get(next), "task_struct");
+                self.when(self.process_id(task).is(pid), || {
+                    self.set(found, 1);
+                    self.goto(turn.stop);
+                });
+                self.goto_if(self.field(task, "tgid").zero(), turn.stop);
+                self.set(next, self.field(task, "real_parent"));
+            });
+            self.get(found)
+        })
+    }
+}

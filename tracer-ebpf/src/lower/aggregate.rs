@@ -1,0 +1,164 @@
+//! Folding a value into an aggregation's cell on this CPU.
+
+use tracer_common::aggregation::{AggFunction, AggId, AggLayout, MAX_MASK, MIN_MASK, Storage, Word};
+use tracer_common::state::{self, Loss};
+use tracer_lang::hir::Expr;
+
+use super::{Generator, Lowerer, Nesting, buckets};
+use crate::build::{Builder, Label, Late};
+use crate::ir::{AtomicOp, MapKind, Operand, Width};
+
+/// A histogram's keys use several buckets each, and every bucket is an entry.
+const ENTRIES_PER_HISTOGRAM_KEY: u32 = 4;
+/// An exchange fails only if an interrupt updated the same cell in the instant before it.
+const EXCHANGE_ATTEMPTS: u32 = 3;
+
+/// The programs that update an aggregation. Cells are per CPU, so an update needs to be atomic
+/// only if one program can break in on another's.
+pub(super) struct Writers {
+    only: Option<usize>,
+    contended: bool,
+    atomic: Late,
+}
+
+impl Writers {
+    pub fn new(b: &Builder) -> Self {
+        Self { only: None, contended: false, atomic: b.late() }
+    }
+
+    /// Notes a writer. Yields nonzero if, all told, updates must be atomic.
+    fn add(&mut self, (hook, nesting): (usize, Nesting)) -> Operand {
+        if nesting == Nesting::Alone {
+            return 0.into();
+        }
+        self.contended |= nesting == Nesting::Preemptible || *self.only.get_or_insert(hook) != hook;
+        self.atomic.into()
+    }
+
+    pub fn resolve(&self, b: &Builder) {
+        b.resolve(self.atomic, self.contended);
+    }
+}
+
+impl Generator<'_> {
+    pub(super) fn aggregation_map(&self, layout: &AggLayout) -> Operand {
+        let cell_size = cell_size(layout.function);
+        match layout.storage {
+            Storage::Array { cells, halves } => {
+                self.b.map(&layout.map, MapKind::PerCpuArray, 4, 8 + cells * cell_size, halves)
+            }
+            Storage::Hash { key_size, half, .. } => {
+                let keys = self.program.options.aggkeys;
+                let entries = match layout.function {
+                    AggFunction::Histogram(buckets) if layout.keys.is_empty() => buckets.count(),
+                    AggFunction::Histogram(_) => keys.saturating_mul(ENTRIES_PER_HISTOGRAM_KEY),
+                    _ => keys,
+                };
+                let entries = entries.saturating_mul(1 + u32::from(half.is_some()));
+                self.b.map(&layout.map, MapKind::PerCpuHash, key_size, cell_size, entries)
+            }
+        }
+    }
+}
+
+fn cell_size(function: AggFunction) -> u32 {
+    8 * function.words().len() as u32
+}
+
+impl Lowerer<'_> {
+    pub(super) fn aggregate(&mut self, id: AggId, keys: &[Expr], value: Option<&Expr>, increment: Option<&Expr>) {
+        let (b, generator) = (self.b, self.generator);
+        let layout = &generator.layout.aggregations[id.0 as usize];
+        let key = b.temporary(if let Storage::Hash { key_size, .. } = layout.storage { key_size } else { 4 });
+        self.store_key(key, layout.keys.iter().map(|field| (field.offset, field.repr)), keys);
+        let value = value.map_or(0.into(), |value| self.number(value));
+        let increment = increment.map_or(1.into(), |increment| self.number(increment));
+        let atomic = generator.writers.borrow_mut()[id.0 as usize].add(generator.hook.get());
+        b.block(|end| {
+            let cell = Cell { b, at: self.find_cell(layout, key, value, end), atomic };
+            for (word, offset) in layout.function.words().iter().zip((0..).step_by(8)) {
+                match word {
+                    Word::Count => cell.add(offset, increment),
+                    Word::Sum => cell.add(offset, value),
+                    Word::SquaresLow => cell.add_square(offset, value),
+                    Word::SquaresHigh => {}
+                    Word::Min => cell.raise(offset, b.xor(value, MIN_MASK)),
+                    Word::Max => cell.raise(offset, b.xor(value, MAX_MASK)),
+                }
+            }
+        });
+    }
+
+    /// Completes the key and finds its cell, or goes to `full`.
+    fn find_cell(&self, layout: &AggLayout, key: Operand, value: Operand, full: Label) -> Operand {
+        let (b, map) = (self.b, self.generator.aggregation_map(layout));
+        let bucket = match layout.function {
+            AggFunction::Histogram(buckets) => buckets::index(b, buckets, value),
+            _ => 0.into(),
+        };
+        let current_half = || b.load(b.state(0), state::HALF, Width::W64);
+        match layout.storage {
+            Storage::Array { cells, halves } => {
+                b.store(key, 0, Width::W32, if halves > 1 { current_half() } else { 0.into() });
+                let element = b.lookup(map, key);
+                b.goto_if(element.zero(), full);
+                b.store(element, 0, Width::W64, 1);
+                b.add(b.add(element, b.mul(b.bound(bucket, cells - 1), cell_size(layout.function))), 8)
+            }
+            Storage::Hash { bucket: bucket_at, half, .. } => {
+                bucket_at.into_iter().for_each(|offset| b.store(key, offset, Width::W32, bucket));
+                half.into_iter().for_each(|offset| b.store(key, offset, Width::W32, current_half()));
+                b.lookup_or_insert(map, key, cell_size(layout.function), || {
+                    b.lose(Loss::Aggregations);
+                    b.goto(full);
+                })
+            }
+        }
+    }
+}
+
+struct Cell<'b> {
+    b: &'b Builder<'b>,
+    at: Operand,
+    atomic: Operand,
+}
+
+impl Cell<'_> {
+    fn add(&self, offset: u32, amount: Operand) {
+        let Self { b, at, atomic } = *self;
+        b.either(
+            atomic.nonzero(),
+            || b.atomic_add(at, offset, amount),
+            || b.store(at, offset, Width::W64, b.add(b.load(at, offset, Width::W64), amount)),
+        );
+    }
+
+    /// Adds to a 128-bit sum.
+    fn add_square(&self, offset: u32, value: Operand) {
+        let b = self.b;
+        let size = b.abs(value);
+        let (high, low) = (b.lshr(size, 32), b.bits(size, 0, 32, false));
+        let cross = b.mul(high, low);
+        let square_low = b.mul(size, size);
+        let square_high = b.add(b.mul(high, high), b.lshr(b.add(b.lshr(b.mul(low, low), 33), cross), 31));
+        let before = b.atomic(AtomicOp::Add, self.at, offset, Width::W64, square_low);
+        self.add(offset + 8, b.add(square_high, b.truth(b.add(before, square_low).below(square_low))));
+    }
+
+    /// Makes a word at least `value`.
+    fn raise(&self, offset: u32, value: Operand) {
+        let Self { b, at, atomic } = *self;
+        b.block(|done| {
+            for _ in 0..EXCHANGE_ATTEMPTS {
+                let seen = b.load(at, offset, Width::W64);
+                b.goto_if(!value.above(seen), done);
+                b.when(atomic.zero(), || {
+                    b.store(at, offset, Width::W64, value);
+                    b.goto(done);
+                });
+                b.goto_if(b.atomic(AtomicOp::CompareExchange(seen), at, offset, Width::W64, value).is(seen), done);
+            }
+            b.lose(Loss::Aggregations);
+        });
+    }
+}

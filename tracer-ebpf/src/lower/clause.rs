@@ -1,0 +1,178 @@
+//! The clauses of one firing, and their statements.
+
+use std::collections::HashMap;
+
+use tracer_common::action::Action;
+use tracer_common::probe::ProbeId;
+use tracer_common::state::Phase;
+use tracer_lang::hir::{Clause, Span, Stmt, TempId};
+
+use super::expr::Held;
+use super::record::Draft;
+use super::variable::Locals;
+use super::{Firing, Generator, walk};
+use crate::build::{Builder, Label, Var};
+use crate::ir::{Operand, helpers};
+use crate::kernel::access::Pointer;
+
+/// Up to this many runs of probe IDs are told apart by comparisons, and more by a table.
+const COMPARED_RUNS: usize = 4;
+
+/// Builds the code of one firing.
+pub struct Lowerer<'l> {
+    pub b: &'l Builder<'l>,
+    pub generator: &'l Generator<'l>,
+    pub firing: &'l Firing<'l>,
+    /// The probes that can be firing in the current clause.
+    pub probes: Vec<ProbeId>,
+    pub(super) clause: u32,
+    /// Where the current clause is abandoned to.
+    pub(super) abandon: Label,
+    /// Of the expression that a fault would be blamed on.
+    pub(super) span: Span,
+    pub(super) faults: u32,
+    pub(super) locals: Locals,
+    pub(super) record: Option<Draft<'l>>,
+    pub(super) temps: HashMap<TempId, Held>,
+    /// How many numbers are waiting in registers for an operand to be computed.
+    pub(super) waiting: u32,
+    /// How many branches in the current statement have yielded a number in a register.
+    pub(super) merges: u32,
+    /// The time of the firing, 0 until read; and whether any code so far reads it.
+    now: (Var, bool),
+}
+
+impl<'l> Lowerer<'l> {
+    pub(super) fn new(generator: &'l Generator<'l>, firing: &'l Firing<'l>) -> Self {
+        let b = generator.b;
+        Self {
+            b,
+            generator,
+            firing,
+            probes: Vec::new(),
+            clause: 0,
+            abandon: b.label(),
+            span: Span::default(),
+            faults: 0,
+            locals: Locals::new(b),
+            record: None,
+            temps: HashMap::new(),
+            waiting: 0,
+            merges: 0,
+            now: (b.var(0), false),
+        }
+    }
+
+    /// The thread that the probe fires for.
+    pub fn task(&self) -> Pointer {
+        self.firing.event.task(self.b)
+    }
+
+    /// The bytes of the longest string, with its terminator.
+    pub fn string_size(&self) -> u32 {
+        self.generator.layout.string_size
+    }
+
+    /// `CLOCK_MONOTONIC`, read once in a firing.
+    pub fn now(&mut self) -> Operand {
+        let (b, (now, used)) = (self.b, self.now);
+        let read = || b.assign(now, b.call(helpers::KTIME_GET_NS, &[]));
+        if used { b.when(b.read(now).zero(), read) } else { read() }
+        self.now.1 = true;
+        b.read(now)
+    }
+
+    pub(super) fn clauses(mut self) {
+        let (b, generator) = (self.b, self.generator);
+        let all = || generator.program.clauses.iter().zip(0..);
+        let error_exits = all().any(|(clause, _)| clause.probes.contains(&ProbeId::ERROR) && exits(clause));
+        b.block(|done| {
+            for (clause, index) in all() {
+                self.probes = common(&clause.probes, self.firing.probes);
+                if self.probes.is_empty() {
+                    continue;
+                }
+                self.declare_locals(clause);
+                (self.clause, self.span, self.faults) = (index, clause.span, 0);
+                b.scope(|| b.block(|abandon| self.clause(clause, abandon)));
+                let stops = exits(clause) || (error_exits && self.faults > 0);
+                if stops && !matches!(self.firing.probes, [ProbeId::END | ProbeId::ERROR]) {
+                    b.goto_if(generator.phase().is(Phase::Stopped as i64), done);
+                }
+            }
+        });
+    }
+
+    fn clause(&mut self, clause: &'l Clause, abandon: Label) {
+        self.abandon = abandon;
+        self.unless_own_probe(abandon);
+        if let Some(predicate) = &clause.predicate {
+            self.merges = 0;
+            self.b.scope(|| self.branch(predicate, false, abandon));
+        }
+        self.record = clause.records.then(|| self.open_record());
+        self.statements(&clause.body);
+        self.submit_record();
+    }
+
+    /// Goes to `other` unless the probe that fired is one of the current clause's.
+    fn unless_own_probe(&self, other: Label) {
+        let (b, id) = (self.b, self.firing.id);
+        if self.probes.len() == self.firing.probes.len() {
+            return;
+        }
+        let runs: Vec<_> = self.probes.chunk_by(|a, b| a.0 + 1 == b.0).collect();
+        if runs.len() > COMPARED_RUNS {
+            let first = self.probes[0].0;
+            let mut members = vec![0; (self.probes[self.probes.len() - 1].0 - first) as usize + 2];
+            self.probes.iter().for_each(|probe| members[(probe.0 - first) as usize] = 1);
+            return b.goto_if(b.table_entry(&members, b.sub(id, first)).zero(), other);
+        }
+        b.block(|own| {
+            // The test is on a difference, so that the verifier learns nothing about the ID that
+            // would make it check the later clauses once for each value.
+            runs.iter().for_each(|run| b.goto_if(b.sub(id, run[0].0).below(run.len()), own));
+            b.goto(other);
+        });
+    }
+
+    fn statements(&mut self, body: &'l [Stmt]) {
+        let b = self.b;
+        for statement in body {
+            self.merges = 0;
+            b.scope(|| match statement {
+                Stmt::Eval(expr) => _ = self.eval(expr),
+                Stmt::If { condition, then, otherwise } => b.block(|end| {
+                    b.block(|skip| {
+                        self.branch(condition, false, skip);
+                        self.statements(then);
+                        b.goto(end);
+                    });
+                    self.statements(otherwise);
+                }),
+                Stmt::Aggregate { id, keys, value, increment } => {
+                    self.aggregate(*id, keys, value.as_ref(), increment.as_ref());
+                }
+                Stmt::Record { arguments, span, .. } => {
+                    self.span = *span;
+                    self.record_action(arguments);
+                }
+                Stmt::Speculate(id) => self.speculate(id),
+            });
+        }
+    }
+}
+
+fn exits(clause: &Clause) -> bool {
+    let mut exits = false;
+    walk::statements(&clause.body, false, &mut |statement, _| {
+        exits |= matches!(statement, Stmt::Record { action: Action::Exit, .. });
+    });
+    exits
+}
+
+/// The probes in both of two sorted lists.
+fn common(a: &[ProbeId], b: &[ProbeId]) -> Vec<ProbeId> {
+    let (short, long) = if a.len() < b.len() { (a, b) } else { (b, a) };
+    short.iter().copied().filter(|probe| long.binary_search(probe).is_ok()).collect()
+}

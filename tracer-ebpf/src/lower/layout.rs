@@ -1,0 +1,332 @@
+//! Where variables, keys and recorded values go, and how few bytes each can take.
+
+use tracer_common::action::Action;
+use tracer_common::aggregation::{AggFunction, AggLayout, Storage};
+use tracer_common::probe::{Part, ProbeId};
+use tracer_common::record::{ActionLayout, RecordLayout, header};
+use tracer_common::value::{Field, IntType, Repr};
+use tracer_lang::hir::{Aggregation, Clause, Column, Expr, ExprKind, Program, Root, Scope, Stmt, Ty, VarId};
+
+use super::walk;
+use crate::build::Builder;
+use crate::{Catalog, Error, Settings};
+
+/// A string variable starts with a word that tells it from NULL.
+pub const STRING_HEADER: u32 = 8;
+/// Longer strings go at the end of a record, where they take only the room that they need.
+const INLINE_STRING: u32 = 32;
+/// The largest aggregation that is kept as an array, in bytes for each CPU.
+const ARRAY_LIMIT: u32 = 4096;
+/// What task storage, a key or a recorded value can hold.
+const VALUE_LIMIT: u32 = 60 << 10;
+const GLOBALS_LIMIT: u32 = 16 << 20;
+
+pub struct Layout {
+    /// The bytes of the longest string, with its terminator.
+    pub string_size: u32,
+    pub variables: Vec<Slot>,
+    pub globals_size: u32,
+    pub thread_size: u32,
+    pub aggregations: Vec<AggLayout>,
+    pub halved: bool,
+    /// One for each clause.
+    pub records: Vec<Record>,
+    /// Whether any probe that can fire at a high rate makes records.
+    pub streams: bool,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Slot {
+    /// Among the globals, or in a thread's storage.
+    pub offset: u32,
+    pub size: u32,
+    /// For a string, the most bytes that it is ever given.
+    pub text_size: u32,
+    pub keys: Key,
+    /// How many expressions assign it; many, if its address is taken.
+    pub writers: u32,
+}
+
+/// The layout of a key, with no gaps and each part aligned.
+#[derive(Clone, Debug, Default)]
+pub struct Key {
+    pub parts: Vec<(u32, Repr)>,
+    pub size: u32,
+}
+
+pub struct Record {
+    pub layout: RecordLayout,
+    pub fixed_size: u32,
+    /// The most bytes that can follow the fixed part.
+    pub tail_size: u32,
+}
+
+impl Key {
+    /// Lays out the parts after `start` bytes, those of eight bytes and more first.
+    fn new(start: u32, reprs: &[Repr]) -> Self {
+        let mut key = Self { parts: reprs.iter().map(|&repr| (0, repr)).collect(), size: start };
+        for wide in [true, false] {
+            for (offset, repr) in key.parts.iter_mut().filter(|(_, repr)| (key_bytes(*repr) != 4) == wide) {
+                *offset = key.size;
+                key.size = key.size.saturating_add(key_bytes(*repr));
+            }
+        }
+        key
+    }
+
+    fn add_word(&mut self) -> u32 {
+        self.size += 4;
+        self.size - 4
+    }
+}
+
+/// The room that a part takes in a key.
+pub fn key_bytes(repr: Repr) -> u32 {
+    match repr {
+        Repr::String { capacity: size } | Repr::Bytes { size } => size.max(1).next_multiple_of(8),
+        _ => repr.size().max(4),
+    }
+}
+
+impl Layout {
+    pub fn new(b: &Builder, program: &Program, catalog: &Catalog, settings: &Settings) -> Self {
+        let mut layout = Self {
+            string_size: program.options.strsize + 1,
+            variables: vec![Slot { text_size: 1, ..Slot::default() }; program.variables.len()],
+            globals_size: 0,
+            thread_size: 0,
+            aggregations: Vec::new(),
+            halved: settings.live_aggregations || program.clauses.iter().any(reads_aggregations_live),
+            records: Vec::new(),
+            streams: program.clauses.iter().any(|clause| {
+                clause.records && clause.probes.iter().any(|&probe| catalog.name(probe).provider != "dtrace")
+            }),
+        };
+        layout.measure_strings(program);
+        layout.place_variables(program);
+        layout.place_aggregations(program);
+        layout.records = program.clauses.iter().map(|clause| layout.record(clause)).collect();
+        if let Some(excess) = layout.excess(program) {
+            b.fail(Error::new(excess));
+        }
+        layout
+    }
+
+    /// The first thing that is too large for the kernel.
+    fn excess(&self, program: &Program) -> Option<String> {
+        let limit = |what: String, size: u32, limit: u32| {
+            (size > limit).then(|| format!("{what} would take {size} bytes, and the limit is {limit}"))
+        };
+        let arrays = program.variables.iter().zip(&self.variables).filter(|(variable, _)| !variable.keys.is_empty());
+        let mut arrays = arrays.map(|(variable, slot)| {
+            limit(format!("an element of `{}`", variable.name), slot.size.saturating_add(slot.keys.size), VALUE_LIMIT)
+        });
+        let mut keys = self.aggregations.iter().map(|layout| match layout.storage {
+            Storage::Hash { key_size, .. } => limit(format!("a key of `@{}`", layout.name), key_size, VALUE_LIMIT),
+            Storage::Array { .. } => None,
+        });
+        limit("the thread-local variables".into(), self.thread_size, VALUE_LIMIT)
+            .or_else(|| limit("the global variables".into(), self.globals_size, GLOBALS_LIMIT))
+            .or_else(|| arrays.find_map(|excess| excess))
+            .or_else(|| keys.find_map(|excess| excess))
+    }
+
+    /// The most bytes that a string expression can yield.
+    pub fn text_size(&self, expr: &Expr) -> u32 {
+        let size = match &expr.kind {
+            ExprKind::Const(_) => 1,
+            ExprKind::Text(bytes) => bytes.len() as u32 + 1,
+            ExprKind::Builtin { name, .. } => crate::builtins::find(name).map_or(u32::MAX, |builtin| builtin.text_size),
+            ExprKind::Load(place) => match place.root {
+                Root::Variable { id, .. } if self.variables[id.0 as usize].text_size > 0 => self.slot(id).text_size,
+                _ => u32::MAX,
+            },
+            ExprKind::Conditional { then, otherwise, .. } => self.text_size(then).max(self.text_size(otherwise)),
+            ExprKind::Assign { value: inner, .. } | ExprKind::Sequence(_, inner) | ExprKind::Let { body: inner, .. } => {
+                self.text_size(inner)
+            }
+            ExprKind::StringOf(inner) => if let Ty::Bytes { size } = inner.ty { size.saturating_add(1) } else { u32::MAX },
+            _ => u32::MAX,
+        };
+        size.min(self.string_size)
+    }
+
+    pub fn slot(&self, id: VarId) -> &Slot {
+        &self.variables[id.0 as usize]
+    }
+
+    /// Gives each string variable the size of the longest string that it is assigned.
+    fn measure_strings(&mut self, program: &Program) {
+        for (variable, slot) in program.variables.iter().zip(&mut self.variables) {
+            slot.text_size = u32::from(variable.ty == Ty::String);
+        }
+        let mut assignments = Vec::new();
+        for clause in &program.clauses {
+            walk::expressions(clause, &mut |expr| {
+                let Some(place) = walk::place_of(expr) else { return };
+                let Root::Variable { id, .. } = place.root else { return };
+                let slot = &mut self.variables[id.0 as usize];
+                slot.writers = slot.writers.saturating_add(match expr.kind {
+                    ExprKind::Load(_) => 0,
+                    ExprKind::Assign { .. } => 1,
+                    _ => u32::MAX,
+                });
+                let exposed = place.ty != Ty::String || matches!(expr.kind, ExprKind::Address(_));
+                match &expr.kind {
+                    _ if slot.text_size == 0 => {}
+                    _ if exposed => slot.text_size = self.string_size,
+                    ExprKind::Assign { value, .. } => assignments.push((id, value)),
+                    _ => {}
+                }
+            });
+        }
+        // A chain of assignments settles one link a round. After a few, the rest get the full size.
+        for round in 0.. {
+            let mut settled = true;
+            for &(id, value) in &assignments {
+                let size = if round < 4 { self.text_size(value) } else { self.string_size };
+                let slot = &mut self.variables[id.0 as usize];
+                settled &= size <= slot.text_size;
+                slot.text_size = slot.text_size.max(size);
+            }
+            if settled {
+                break;
+            }
+        }
+    }
+
+    fn place_variables(&mut self, program: &Program) {
+        let mut keys: Vec<Vec<_>> = program.variables.iter().map(|v| v.keys.iter().map(|&ty| repr(ty, 1)).collect()).collect();
+        for clause in &program.clauses {
+            walk::expressions(clause, &mut |expr| {
+                if let Some(Root::Variable { id, keys: used }) = walk::place_of(expr).map(|place| &place.root) {
+                    keys[id.0 as usize].iter_mut().zip(used).for_each(|(repr, key)| self.widen(repr, key));
+                }
+            });
+        }
+        for ((variable, slot), keys) in program.variables.iter().zip(&mut self.variables).zip(keys) {
+            slot.size = match variable.ty {
+                Ty::String => STRING_HEADER + slot.text_size.next_multiple_of(8),
+                ty => repr(ty, 0).size().clamp(1, 1 << 30).next_multiple_of(8),
+            };
+            let area = match variable.scope {
+                _ if !keys.is_empty() => {
+                    slot.keys = Key::new(if variable.scope == Scope::Thread { 8 } else { 0 }, &keys);
+                    continue;
+                }
+                Scope::Global => &mut self.globals_size,
+                Scope::Thread => &mut self.thread_size,
+                Scope::Clause => continue,
+            };
+            slot.offset = *area;
+            *area = area.saturating_add(slot.size);
+        }
+    }
+
+    /// Makes a string key's representation large enough for `expr`.
+    fn widen(&self, repr: &mut Repr, expr: &Expr) {
+        if let Repr::String { capacity } = repr {
+            *capacity = self.text_size(expr).max(*capacity);
+        }
+    }
+
+    fn place_aggregations(&mut self, program: &Program) {
+        let mut uses = vec![Vec::new(); program.aggregations.len()];
+        for clause in &program.clauses {
+            walk::statements(&clause.body, false, &mut |statement, _| {
+                if let Stmt::Aggregate { id, keys, .. } = statement {
+                    uses[id.0 as usize].push(keys.as_slice());
+                }
+            });
+        }
+        let all = program.aggregations.iter().zip(uses).enumerate();
+        self.aggregations = all.map(|(index, (aggregation, uses))| self.aggregation(index, aggregation, &uses)).collect();
+    }
+
+    fn aggregation(&self, index: usize, aggregation: &Aggregation, uses: &[&[Expr]]) -> AggLayout {
+        let key_repr = |(position, column): (usize, &Column)| {
+            let exprs = || uses.iter().map(|keys| &keys[position]);
+            let part = exprs().next().and_then(probe_part).filter(|&part| exprs().all(|e| probe_part(e) == Some(part)));
+            let mut repr = part.map_or(repr(column.ty, 1), Repr::ProbePart);
+            exprs().for_each(|expr| self.widen(&mut repr, expr));
+            repr
+        };
+        let mut key = Key::new(0, &aggregation.keys.iter().enumerate().map(key_repr).collect::<Vec<_>>());
+        let function = aggregation.function;
+        let buckets = if let AggFunction::Histogram(buckets) = function { Some(buckets.count()) } else { None };
+        let cells = buckets.unwrap_or(1);
+        let storage = if key.size == 0 && cells.saturating_mul(8 * function.words().len() as u32) < ARRAY_LIMIT {
+            Storage::Array { cells, halves: 1 + u32::from(self.halved) }
+        } else {
+            let (bucket, half) = (buckets.map(|_| key.add_word()), self.halved.then(|| key.add_word()));
+            Storage::Hash { key_size: key.size, bucket, half }
+        };
+        let keys = aggregation.keys.iter().zip(key.parts).map(|(column, (offset, repr))| field(column, offset, repr));
+        AggLayout {
+            name: aggregation.name.clone(),
+            function,
+            unit: aggregation.unit,
+            keys: keys.collect(),
+            map: format!("aggregation_{index}"),
+            storage,
+        }
+    }
+
+    fn record(&self, clause: &Clause) -> Record {
+        let (mut size, mut tail_size, mut actions) = (header::SIZE, 0u32, Vec::new());
+        let mut take = |bytes: u32| {
+            let offset = size.next_multiple_of(bytes.next_power_of_two().min(8));
+            size = offset.saturating_add(bytes).min(1 << 30);
+            offset
+        };
+        walk::statements(&clause.body, false, &mut |statement, conditional| {
+            let Stmt::Record { action, arguments, .. } = statement else { return };
+            let recorded = if *action == Action::Exit { &[] } else { arguments.as_slice() };
+            let fields = recorded.iter().map(|(column, expr)| {
+                let repr = match (probe_part(expr), repr(column.ty, self.text_size(expr))) {
+                    (Some(part), _) => Repr::ProbePart(part),
+                    (_, Repr::String { capacity }) if capacity > INLINE_STRING => {
+                        tail_size = tail_size.saturating_add(capacity).min(1 << 30);
+                        Repr::TailString
+                    }
+                    (_, repr) => repr,
+                };
+                field(column, take(repr.size()), repr)
+            });
+            let fields = fields.collect();
+            actions.push(ActionLayout { action: action.clone(), fields, guard: conditional.then(|| take(1)) });
+        });
+        Record { layout: RecordLayout { actions }, fixed_size: size, tail_size }
+    }
+}
+
+fn reads_aggregations_live(clause: &Clause) -> bool {
+    let mut reads = false;
+    walk::statements(&clause.body, false, &mut |statement, _| {
+        reads |= matches!(statement, Stmt::Record { action, .. } if action.reads_aggregations());
+    });
+    reads && clause.probes != [ProbeId::END]
+}
+
+fn field(column: &Column, offset: u32, repr: Repr) -> Field {
+    Field { label: column.label.clone(), unit: column.unit, offset, repr }
+}
+
+/// How a value is stored, if a string takes `capacity` bytes.
+pub fn repr(ty: Ty, capacity: u32) -> Repr {
+    match ty {
+        Ty::Void => Repr::Int(IntType::I64),
+        Ty::Int(ty) => Repr::Int(ty),
+        Ty::Pointer => Repr::Pointer,
+        Ty::Float { bytes } => Repr::Float { bytes: bytes.min(8) },
+        Ty::String => Repr::String { capacity },
+        Ty::Bytes { size } => Repr::Bytes { size },
+        Ty::Handle(handle) => Repr::Handle(handle),
+    }
+}
+
+/// The part of the probe's name that an expression is, which the consumer can look up itself.
+fn probe_part(expr: &Expr) -> Option<Part> {
+    let ExprKind::Builtin { name, .. } = &expr.kind else { return None };
+    crate::builtins::find(name)?.probe_part
+}

@@ -1,0 +1,172 @@
+//! From the typed program to IR. A provider opens a program with [`Generator::hook`], and says
+//! where in it a probe fires with [`Generator::fire`].
+
+mod aggregate;
+mod buckets;
+mod clause;
+mod condition;
+mod expr;
+mod fault;
+mod layout;
+mod place;
+mod pointer;
+mod record;
+mod speculation;
+mod variable;
+mod walk;
+
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeSet;
+
+pub use clause::Lowerer;
+pub use expr::Value;
+use tracer_common::manifest::{Hook, Manifest, Trigger};
+use tracer_common::probe::ProbeId;
+use tracer_common::state::{self, Phase};
+use tracer_lang::hir;
+
+use crate::build::{Builder, Exclusion, Late};
+use crate::ir::{Operand, Width};
+use crate::kernel::access::Pointer;
+use crate::{Catalog, Settings};
+
+/// Builds one object file.
+pub struct Generator<'g> {
+    pub b: &'g Builder<'g>,
+    pub program: &'g hir::Program,
+    pub catalog: &'g Catalog,
+    pub settings: &'g Settings,
+    layout: layout::Layout,
+    manifest: RefCell<Manifest>,
+    faults: RefCell<fault::Sites>,
+    last_fault_site: Late,
+    writers: RefCell<Vec<aggregate::Writers>>,
+    /// Of the program being built.
+    hook: Cell<(usize, Nesting)>,
+}
+
+/// How a program's firings can overlap others on one CPU.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Nesting {
+    /// The consumer runs it while no probe fires.
+    Alone,
+    /// It can be interrupted, but not by itself.
+    Ordinary,
+    /// It also interrupts other programs at any instruction.
+    Interrupting,
+    /// Another thread can preempt it and run it too.
+    Preemptible,
+}
+
+/// The facts of one firing, which only its provider knows. Each method builds the code for one,
+/// at the place where a clause first needs it.
+pub trait Event {
+    /// The native argument: `arg0` and so on, and what `args[]` is translated from.
+    fn argument(&self, b: &Builder, index: u32) -> Operand;
+
+    /// A number that the provider's D library asks for with `__fact("name")`.
+    fn fact(&self, _b: &Builder, _name: &str) -> Option<Operand> {
+        None
+    }
+
+    /// The thread on whose behalf the probe fires.
+    fn task(&self, b: &Builder) -> Pointer {
+        b.current_task()
+    }
+}
+
+/// An event that is nothing but its arguments.
+pub struct Arguments<'a>(pub &'a [Operand]);
+
+impl Event for Arguments<'_> {
+    fn argument(&self, _: &Builder, index: u32) -> Operand {
+        self.0.get(index as usize).copied().unwrap_or(Operand::Imm(0))
+    }
+}
+
+pub struct Firing<'f> {
+    /// The enabled probes that can fire here, in order.
+    pub probes: &'f [ProbeId],
+    /// Which of them it is.
+    pub id: Operand,
+    pub event: &'f dyn Event,
+    /// The program's context, which ERROR does not have.
+    pub context: Option<Operand>,
+}
+
+impl<'g> Generator<'g> {
+    pub fn new(b: &'g Builder<'g>, program: &'g hir::Program, catalog: &'g Catalog, settings: &'g Settings) -> Self {
+        let layout = layout::Layout::new(b, program, catalog, settings);
+        let enabled: BTreeSet<_> = program.clauses.iter().flat_map(|clause| &clause.probes).collect();
+        let manifest = Manifest {
+            probes: enabled.into_iter().map(|&id| (id, catalog.name(id).clone())).collect(),
+            ..Manifest::default()
+        };
+        let writers = program.aggregations.iter().map(|_| aggregate::Writers::new(b)).collect();
+        Self {
+            b,
+            program,
+            catalog,
+            settings,
+            layout,
+            manifest: RefCell::new(manifest),
+            faults: RefCell::default(),
+            last_fault_site: b.late(),
+            writers: RefCell::new(writers),
+            hook: Cell::new((0, Nesting::Alone)),
+        }
+    }
+
+    /// Every probe that a clause names, in order.
+    pub fn enabled(&self) -> Vec<ProbeId> {
+        self.manifest.borrow().probes.keys().copied().collect()
+    }
+
+    /// Adds a program that runs `body`, with its context, only while tracing is under way.
+    pub fn hook(&self, trigger: Trigger, body: impl FnOnce(Operand)) {
+        let b = self.b;
+        self.ungated_hook(trigger, |context| b.when(self.phase().is(Phase::Running as i64), || body(context)));
+    }
+
+    /// Adds a program that runs whenever it is attached.
+    pub fn ungated_hook(&self, trigger: Trigger, body: impl FnOnce(Operand)) {
+        let (stem, section, nesting) = crate::providers::triggers::describe(&trigger);
+        let index = self.manifest.borrow().hooks.len();
+        let program = format!("d{index}_{stem}");
+        self.hook.set((index, nesting));
+        let exclusion = if nesting == Nesting::Preemptible { Exclusion::None } else { Exclusion::PerCpu };
+        self.b.program(&program, &section, exclusion, body);
+        self.manifest.borrow_mut().hooks.push(Hook { program, trigger });
+    }
+
+    pub fn phase(&self) -> Operand {
+        self.b.load(self.b.state(0), state::PHASE, Width::W64)
+    }
+
+    /// Runs the clauses of whichever probe `firing.id` names.
+    pub fn fire(&self, firing: &Firing) {
+        self.b.scope(|| Lowerer::new(self, firing).clauses());
+    }
+
+    /// Runs the clauses of one probe, if it is enabled.
+    pub fn fire_one(&self, probe: Option<ProbeId>, context: Operand, event: &dyn Event) {
+        if let Some(probe) = probe {
+            self.fire(&Firing { probes: &[probe], id: probe.0.into(), event, context: Some(context) });
+        }
+    }
+
+    pub fn finish(self) -> Manifest {
+        self.ring();
+        for (writers, layout) in self.writers.borrow().iter().zip(&self.layout.aggregations) {
+            writers.resolve(self.b);
+            self.aggregation_map(layout);
+        }
+        Manifest {
+            records: self.layout.records.into_iter().map(|record| record.layout).collect(),
+            aggregations: self.layout.aggregations,
+            halved: self.layout.halved,
+            fault_sites: self.faults.into_inner().sites,
+            ..self.manifest.into_inner()
+        }
+    }
+}

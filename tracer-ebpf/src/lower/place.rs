@@ -1,0 +1,268 @@
+//! Reading and writing places: variables, their members and elements, and what pointers point to.
+
+use tracer_common::state::Fault;
+use tracer_common::value::IntType;
+use tracer_lang::hir::{BinaryOp, Expr, ExprKind, Place, Root, Scope, Ty};
+
+use super::layout::{STRING_HEADER, repr};
+use super::variable::Home;
+use super::{Lowerer, Value};
+use crate::build::{Str, Text};
+use crate::ir::{AtomicOp, Operand, Width};
+
+/// A place whose keys, pointer and subscripts have been evaluated.
+#[derive(Clone, Copy)]
+struct Target<'p> {
+    place: &'p Place,
+    base: Base,
+    offset: Operand,
+    /// Whether it is a variable, and not part of one.
+    whole: bool,
+    /// For a whole string variable: its size, and whether its header is 0 when it is NULL.
+    string: Option<(u32, bool)>,
+}
+
+#[derive(Clone, Copy)]
+enum Base {
+    Variable(Home),
+    /// A number that may be the address of anything.
+    Address(Operand),
+}
+
+impl Lowerer<'_> {
+    fn target<'p>(&mut self, place: &'p Place) -> Target<'p> {
+        let (b, generator) = (self.b, self.generator);
+        let mut target = Target { place, base: Base::Address(0.into()), offset: place.offset.into(), whole: false, string: None };
+        target.base = match &place.root {
+            Root::Variable { id, keys } => {
+                let variable = &generator.program.variables[id.0 as usize];
+                let aggregate = matches!(variable.ty, Ty::String | Ty::Bytes { .. });
+                target.whole = !aggregate || (variable.ty == place.ty && place.indices.is_empty());
+                if variable.ty == Ty::String && target.whole {
+                    let dynamic = variable.scope == Scope::Thread || !keys.is_empty();
+                    target.string = Some((generator.layout.slot(*id).text_size, dynamic));
+                } else if variable.ty == Ty::String {
+                    target.offset = (STRING_HEADER + place.offset).into();
+                }
+                Base::Variable(self.home(*id, keys))
+            }
+            Root::Memory { pointer, .. } => Base::Address(self.number(pointer)),
+            Root::Value(value) => Base::Variable(Home::Fixed(match self.eval(value) {
+                Value::String(string) => {
+                    let copy = b.scratch(self.string_size());
+                    b.copy_text_padded(copy, self.string_size(), &string.text);
+                    copy
+                }
+                value => value.number(),
+            })),
+        };
+        for subscript in &place.indices {
+            let index = self.number(&subscript.index);
+            self.span = subscript.index.span;
+            self.fault_if(!index.below(subscript.length), Fault::BadIndex, index);
+            let index = b.bound(index, subscript.length.saturating_sub(1));
+            target.offset = b.add(target.offset, b.mul(index, subscript.stride));
+        }
+        target
+    }
+
+    fn size_of(&self, place: &Place) -> u32 {
+        repr(place.ty, self.string_size()).size()
+    }
+
+    pub(super) fn load_place(&mut self, place: &Place) -> Value {
+        let target = self.target(place);
+        self.read(target)
+    }
+
+    fn read(&mut self, target: Target) -> Value {
+        let (b, place) = (self.b, target.place);
+        let scalar = !matches!(place.ty, Ty::String | Ty::Bytes { .. });
+        self.span = place.span;
+        match target.base {
+            Base::Variable(Home::Register(var)) => b.read(var).into(),
+            Base::Address(address) if place.ty == Ty::String => self.kernel_string(b.add(address, target.offset)).into(),
+            Base::Address(address) if scalar => b.stack_scope(|| {
+                let copy = self.fetch(b.add(address, target.offset), b.stack(8), self.size_of(place));
+                self.value_at(copy, target)
+            }),
+            Base::Address(address) => {
+                let size = self.size_of(place);
+                Value::Bytes(self.fetch(b.add(address, target.offset), b.scratch(size), size))
+            }
+            Base::Variable(Home::Fixed(at)) => self.value_at(b.add(at, target.offset), target),
+            Base::Variable(home) if scalar => {
+                let result = self.merge(0);
+                b.block(|unset| {
+                    let at = b.add(self.find(home, unset), target.offset);
+                    self.yield_to(result, self.value_at(at, target).number());
+                });
+                self.merged(result).into()
+            }
+            // A copy, so that the verifier has one pointer to follow, not two.
+            Base::Variable(home) => {
+                let size = target.string.map_or(self.size_of(place), |(size, _)| STRING_HEADER + size);
+                let copy = b.scratch(size);
+                b.zero(copy, if target.string.is_some() { STRING_HEADER + 1 } else { size });
+                b.block(|unset| {
+                    let at = b.add(self.find(home, unset), target.offset);
+                    match target.string {
+                        Some((size, _)) => {
+                            b.copy(copy, at, STRING_HEADER);
+                            b.copy_text(b.add(copy, STRING_HEADER), size, &Text::Memory { at: b.add(at, STRING_HEADER), size });
+                        }
+                        None => b.copy(copy, at, size),
+                    }
+                });
+                match self.value_at(copy, target) {
+                    Value::String(Str { text: Text::Memory { at, size }, present }) => {
+                        Value::String(Str { text: Text::Scratch { at, size }, present })
+                    }
+                    value => value,
+                }
+            }
+        }
+    }
+
+    fn value_at(&self, at: Operand, target: Target) -> Value {
+        let (b, place) = (self.b, target.place);
+        match (place.ty, target.string) {
+            (Ty::String, Some((size, zero_is_null))) => {
+                let header = b.load(at, 0, Width::W64);
+                let present = if zero_is_null { header } else { b.xor(header, 1) };
+                Value::String(Str { text: Text::Memory { at: b.add(at, STRING_HEADER), size }, present })
+            }
+            // Through a union or a pointer, a member can lose its terminator.
+            (Ty::String, None) => {
+                let size = self.string_size();
+                let copy = b.scratch(size);
+                b.read_kernel_string(copy, size, at);
+                Text::Scratch { at: copy, size }.into()
+            }
+            (Ty::Bytes { .. }, _) => Value::Bytes(at),
+            _ => {
+                let unit = b.load(at, 0, Width::within(self.size_of(place)));
+                self.stored(place.bits.map_or(unit, |bits| b.lshr(unit, bits.shift)), place).into()
+            }
+        }
+    }
+
+    /// What a number becomes when it is stored in a place.
+    fn stored(&self, number: Operand, place: &Place) -> Operand {
+        match (place.bits, place.ty) {
+            (Some(bits), Ty::Int(IntType { signed, .. })) => self.b.bits(number, 0, bits.width, signed),
+            _ => self.narrowed(number, place.ty),
+        }
+    }
+
+    pub(super) fn address_of(&mut self, place: &Place) -> Operand {
+        let (b, target) = (self.b, self.target(place));
+        let base = match target.base {
+            Base::Address(address) => address,
+            Base::Variable(home) => {
+                let address = self.merge(0);
+                self.yield_to(address, b.scalar(b.zeros(place.offset + self.size_of(place))));
+                b.block(|unset| {
+                    let at = self.find(home, unset);
+                    self.yield_to(address, b.scalar(at));
+                });
+                b.add(self.merged(address), if target.string.is_some() { STRING_HEADER } else { 0 })
+            }
+        };
+        b.add(base, target.offset)
+    }
+
+    pub(super) fn assign_place(&mut self, place: &Place, value: &Expr) -> Value {
+        let target = self.target(place);
+        let clears = matches!(value.kind, ExprKind::Const(0));
+        let value = match self.eval(value) {
+            Value::Number(number) => self.stored(number, place).into(),
+            value => value,
+        };
+        self.write(target, &value, clears);
+        value
+    }
+
+    /// `clears` tells that the value is the constant 0.
+    fn write(&mut self, target: Target, value: &Value, clears: bool) {
+        let b = self.b;
+        self.span = target.place.span;
+        b.block(|end| match target.base {
+            Base::Variable(Home::Register(var)) => b.assign(var, value.number()),
+            Base::Variable(Home::Element { map, key, .. }) if target.whole && clears => b.delete(map, key),
+            Base::Variable(home) if clears => {
+                let at = self.find(home, end);
+                self.store_at(b.add(at, target.offset), target, value);
+            }
+            Base::Variable(home) => {
+                if let Home::Element { map, key, .. } = home
+                    && target.whole
+                    && !matches!(value, Value::Bytes(_))
+                {
+                    b.when(value.number().zero(), || {
+                        b.delete(map, key);
+                        b.goto(end);
+                    });
+                }
+                let at = self.find_or_make(home, end);
+                self.store_at(b.add(at, target.offset), target, value);
+            }
+            Base::Address(address) => {
+                let (address, size) = (b.add(address, target.offset), self.size_of(target.place));
+                let copy = self.fetch(address, b.scratch(size), size);
+                self.store_at(copy, target, value);
+                self.copy_to_own_memory(address, b.scalar(copy), size.into());
+            }
+        });
+    }
+
+    fn store_at(&self, at: Operand, target: Target, value: &Value) {
+        let (b, place) = (self.b, target.place);
+        if let Some((size, zero_is_null)) = target.string {
+            let string = value.string();
+            b.copy_text(b.add(at, STRING_HEADER), size, &string.text);
+            b.store(at, 0, Width::W64, b.xor(string.present, u8::from(!zero_is_null)));
+        } else if let Some(bits) = place.bits {
+            let width = Width::within(self.size_of(place));
+            let mask = Operand::from(u64::MAX >> (64 - bits.width) << bits.shift);
+            b.store(at, 0, width, b.blend(mask, b.shl(value.number(), bits.shift), b.load(at, 0, width)));
+        } else {
+            self.store_value(at, repr(place.ty, self.string_size()), value);
+        }
+    }
+
+    pub(super) fn update_place(&mut self, place: &Place, op: BinaryOp, operand: &Expr, postfix: bool) -> Operand {
+        let (b, target) = (self.b, self.target(place));
+        let operand = self.number(operand);
+        let (old, new);
+        if let Some(home) = self.shared_counter(target, op) {
+            let result = self.merge(0);
+            b.block(|full| {
+                let at = self.find_or_make(home, full);
+                let amount = if op == BinaryOp::Sub { b.sub(0, operand) } else { operand };
+                let before = b.atomic(AtomicOp::Add, at, 0, Width::within(self.size_of(place)), amount);
+                self.yield_to(result, before);
+                if let Home::Element { map, key, .. } = home {
+                    b.when(self.stored(b.add(before, amount), place).zero(), || b.delete(map, key));
+                }
+            });
+            old = self.stored(self.merged(result), place);
+            let sum = self.binary(op, old, operand);
+            new = self.stored(sum, place);
+        } else {
+            old = self.read(target).number();
+            let result = self.binary(op, old, operand);
+            new = self.stored(result, place);
+            self.write(target, &new.into(), false);
+        }
+        if postfix { old } else { new }
+    }
+
+    /// The variable, if this is a count that other CPUs may be keeping too.
+    fn shared_counter(&self, target: Target, op: BinaryOp) -> Option<Home> {
+        let (Base::Variable(home), Root::Variable { id, .. }) = (target.base, &target.place.root) else { return None };
+        let global = self.generator.program.variables[id.0 as usize].scope == Scope::Global;
+        let counts = matches!(op, BinaryOp::Add | BinaryOp::Sub) && self.size_of(target.place) >= 4;
+        (global && counts && target.whole).then_some(home)
+    }
+}

@@ -1,0 +1,117 @@
+//! D's pointers, which are plain numbers. Anything in the kernel can be read through one, but only
+//! the program's own globals and the memory that `alloca` has handed out can be written.
+
+use tracer_common::state::Fault;
+use tracer_lang::hir::{Expr, Ty};
+
+use super::{Lowerer, Value};
+use crate::build::{Cell, Str, Text};
+use crate::ir::Operand;
+
+/// The memory behind `alloca` and `copyin`, which lasts for one firing.
+#[derive(Clone, Copy)]
+pub(super) struct Arena {
+    start: Operand,
+    used: Cell,
+}
+
+impl Lowerer<'_> {
+    /// Copies `size` bytes from a kernel address to `to`, which it yields; or faults.
+    pub(super) fn fetch(&mut self, address: Operand, to: Operand, size: u32) -> Operand {
+        let error = self.b.read_kernel(to, size, address);
+        self.fault_if(error.nonzero(), Fault::BadAddress, address);
+        to
+    }
+
+    /// A copy of the string at a kernel address; or faults.
+    pub fn kernel_string(&mut self, address: Operand) -> Text {
+        let size = self.string_size();
+        let at = self.b.scratch(size);
+        let written = self.b.read_kernel_string(at, size, address);
+        self.fault_if(written.less(0), Fault::BadAddress, address);
+        Text::Scratch { at, size }
+    }
+
+    pub(super) fn string_of(&mut self, inner: &Expr, expr: &Expr) -> Value {
+        let (b, source) = (self.b, self.number(inner));
+        let size = self.generator.layout.text_size(expr);
+        let at = b.scratch(size);
+        let text = Text::Scratch { at, size };
+        if let Ty::Bytes { .. } = inner.ty {
+            b.read_kernel_string(at, size, source);
+            return text.into();
+        }
+        self.span = expr.span;
+        b.zero(at, 1);
+        b.when(source.nonzero(), || {
+            let written = b.read_kernel_string(at, size, source);
+            self.fault_if(written.less(0), Fault::BadAddress, source);
+        });
+        Value::String(Str { text, present: b.truth(source.nonzero()) })
+    }
+
+    /// The address of a string, as a number.
+    pub(super) fn lasting_address(&self, text: &Text) -> Operand {
+        self.b.scalar(self.b.text_pointer(text))
+    }
+
+    pub(super) fn arena_size(&self) -> u32 {
+        self.generator.program.options.scratchsize
+    }
+
+    pub(super) fn open_arena(&self) -> Arena {
+        Arena { start: self.b.scratch(self.arena_size()), used: self.b.cell(0) }
+    }
+
+    /// The address of `size` new zeroed bytes; or faults. For a built-in that `uses_arena`.
+    pub fn allocate(&mut self, size: Operand) -> Operand {
+        let (b, limit) = (self.b, self.arena_size());
+        let Some(arena) = self.locals.arena else { return 0.into() };
+        let start = b.and(b.add(b.get(arena.used), 7), !7);
+        self.fault_if(size.above(limit), Fault::NoScratch, size);
+        self.fault_if(b.add(start, size).above(limit), Fault::NoScratch, size);
+        b.set(arena.used, b.add(start, size));
+        let address = b.add(b.scalar(arena.start), start);
+        b.read_kernel(b.scratch_at(address, limit), b.bound(size, limit), b.zeros(limit));
+        address
+    }
+
+    /// Copies from any kernel address to memory that the program may write; or faults.
+    pub fn copy_to_own_memory(&mut self, to: Operand, from: Operand, size: Operand) {
+        let b = self.b;
+        self.write_own_memory(to, size, |this, to, size| {
+            let error = b.read_kernel(to, size, from);
+            this.fault_if(error.nonzero(), Fault::BadAddress, from);
+        });
+    }
+
+    /// Checks that the program may write `size` bytes at `address`, or faults; then runs `write`
+    /// with the same two in a form that helpers accept.
+    pub fn write_own_memory(&mut self, address: Operand, size: Operand, write: impl Fn(&mut Self, Operand, Operand)) {
+        let (b, generator) = (self.b, self.generator);
+        let (globals, globals_size) = (generator.globals(), generator.layout.globals_size);
+        b.block(|done| {
+            let unless_within = |start: Operand, length: Operand, outside| {
+                let offset = b.sub(address, b.scalar(start));
+                b.goto_if(offset.above(length), outside);
+                b.goto_if(size.above(b.sub(length, offset)), outside);
+                offset
+            };
+            if let Some(arena) = self.locals.arena {
+                b.block(|outside| {
+                    unless_within(arena.start, b.get(arena.used), outside);
+                    write(self, b.scratch_at(address, self.arena_size()), b.bound(size, self.arena_size()));
+                    b.goto(done);
+                });
+            }
+            b.block(|outside| {
+                let offset = b.bound(unless_within(globals, globals_size.into(), outside), globals_size);
+                // The verifier adds the largest offset to the largest size.
+                b.section("globals", 2 * globals_size + 8);
+                write(self, b.add(globals, offset), b.bound(size, globals_size));
+                b.goto(done);
+            });
+            self.fault(Fault::BadAddress, address);
+        });
+    }
+}

@@ -1,0 +1,156 @@
+//! Where each kind of variable lives.
+//!
+//! Globals are in a data section, `self->` variables in task storage, associative arrays in hash
+//! maps, and `this->` variables in registers or scratch memory.
+
+use std::collections::HashMap;
+
+use tracer_common::state::Loss;
+use tracer_lang::hir::{Clause, Expr, ExprKind, Root, Scope, Ty, VarId};
+
+use super::layout::STRING_HEADER;
+use super::{Generator, Lowerer, Nesting, walk};
+use crate::build::{Builder, Label, Var};
+use crate::ir::{MapKind, Operand};
+
+/// How many `this->` variables may be in registers.
+const REGISTER_LOCALS: usize = 4;
+
+/// A variable whose keys have been evaluated.
+#[derive(Clone, Copy)]
+pub(super) enum Home {
+    Register(Var),
+    Fixed(Operand),
+    Thread { offset: u32 },
+    Element { map: Operand, key: Operand, size: u32 },
+}
+
+/// What lasts for one firing.
+pub(super) struct Locals {
+    homes: HashMap<VarId, Home>,
+    registers: usize,
+    /// The thread's storage, 0 until found; and whether any code so far looks for it.
+    thread: (Var, bool),
+    pub arena: Option<super::pointer::Arena>,
+}
+
+impl Locals {
+    pub fn new(b: &Builder) -> Self {
+        Self { homes: HashMap::new(), registers: 0, thread: (b.var(0), false), arena: None }
+    }
+}
+
+impl Generator<'_> {
+    pub(super) fn globals(&self) -> Operand {
+        self.b.section("globals", self.layout.globals_size)
+    }
+}
+
+impl Lowerer<'_> {
+    /// Makes, as zeros, whatever lasts for the firing and is first named by this clause.
+    pub(super) fn declare_locals(&mut self, clause: &Clause) {
+        let (b, generator) = (self.b, self.generator);
+        walk::expressions(clause, &mut |expr| {
+            if self.locals.arena.is_none() && needs_arena(expr) {
+                self.locals.arena = Some(self.open_arena());
+            }
+            let Some(&Root::Variable { id, .. }) = walk::place_of(expr).map(|place| &place.root) else { return };
+            let (variable, slot) = (&generator.program.variables[id.0 as usize], generator.layout.slot(id));
+            if variable.scope != Scope::Clause || self.locals.homes.contains_key(&id) {
+                return;
+            }
+            // One that is assigned again and again could reach more values than the verifier can follow.
+            let scalar = !matches!(variable.ty, Ty::String | Ty::Bytes { .. });
+            let home = if scalar && slot.writers <= 1 && self.locals.registers < REGISTER_LOCALS {
+                self.locals.registers += 1;
+                Home::Register(b.var(0))
+            } else {
+                let at = b.scratch(slot.size);
+                b.zero(at, if variable.ty == Ty::String { STRING_HEADER + 8 } else { slot.size });
+                Home::Fixed(at)
+            };
+            self.locals.homes.insert(id, home);
+        });
+    }
+
+    pub(super) fn home(&mut self, id: VarId, keys: &[Expr]) -> Home {
+        let (b, generator) = (self.b, self.generator);
+        let (scope, slot) = (generator.program.variables[id.0 as usize].scope, generator.layout.slot(id));
+        if keys.is_empty() {
+            return match scope {
+                Scope::Global => Home::Fixed(b.add(generator.globals(), slot.offset)),
+                Scope::Thread => Home::Thread { offset: slot.offset },
+                Scope::Clause => self.locals.homes[&id],
+            };
+        }
+        let key = b.temporary(slot.keys.size);
+        self.store_key(key, slot.keys.parts.iter().copied(), keys);
+        if scope == Scope::Thread {
+            // A task's address is used again after it exits; with its start time it is unique.
+            let task = self.task();
+            b.store(key, 0, crate::ir::Width::W64, b.xor(b.shl(b.field(task, "start_time"), 6), b.address(task)));
+        }
+        let entries = generator.program.options.dynvarkeys;
+        let map = b.map(&format!("array_{}", id.0), MapKind::Hash, slot.keys.size, slot.size, entries);
+        Home::Element { map, key, size: slot.size }
+    }
+
+    /// A pointer to a variable in memory. If nothing is stored for it, goes to `unset`.
+    pub(super) fn find(&mut self, home: Home, unset: Label) -> Operand {
+        let b = self.b;
+        match home {
+            Home::Register(_) => b.zeros(8),
+            Home::Fixed(at) => at,
+            // In an interrupt, task storage can be busy, which looks the same as empty unless we
+            // ask to create it. The clause must not go on with a 0 that is not the truth.
+            Home::Thread { .. } if self.generator.hook.get().1 == Nesting::Interrupting => {
+                self.find_or_make(home, self.abandon)
+            }
+            Home::Thread { offset } => {
+                let storage = self.thread_storage(false);
+                b.goto_if(storage.zero(), unset);
+                b.add(storage, offset)
+            }
+            Home::Element { map, key, .. } => {
+                let element = b.lookup(map, key);
+                b.goto_if(element.zero(), unset);
+                element
+            }
+        }
+    }
+
+    /// As [`Self::find`], making room if need be. If there is none, counts that and goes to `full`.
+    pub(super) fn find_or_make(&mut self, home: Home, full: Label) -> Operand {
+        let b = self.b;
+        let lose = || {
+            b.lose(Loss::Variables);
+            b.goto(full);
+        };
+        match home {
+            Home::Register(_) | Home::Fixed(_) => self.find(home, full),
+            Home::Thread { offset } => {
+                let storage = self.thread_storage(true);
+                b.rarely(storage.zero(), lose);
+                b.add(storage, offset)
+            }
+            Home::Element { map, key, size } => b.lookup_or_insert(map, key, size, lose),
+        }
+    }
+
+    fn thread_storage(&mut self, create: bool) -> Operand {
+        let (b, (storage, sought)) = (self.b, self.locals.thread);
+        let size = self.generator.layout.thread_size;
+        let seek = || b.assign(storage, b.task_storage("self", size, self.task().operand(), create));
+        if sought { b.when(b.read(storage).zero(), seek) } else { seek() }
+        self.locals.thread.1 = true;
+        b.read(storage)
+    }
+}
+
+fn needs_arena(expr: &Expr) -> bool {
+    match &expr.kind {
+        ExprKind::Builtin { name, .. } => crate::builtins::find(name).is_some_and(|builtin| builtin.uses_arena),
+        ExprKind::Assign { place, .. } | ExprKind::Update { place, .. } => matches!(place.root, Root::Memory { .. }),
+        _ => false,
+    }
+}

@@ -1,0 +1,111 @@
+//! The file behind a bio.
+//!
+//! Direct I/O is found through the request that the bio belongs to, and anything else through its
+//! first page. Direct I/O is tried first, because its pages can be a mapping of some other file.
+
+use super::bio::{flag, operation};
+use crate::build::Builder;
+use crate::ir::{Operand, Width};
+use crate::kernel::access::Pointer;
+use crate::kernel::arch::PAGE_SHIFT;
+use crate::kernel::file::{Label, Tag};
+
+/// `BDEVFS_MAGIC`: the file system of block devices' own page caches.
+const BLOCK_DEVICE_MAGIC: u32 = 0x6264_6576;
+/// `PAGE_MAPPING_FLAGS`: set in `mapping` when it is not a file's.
+const NOT_A_FILE: u32 = 3;
+
+/// The bio's [file word](crate::kernel::file).
+pub fn word(b: &Builder, bio: Pointer) -> Operand {
+    b.stable_routine("bio_file", [b.address(bio)], |[bio]| {
+        let bio = b.pointer(bio, "bio");
+        b.return_if(b.field(bio, "bi_iter.bi_size").zero(), Label::None);
+        b.return_if(b.field(bio, "bi_io_vec").zero(), Label::None);
+        b.return_if(flag(b, bio, "META").nonzero(), Label::Metadata);
+        b.block(|indirect| {
+            let file = direct_file(b, bio, indirect);
+            b.return_if(is_block_device(b, b.follow(file, "f_inode")), Label::None);
+            b.ret(b.file_word(b.address(file), Tag::File));
+        });
+
+        let folio = folio_of(b, first_page(b, bio));
+        let flags = b.field(folio, "flags");
+        let bit = |name: &str| 1i64 << b.enumerator(name);
+        let swap = bit("PG_swapcache") | bit("PG_swapbacked");
+        // The page cache holds a folio locked while it is read, and marks it while it is written.
+        let reading = operation(b, bio).is(b.enumerator("REQ_OP_READ"));
+        let busy = b.and(flags, b.select(reading, bit("PG_locked"), bit("PG_writeback") | bit("PG_locked")));
+        b.when(busy.nonzero(), || b.return_if(b.and(flags, swap).is(swap), Label::Swap));
+
+        let mapping = b.follow(folio, "mapping");
+        b.return_if(b.and(b.address(mapping), NOT_A_FILE).nonzero(), Label::None);
+        let inode = b.follow(mapping, "host");
+        // Journals and the like write from pages of their own, or from the device's cache.
+        let mounted = b.field(b.follow(bio, "bi_bdev"), "bd_holder").nonzero();
+        let no_file = b.select(mounted, Label::Metadata, Label::None);
+        b.return_if(b.field(inode, "i_mapping").differs(b.address(mapping)), no_file);
+        b.return_if(b.is_null(mapping), no_file);
+        b.return_if(is_block_device(b, inode), no_file);
+        b.return_if(busy.zero(), Label::Unknown);
+        b.file_word(b.address(inode), Tag::Inode)
+    })
+}
+
+/// Where in its file the bio starts. Meaningful only if it has one.
+pub fn offset(b: &Builder, bio: Pointer) -> Operand {
+    b.stable_routine("bio_offset", [b.address(bio)], |[bio]| {
+        let bio = b.pointer(bio, "bio");
+        b.block(|indirect| {
+            direct_file(b, bio, indirect);
+            let request = b.pointer(b.field(bio, "bi_private"), "iomap_dio");
+            let (start, submitted) = (b.field(b.follow(request, "iocb"), "ki_pos"), b.field(request, "size"));
+            // Some kernels count a bio before they submit it, and some after. The first bio of a
+            // request tells which: only the second kind has counted nothing by then.
+            let counts_after = b.section("direct_io", 8);
+            b.when(submitted.zero(), || b.store(counts_after, 0, Width::W64, 1));
+            let own = b.select(b.load(counts_after, 0, Width::W64).zero(), b.field(bio, "bi_iter.bi_size"), 0);
+            b.ret(b.sub(b.add(start, submitted), own));
+        });
+        let page = first_page(b, bio);
+        let folio = folio_of(b, page);
+        let pages = b.udiv(b.sub(b.address(page), b.address(folio)), b.size_of("page"));
+        let within = b.add(b.field(first_vector(b, bio), "bv_offset"), b.field(bio, "bi_iter.bi_bvec_done|bi_iter.bi_offset"));
+        b.add(b.shl(b.add(b.field(folio, "index"), pages), PAGE_SHIFT), within)
+    })
+}
+
+/// The file of a direct I/O, or goes to `indirect`.
+///
+/// `bi_private` can be anything. It is taken for an `iomap_dio` if it leads to a file whose inode
+/// and mapping point at each other, which spares reading the symbol table to know `bi_end_io`.
+fn direct_file(b: &Builder, bio: Pointer, indirect: crate::build::Label) -> Pointer {
+    let request = b.pointer(b.field(bio, "bi_private"), "iomap_dio");
+    b.goto_if(b.is_null(request), indirect);
+    let file = b.follow(b.follow(request, "iocb"), "ki_filp");
+    let (inode, mapping) = (b.follow(file, "f_inode"), b.follow(file, "f_mapping"));
+    b.goto_if(b.is_null(mapping), indirect);
+    b.goto_if(b.field(inode, "i_mapping").differs(b.address(mapping)), indirect);
+    b.goto_if(b.field(b.follow(mapping, "host"), "i_mapping").differs(b.address(mapping)), indirect);
+    file
+}
+
+fn is_block_device(b: &Builder, inode: Pointer) -> crate::build::Test {
+    let host = b.follow(b.follow(inode, "i_mapping"), "host");
+    b.field(b.follow(host, "i_sb"), "s_magic").is(BLOCK_DEVICE_MAGIC)
+}
+
+fn first_vector(b: &Builder, bio: Pointer) -> Pointer {
+    let skipped = b.mul(b.field(bio, "bi_iter.bi_idx"), b.size_of("bio_vec"));
+    b.pointer(b.add(b.field(bio, "bi_io_vec"), skipped), "bio_vec")
+}
+
+fn first_page(b: &Builder, bio: Pointer) -> Pointer {
+    b.follow(first_vector(b, bio), "bv_page")
+}
+
+fn folio_of(b: &Builder, page: Pointer) -> Pointer {
+    // A tail page has the low bit set, in either its head's address or a mask that yields it.
+    let (address, link) = (b.address(page), b.field(page, "compound_head|compound_info"));
+    let head = b.select(b.ashr(link, 32).is(-1), b.and(address, link), b.sub(link, 1));
+    b.pointer(b.select(b.and(link, 1).zero(), address, head), "folio")
+}

@@ -1,0 +1,21 @@
+//! What kind of program each trigger needs.
+
+use tracer_common::manifest::Trigger;
+
+use crate::lower::Nesting;
+
+/// A word for the program's name, its ELF section, and how it nests.
+pub fn describe(trigger: &Trigger) -> (String, String, Nesting) {
+    let run = |name: &str| (name.into(), format!("raw_tp/{name}"), Nesting::Alone);
+    match trigger {
+        Trigger::Control => run("control"),
+        Trigger::Begin => run("begin"),
+        Trigger::End => run("end"),
+        Trigger::Tracepoint { name } => (name.clone(), format!("tp_btf/{name}"), Nesting::Ordinary),
+        Trigger::Timer { .. } => ("timer".into(), "perf_event".into(), Nesting::Interrupting),
+    }
+}
+
+pub fn tracepoint(name: &str) -> Trigger {
+    Trigger::Tracepoint { name: name.into() }
+}
