@@ -4,7 +4,8 @@ use std::collections::HashMap;
 
 use tracer_common::probe::{Part, ProbeId, ProbeName};
 use tracer_lang::env::{
-    ArgumentType, Builtin, Environment, KernelSymbol, KernelType, KernelTypeId, Namespace, TypeRef, Unmatched,
+    ArgumentType, Builtin, Environment, KernelSymbol, KernelType, KernelTypeId, Namespace, TypeRef,
+    Unmatched,
 };
 
 use crate::kernel::btf::Kind;
@@ -27,9 +28,26 @@ pub struct Catalog {
 impl Catalog {
     pub fn new(btf: Vec<u8>, machine: Machine) -> Result<Self, Error> {
         let (kernel, providers) = (Kernel::new(btf, machine)?, providers::all());
-        let of = |(index, provider): (usize, &dyn Provider)| provider.probes(&kernel).into_iter().map(move |probe| (index, probe));
-        let probes: Vec<_> = providers.iter().map(Box::as_ref).enumerate().flat_map(of).collect();
-        Ok(Self { kernel, providers, fixed: probes.len(), probes, discovered: HashMap::new(), matches: HashMap::new() })
+        let of = |(index, provider): (usize, &dyn Provider)| {
+            provider
+                .probes(&kernel)
+                .into_iter()
+                .map(move |probe| (index, probe))
+        };
+        let probes: Vec<_> = providers
+            .iter()
+            .map(Box::as_ref)
+            .enumerate()
+            .flat_map(of)
+            .collect();
+        Ok(Self {
+            kernel,
+            providers,
+            fixed: probes.len(),
+            probes,
+            discovered: HashMap::new(),
+            matches: HashMap::new(),
+        })
     }
 
     /// The probes that a description matches.
@@ -70,26 +88,44 @@ impl Catalog {
 
     fn search(&mut self, description: &ProbeName) -> Result<Vec<ProbeId>, Unmatched> {
         let fixed = self.probes[..self.fixed].iter().zip((1..).map(ProbeId));
-        let mut found: Vec<_> = fixed.filter(|((_, probe), _)| probe.matches(description)).map(|(_, id)| id).collect();
+        let mut found: Vec<_> = fixed
+            .filter(|((_, probe), _)| probe.matches(description))
+            .map(|(_, id)| id)
+            .collect();
         let mut hint = None;
         for (index, provider) in self.providers.iter_mut().enumerate() {
-            let probes = provider.discover(&mut self.kernel, description).unwrap_or_else(|why| {
-                hint.get_or_insert(why);
-                Vec::new()
-            });
+            let probes = provider
+                .discover(&mut self.kernel, description)
+                .unwrap_or_else(|why| {
+                    hint.get_or_insert(why);
+                    Vec::new()
+                });
             for probe in probes {
-                let mut known = self.probes[..self.fixed].iter().filter(|(provider, _)| *provider == index);
+                let mut known = self.probes[..self.fixed]
+                    .iter()
+                    .filter(|(provider, _)| *provider == index);
                 if !known.any(|(_, known)| known.name == probe.name) {
-                    found.push(*self.discovered.entry(probe.name.clone()).or_insert_with(|| {
-                        self.probes.push((index, probe));
-                        ProbeId(self.probes.len() as u32)
-                    }));
+                    found.push(
+                        *self
+                            .discovered
+                            .entry(probe.name.clone())
+                            .or_insert_with(|| {
+                                self.probes.push((index, probe));
+                                ProbeId(self.probes.len() as u32)
+                            }),
+                    );
                 }
             }
         }
         found.sort_unstable();
         found.dedup();
-        if found.is_empty() { Err(Unmatched { hint: hint.or_else(|| self.suggest(description)) }) } else { Ok(found) }
+        if found.is_empty() {
+            Err(Unmatched {
+                hint: hint.or_else(|| self.suggest(description)),
+            })
+        } else {
+            Ok(found)
+        }
     }
 
     /// The nearest descriptions that differ in one part and do match something.
@@ -97,22 +133,40 @@ impl Catalog {
         if let Some(advice) = providers::substitute(&description.provider) {
             return Some(advice.into());
         }
-        [Part::Name, Part::Function, Part::Module, Part::Provider].into_iter().find_map(|part| {
-            let (wanted, wider) = (description.part(part), pattern::with_part(description, part, ""));
-            if wanted.is_empty() {
-                return None;
-            }
-            let fixed = self.probes[..self.fixed].iter().map(|(_, probe)| probe).filter(|probe| probe.matches(&wider));
-            let mut names: Vec<String> = fixed.map(|probe| probe.name.part(part).into()).collect();
-            // Without a provider's name, this would go through every function on the machine.
-            for provider in self.providers.iter_mut().filter(|_| !wider.provider.is_empty()) {
-                let probes = provider.discover(&mut self.kernel, &wider).unwrap_or_default();
-                names.extend(probes.iter().map(|probe| probe.name.part(part).to_owned()));
-            }
-            let nearest = pattern::nearest(wanted, names);
-            let spelled: Vec<_> = nearest.iter().map(|name| format!("`{}`", pattern::with_part(description, part, name))).collect();
-            (!spelled.is_empty()).then(|| format!("did you mean {}?", spelled.join(" or ")))
-        })
+        [Part::Name, Part::Function, Part::Module, Part::Provider]
+            .into_iter()
+            .find_map(|part| {
+                let (wanted, wider) = (
+                    description.part(part),
+                    pattern::with_part(description, part, ""),
+                );
+                if wanted.is_empty() {
+                    return None;
+                }
+                let fixed = self.probes[..self.fixed]
+                    .iter()
+                    .map(|(_, probe)| probe)
+                    .filter(|probe| probe.matches(&wider));
+                let mut names: Vec<String> =
+                    fixed.map(|probe| probe.name.part(part).into()).collect();
+                // Without a provider's name, this would go through every function on the machine.
+                for provider in self
+                    .providers
+                    .iter_mut()
+                    .filter(|_| !wider.provider.is_empty())
+                {
+                    let probes = provider
+                        .discover(&mut self.kernel, &wider)
+                        .unwrap_or_default();
+                    names.extend(probes.iter().map(|probe| probe.name.part(part).to_owned()));
+                }
+                let nearest = pattern::nearest(wanted, names);
+                let spelled: Vec<_> = nearest
+                    .iter()
+                    .map(|name| format!("`{}`", pattern::with_part(description, part, name)))
+                    .collect();
+                (!spelled.is_empty()).then(|| format!("did you mean {}?", spelled.join(" or ")))
+            })
     }
 }
 
@@ -135,7 +189,10 @@ impl Environment for Catalog {
     }
 
     fn builtin(&self, name: &str) -> Option<Builtin> {
-        builtins::find(name).map(|builtin| Builtin { signature: builtin.signature, destructive: builtin.destructive })
+        builtins::find(name).map(|builtin| Builtin {
+            signature: builtin.signature,
+            destructive: builtin.destructive,
+        })
     }
 
     fn builtin_names(&self) -> Vec<&'static str> {
@@ -156,8 +213,16 @@ impl Environment for Catalog {
 
     fn kernel_symbol(&mut self, module: &str, name: &str) -> Option<KernelSymbol> {
         let mut symbols = self.kernel.symbols().filter(|symbol| symbol.address != 0);
-        let symbol = symbols.find(|symbol| symbol.name == name && pattern::module_matches(module, symbol.module))?;
-        let ty = self.kernel.btf.find(Kind::Variable, name).map(|variable| TypeRef::Kernel(variable.target().unqualified().id));
-        Some(KernelSymbol { address: symbol.address, ty })
+        let symbol = symbols
+            .find(|symbol| symbol.name == name && pattern::module_matches(module, symbol.module))?;
+        let ty = self
+            .kernel
+            .btf
+            .find(Kind::Variable, name)
+            .map(|variable| TypeRef::Kernel(variable.target().unqualified().id));
+        Some(KernelSymbol {
+            address: symbol.address,
+            ty,
+        })
     }
 }

@@ -49,5 +49,8 @@ pub fn compile(
     let generator = lower::Generator::new(&builder, program, catalog, settings);
     catalog.generate(&generator);
     let manifest = generator.finish();
-    Ok(Object { elf: backend::assemble(builder.finish()?, listing)?, manifest })
+    Ok(Object {
+        elf: backend::assemble(builder.finish()?, listing)?,
+        manifest,
+    })
 }

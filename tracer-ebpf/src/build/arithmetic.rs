@@ -30,7 +30,12 @@ impl Builder<'_> {
     binary!(add Add, sub Sub, mul Mul, udiv UDiv, urem URem, and And, or Or, xor Xor, shl Shl, lshr LShr, ashr AShr);
 
     fn binary(&self, op: BinaryOp, left: Operand, right: Operand) -> Operand {
-        self.define(|dst| Inst::Binary { dst, op, left, right })
+        self.define(|dst| Inst::Binary {
+            dst,
+            op,
+            left,
+            right,
+        })
     }
 
     fn unary(&self, op: UnaryOp, src: Operand) -> Operand {
@@ -39,7 +44,11 @@ impl Builder<'_> {
 
     /// A pointer as a plain number.
     pub fn scalar(&self, value: Operand) -> Operand {
-        if matches!(value, Operand::Imm(_)) { value } else { self.unary(UnaryOp::Scalar, value) }
+        if matches!(value, Operand::Imm(_)) {
+            value
+        } else {
+            self.unary(UnaryOp::Scalar, value)
+        }
     }
 
     pub fn byte_swap(&self, value: Operand, width: Width) -> Operand {
@@ -57,18 +66,30 @@ impl Builder<'_> {
 
     /// The unsigned minimum of `value` and a constant, fit to be an offset or a size.
     pub fn bound(&self, value: Operand, max: impl Into<Operand>) -> Operand {
-        self.define(|dst| Inst::Bound { dst, src: value, max: max.into() })
+        self.define(|dst| Inst::Bound {
+            dst,
+            src: value,
+            max: max.into(),
+        })
     }
 
     /// The `width` bits of `value` from bit `shift` up.
     pub fn bits(&self, value: Operand, shift: u8, width: u8, signed: bool) -> Operand {
         let top = self.shl(value, 64u8.saturating_sub(shift + width));
-        if signed { self.ashr(top, 64 - width) } else { self.lshr(top, 64 - width) }
+        if signed {
+            self.ashr(top, 64 - width)
+        } else {
+            self.lshr(top, 64 - width)
+        }
     }
 
     /// 1 if the test holds, else 0.
     pub fn truth(&self, test: Test) -> Operand {
-        let Test { condition, left, right } = test;
+        let Test {
+            condition,
+            left,
+            right,
+        } = test;
         let sign = match condition {
             Condition::Ne => {
                 let difference = self.xor(left, right);
@@ -76,11 +97,17 @@ impl Builder<'_> {
             }
             Condition::SLt => {
                 let difference = self.sub(left, right);
-                self.xor(self.and(self.xor(left, right), self.xor(difference, left)), difference)
+                self.xor(
+                    self.and(self.xor(left, right), self.xor(difference, left)),
+                    difference,
+                )
             }
             Condition::ULt => {
                 let difference = self.sub(left, right);
-                self.xor(self.and(self.xor(left, right), self.xor(difference, right)), difference)
+                self.xor(
+                    self.and(self.xor(left, right), self.xor(difference, right)),
+                    difference,
+                )
             }
             Condition::SGt => return self.truth(right.less(left)),
             Condition::UGt => return self.truth(right.below(left)),
@@ -90,12 +117,22 @@ impl Builder<'_> {
     }
 
     /// `test ? then : otherwise`, of numbers that are already computed.
-    pub fn select(&self, test: Test, then: impl Into<Operand>, otherwise: impl Into<Operand>) -> Operand {
+    pub fn select(
+        &self,
+        test: Test,
+        then: impl Into<Operand>,
+        otherwise: impl Into<Operand>,
+    ) -> Operand {
         self.blend(self.sub(0, self.truth(test)), then, otherwise)
     }
 
     /// `then` where the bits of `mask` are set, and `otherwise` elsewhere.
-    pub fn blend(&self, mask: Operand, then: impl Into<Operand>, otherwise: impl Into<Operand>) -> Operand {
+    pub fn blend(
+        &self,
+        mask: Operand,
+        then: impl Into<Operand>,
+        otherwise: impl Into<Operand>,
+    ) -> Operand {
         let otherwise = otherwise.into();
         self.xor(self.and(self.xor(then, otherwise), mask), otherwise)
     }
@@ -111,7 +148,10 @@ impl Builder<'_> {
     }
 
     pub fn sdiv(&self, left: Operand, right: Operand) -> Operand {
-        self.with_sign_of(self.udiv(self.abs(left), self.abs(right)), self.xor(left, right))
+        self.with_sign_of(
+            self.udiv(self.abs(left), self.abs(right)),
+            self.xor(left, right),
+        )
     }
 
     pub fn srem(&self, left: Operand, right: Operand) -> Operand {
@@ -128,6 +168,9 @@ impl Builder<'_> {
             log = self.or(log, shift);
         }
         // Four bits are left: the constant is a table of their logarithms, two bits each.
-        self.or(log, self.and(self.lshr(0xffff_aa50u64, self.shl(value, 1)), 3))
+        self.or(
+            log,
+            self.and(self.lshr(0xffff_aa50u64, self.shl(value, 1)), 3),
+        )
     }
 }

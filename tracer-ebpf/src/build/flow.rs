@@ -43,7 +43,11 @@ impl std::ops::Not for Test {
 /// `below` and `above` are unsigned; `less` and `greater` are signed.
 impl Operand {
     pub fn test(self, condition: Condition, right: impl Into<Operand>) -> Test {
-        Test { condition, left: self, right: right.into() }
+        Test {
+            condition,
+            left: self,
+            right: right.into(),
+        }
     }
 
     pub fn is(self, right: impl Into<Operand>) -> Test {
@@ -94,8 +98,24 @@ impl Builder<'_> {
     }
 
     pub fn goto_if(&self, test: Test, label: Label) {
-        let (next, Test { condition, left, right }) = (self.label(), !test);
-        self.end_block(Terminator::Branch { condition, left, right, then: next.0, otherwise: label.0 }, next);
+        let (
+            next,
+            Test {
+                condition,
+                left,
+                right,
+            },
+        ) = (self.label(), !test);
+        self.end_block(
+            Terminator::Branch {
+                condition,
+                left,
+                right,
+                then: next.0,
+                otherwise: label.0,
+            },
+            next,
+        );
     }
 
     /// Returns from a routine.
@@ -147,7 +167,12 @@ impl Builder<'_> {
     }
 
     /// `test ? then() : otherwise`
-    pub fn choose(&self, test: Test, then: impl FnOnce() -> Operand, otherwise: impl Into<Operand>) -> Operand {
+    pub fn choose(
+        &self,
+        test: Test,
+        then: impl FnOnce() -> Operand,
+        otherwise: impl Into<Operand>,
+    ) -> Operand {
         let result = self.var(otherwise);
         self.when(test, || self.assign(result, then()));
         self.read(result)
@@ -160,10 +185,16 @@ impl Builder<'_> {
     }
 
     pub fn assign(&self, var: Var, value: impl Into<Operand>) {
-        self.push(Inst::Copy { dst: var.0, src: value.into() });
+        self.push(Inst::Copy {
+            dst: var.0,
+            src: value.into(),
+        });
     }
 
     pub fn read(&self, var: Var) -> Operand {
-        self.define(|dst| Inst::Copy { dst, src: Operand::Reg(var.0) })
+        self.define(|dst| Inst::Copy {
+            dst,
+            src: Operand::Reg(var.0),
+        })
     }
 }

@@ -4,7 +4,9 @@ use std::collections::{BTreeSet, HashMap};
 
 use super::Builder;
 use super::scratch::Region;
-use crate::ir::{AtomicOp, Block, BlockId, FuncId, Function, Inst, Linkage, Operand, Reg, Terminator};
+use crate::ir::{
+    AtomicOp, Block, BlockId, FuncId, Function, Inst, Linkage, Operand, Reg, Terminator,
+};
 
 pub(super) struct Draft {
     pub blocks: Vec<Block>,
@@ -37,7 +39,11 @@ impl Draft {
     }
 
     pub fn add_block(&mut self) -> BlockId {
-        self.blocks.push(Block { insts: Vec::new(), end: Terminator::Return(Operand::Imm(0)), cold: self.cold });
+        self.blocks.push(Block {
+            insts: Vec::new(),
+            end: Terminator::Return(Operand::Imm(0)),
+            cold: self.cold,
+        });
         BlockId(self.blocks.len() as u32 - 1)
     }
 
@@ -65,7 +71,9 @@ impl Draft {
     /// Numbers the registers from zero, parameters first.
     fn finish(mut self, name: &str, linkage: Linkage) -> Function {
         let parameters = self.parameters;
-        let mut numbers: HashMap<Reg, Reg> = (0..parameters).map(|n| (Reg(self.first_register + n), Reg(n))).collect();
+        let mut numbers: HashMap<Reg, Reg> = (0..parameters)
+            .map(|n| (Reg(self.first_register + n), Reg(n)))
+            .collect();
         each_register(&mut self.blocks, &mut |reg| {
             let next = Reg(numbers.len() as u32);
             *reg = *numbers.entry(*reg).or_insert(next);
@@ -105,22 +113,39 @@ impl Builder<'_> {
 
 fn each_register(blocks: &mut [Block], visit: &mut dyn FnMut(&mut Reg)) {
     let mut each = |dst: Option<&mut Reg>, operands: &mut dyn Iterator<Item = &mut Operand>| {
-        let sources = operands.filter_map(|operand| if let Operand::Reg(reg) = operand { Some(reg) } else { None });
+        let sources = operands.filter_map(|operand| {
+            if let Operand::Reg(reg) = operand {
+                Some(reg)
+            } else {
+                None
+            }
+        });
         sources.for_each(&mut *visit);
         dst.into_iter().for_each(&mut *visit);
     };
     for block in blocks {
         for inst in &mut block.insts {
             match inst {
-                Inst::Copy { dst, src } | Inst::Unary { dst, src, .. } | Inst::Bound { dst, src, .. } => {
+                Inst::Copy { dst, src }
+                | Inst::Unary { dst, src, .. }
+                | Inst::Bound { dst, src, .. } => {
                     each(Some(dst), &mut [src].into_iter());
                 }
-                Inst::Binary { dst, left, right, .. } => each(Some(dst), &mut [left, right].into_iter()),
+                Inst::Binary {
+                    dst, left, right, ..
+                } => each(Some(dst), &mut [left, right].into_iter()),
                 Inst::Load { dst, from, .. } => each(Some(dst), &mut [&mut from.base].into_iter()),
                 Inst::Store { to, src } => each(None, &mut [&mut to.base, src].into_iter()),
                 Inst::Atomic { dst, op, at, src } => {
-                    let expected = if let AtomicOp::CompareExchange(expected) = op { Some(expected) } else { None };
-                    each(dst.as_mut(), &mut [&mut at.base, src].into_iter().chain(expected));
+                    let expected = if let AtomicOp::CompareExchange(expected) = op {
+                        Some(expected)
+                    } else {
+                        None
+                    };
+                    each(
+                        dst.as_mut(),
+                        &mut [&mut at.base, src].into_iter().chain(expected),
+                    );
                 }
                 Inst::Call { dst, arguments, .. } => each(dst.as_mut(), &mut arguments.iter_mut()),
             }

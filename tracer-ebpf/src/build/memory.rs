@@ -11,14 +11,21 @@ const INLINE_ZERO: u32 = 320;
 const STACK_TEMPORARIES: u32 = 48;
 
 fn access(base: Operand, offset: u32, width: Width) -> Access {
-    Access { base, offset: offset as i32, width }
+    Access {
+        base,
+        offset: offset as i32,
+        width,
+    }
 }
 
 /// The accesses that cover `size` bytes, widest first.
 fn chunks(size: u32) -> impl Iterator<Item = (u32, Width)> {
     let mut next = 0;
     std::iter::from_fn(move || {
-        let (offset, width) = (next, Width::within(size.checked_sub(next).filter(|&left| left > 0)?));
+        let (offset, width) = (
+            next,
+            Width::within(size.checked_sub(next).filter(|&left| left > 0)?),
+        );
         next += width as u32;
         Some((offset, width))
     })
@@ -26,12 +33,20 @@ fn chunks(size: u32) -> impl Iterator<Item = (u32, Width)> {
 
 impl Builder<'_> {
     pub fn load(&self, base: Operand, offset: u32, width: Width) -> Operand {
-        self.define(|dst| Inst::Load { dst, from: access(base, offset, width), stable: false })
+        self.define(|dst| Inst::Load {
+            dst,
+            from: access(base, offset, width),
+            stable: false,
+        })
     }
 
     /// Loads what does not change during a firing.
     pub fn load_stable(&self, base: Operand, offset: u32, width: Width) -> Operand {
-        self.define(|dst| Inst::Load { dst, from: access(base, offset, width), stable: true })
+        self.define(|dst| Inst::Load {
+            dst,
+            from: access(base, offset, width),
+            stable: true,
+        })
     }
 
     pub fn load_int(&self, base: Operand, offset: u32, ty: IntType) -> Operand {
@@ -39,23 +54,45 @@ impl Builder<'_> {
     }
 
     pub fn store(&self, base: Operand, offset: u32, width: Width, value: impl Into<Operand>) {
-        self.push(Inst::Store { to: access(base, offset, width), src: value.into() });
+        self.push(Inst::Store {
+            to: access(base, offset, width),
+            src: value.into(),
+        });
     }
 
     pub fn atomic_add(&self, base: Operand, offset: u32, value: impl Into<Operand>) {
-        self.push(Inst::Atomic { dst: None, op: AtomicOp::Add, at: access(base, offset, Width::W64), src: value.into() });
+        self.push(Inst::Atomic {
+            dst: None,
+            op: AtomicOp::Add,
+            at: access(base, offset, Width::W64),
+            src: value.into(),
+        });
     }
 
     /// Yields the old value.
-    pub fn atomic(&self, op: AtomicOp, base: Operand, offset: u32, width: Width, value: impl Into<Operand>) -> Operand {
-        self.define(|dst| Inst::Atomic { dst: Some(dst), op, at: access(base, offset, width), src: value.into() })
+    pub fn atomic(
+        &self,
+        op: AtomicOp,
+        base: Operand,
+        offset: u32,
+        width: Width,
+        value: impl Into<Operand>,
+    ) -> Operand {
+        self.define(|dst| Inst::Atomic {
+            dst: Some(dst),
+            op,
+            at: access(base, offset, width),
+            src: value.into(),
+        })
     }
 
     pub fn copy(&self, to: Operand, from: Operand, size: u32) {
         if size > INLINE_COPY {
             self.read_kernel(to, size, from);
         } else {
-            chunks(size).for_each(|(offset, width)| self.store(to, offset, width, self.load(from, offset, width)));
+            chunks(size).for_each(|(offset, width)| {
+                self.store(to, offset, width, self.load(from, offset, width))
+            });
         }
     }
 
@@ -86,7 +123,12 @@ impl Builder<'_> {
 
     /// Copies a string of at most `size` bytes, terminator included, from any kernel address.
     /// Yields the bytes written, or a negative error.
-    pub fn read_kernel_string(&self, to: Operand, size: impl Into<Operand>, address: Operand) -> Operand {
+    pub fn read_kernel_string(
+        &self,
+        to: Operand,
+        size: impl Into<Operand>,
+        address: Operand,
+    ) -> Operand {
         self.call(helpers::PROBE_READ_KERNEL_STR, &[to, size.into(), address])
     }
 
@@ -101,13 +143,20 @@ impl Builder<'_> {
             offset
         };
         // In a register, so that a loop body can capture it.
-        self.define(|dst| Inst::Copy { dst, src: Operand::Stack(offset) })
+        self.define(|dst| Inst::Copy {
+            dst,
+            src: Operand::Stack(offset),
+        })
     }
 
     /// On the stack, which is quicker, while there is room; otherwise in scratch memory.
     pub fn temporary(&self, size: u32) -> Operand {
         let top = self.state.borrow_mut().draft().stack_top;
-        if size <= STACK_TEMPORARIES.saturating_sub(top) { self.stack(size) } else { self.scratch(size) }
+        if size <= STACK_TEMPORARIES.saturating_sub(top) {
+            self.stack(size)
+        } else {
+            self.scratch(size)
+        }
     }
 
     /// Frees the stack that `body` takes.

@@ -47,17 +47,28 @@ struct State {
 
 impl State {
     fn draft(&mut self) -> &mut Draft {
-        self.drafts.last_mut().expect("code is built inside a program")
+        self.drafts
+            .last_mut()
+            .expect("code is built inside a program")
     }
 }
 
 impl<'k> Builder<'k> {
     pub fn new(kernel: &'k Kernel) -> Self {
-        Self { kernel, state: RefCell::default() }
+        Self {
+            kernel,
+            state: RefCell::default(),
+        }
     }
 
     /// Adds a program. `body` is given the context, and the program returns 0 after it.
-    pub fn program(&self, name: &str, section: &str, exclusion: Exclusion, body: impl FnOnce(Operand)) {
+    pub fn program(
+        &self,
+        name: &str,
+        section: &str,
+        exclusion: Exclusion,
+        body: impl FnOnce(Operand),
+    ) {
         self.function(name, Linkage::Entry, |[context]| {
             self.with_program_scratch(exclusion, || body(context));
             Operand::Imm(0)
@@ -92,7 +103,12 @@ impl<'k> Builder<'k> {
     }
 
     pub fn invoke(&self, callee: Callee, arguments: &[Operand], stable: bool) -> Operand {
-        self.define(|dst| Inst::Call { dst: Some(dst), callee, arguments: arguments.to_vec(), stable })
+        self.define(|dst| Inst::Call {
+            dst: Some(dst),
+            callee,
+            arguments: arguments.to_vec(),
+            stable,
+        })
     }
 
     fn register(&self) -> Reg {

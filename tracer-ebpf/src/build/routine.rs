@@ -39,8 +39,17 @@ impl Builder<'_> {
         self.call_routine(self.define_routine(name, body), &arguments, true)
     }
 
-    fn define_routine<const N: usize>(&self, name: &str, body: impl FnOnce([Operand; N]) -> Operand) -> FuncId {
-        const { assert!(N < 5, "the first of the five parameters is the scratch frame") };
+    fn define_routine<const N: usize>(
+        &self,
+        name: &str,
+        body: impl FnOnce([Operand; N]) -> Operand,
+    ) -> FuncId {
+        const {
+            assert!(
+                N < 5,
+                "the first of the five parameters is the scratch frame"
+            )
+        };
         if let Some(&id) = self.state.borrow().routines.get(name) {
             return id;
         }
@@ -56,7 +65,11 @@ impl Builder<'_> {
     fn call_routine(&self, id: FuncId, arguments: &[Operand], stable: bool) -> Operand {
         let frame = self.state.borrow_mut().draft().region.frame;
         let numbers = arguments.iter().map(|&argument| self.scalar(argument));
-        self.invoke(Callee::Function(id), &[frame].into_iter().chain(numbers).collect::<Vec<_>>(), stable)
+        self.invoke(
+            Callee::Function(id),
+            &[frame].into_iter().chain(numbers).collect::<Vec<_>>(),
+            stable,
+        )
     }
 
     /// Runs `body` up to `times` times (at most 2²³), through `bpf_loop`.
@@ -75,18 +88,34 @@ impl Builder<'_> {
             captures.extend(draft.captures());
             let loads = captures.iter().zip(0..).map(|(&dst, n)| Inst::Load {
                 dst,
-                from: Access { base: environment, offset: 8 * n, width: Width::W64 },
+                from: Access {
+                    base: environment,
+                    offset: 8 * n,
+                    width: Width::W64,
+                },
                 stable: true,
             });
             draft.blocks[0].insts.splice(0..0, loads);
             Operand::Imm(1)
         });
         self.stack_scope(|| {
-            let environment = if captures.is_empty() { 0.into() } else { self.stack(8 * captures.len() as u32) };
+            let environment = if captures.is_empty() {
+                0.into()
+            } else {
+                self.stack(8 * captures.len() as u32)
+            };
             for (&reg, n) in captures.iter().zip(0..) {
                 self.store(environment, 8 * n, Width::W64, Operand::Reg(reg));
             }
-            self.call(helpers::LOOP, &[times.into(), Operand::Function(callback), environment, 0.into()]);
+            self.call(
+                helpers::LOOP,
+                &[
+                    times.into(),
+                    Operand::Function(callback),
+                    environment,
+                    0.into(),
+                ],
+            );
         });
     }
 }

@@ -45,7 +45,12 @@ pub(super) struct Region {
 
 impl Default for Region {
     fn default() -> Self {
-        Self { frame: Operand::Imm(0), base: Operand::Imm(0), top: 0, size: 0 }
+        Self {
+            frame: Operand::Imm(0),
+            base: Operand::Imm(0),
+            top: 0,
+            size: 0,
+        }
     }
 }
 
@@ -72,14 +77,20 @@ impl Builder<'_> {
         let offset = region.top;
         region.top = (offset + size.min(FRAME_LIMIT).next_multiple_of(8)).min(2 * FRAME_LIMIT);
         region.size = region.size.max(region.top);
-        Cell { base: region.base, offset }
+        Cell {
+            base: region.base,
+            offset,
+        }
     }
 
     /// `size` bytes at an address that is in scratch memory, such as a routine is passed.
     pub fn scratch_at(&self, address: Operand, size: u32) -> Operand {
         self.need_slack(size);
         let start = self.section(SECTION, 0);
-        self.add(start, self.bound(self.sub(address, self.scalar(start)), self.totals().1))
+        self.add(
+            start,
+            self.bound(self.sub(address, self.scalar(start)), self.totals().1),
+        )
     }
 
     pub fn cell(&self, initial: impl Into<Operand>) -> Cell {
@@ -116,7 +127,12 @@ impl Builder<'_> {
     pub(super) fn with_region<T>(&self, frame: Operand, body: impl FnOnce() -> T) -> T {
         let start = self.late();
         let base = self.add(self.add(self.section(SECTION, 0), frame), start);
-        self.state.borrow_mut().draft().region = Region { frame, base, top: 0, size: 0 };
+        self.state.borrow_mut().draft().region = Region {
+            frame,
+            base,
+            top: 0,
+            size: 0,
+        };
         let result = body();
         let offset = {
             let mut state = self.state.borrow_mut();
@@ -156,12 +172,18 @@ impl Builder<'_> {
         }
         let used = std::mem::take(&mut self.state.borrow_mut().scratch.frame_size);
         if used > FRAME_LIMIT {
-            self.fail(Error::new("one probe's clauses need more than 1 MiB of temporary memory; lower -x strsize"));
+            self.fail(Error::new(
+                "one probe's clauses need more than 1 MiB of temporary memory; lower -x strsize",
+            ));
         }
         let size = used.min(FRAME_LIMIT).next_multiple_of(CACHE_LINE);
         self.resolve(slot_size, size);
         self.need_slack(size);
-        let taken = if exclusion == Exclusion::PerCpu { size } else { CACHE_LINE + SLOTS * size };
+        let taken = if exclusion == Exclusion::PerCpu {
+            size
+        } else {
+            CACHE_LINE + SLOTS * size
+        };
         self.state.borrow_mut().scratch.block_size = start + taken;
     }
 
@@ -175,7 +197,13 @@ impl Builder<'_> {
                 self.block(|claimed| {
                     for candidate in 0..SLOTS {
                         self.assign(slot, candidate);
-                        let taken = self.atomic(AtomicOp::Exchange, flag(candidate.into()), 0, Width::W64, 1);
+                        let taken = self.atomic(
+                            AtomicOp::Exchange,
+                            flag(candidate.into()),
+                            0,
+                            Width::W64,
+                            1,
+                        );
                         self.goto_if(taken.zero(), claimed);
                     }
                     self.lose(Loss::Probes);
@@ -187,8 +215,13 @@ impl Builder<'_> {
                 self.assign(slot, self.and(self.load(mine, 0, Width::W64), SLOTS - 1));
             });
             let slot = self.read(slot);
-            self.with_region(self.add(self.add(flags, CACHE_LINE), self.mul(slot, slot_size)), body);
-            self.when(slot_size.nonzero(), || self.store(flag(slot), 0, Width::W64, 0));
+            self.with_region(
+                self.add(self.add(flags, CACHE_LINE), self.mul(slot, slot_size)),
+                body,
+            );
+            self.when(slot_size.nonzero(), || {
+                self.store(flag(slot), 0, Width::W64, 0)
+            });
         });
     }
 
@@ -201,7 +234,9 @@ impl Builder<'_> {
         let size = u64::from(block_size) * u64::from(self.kernel.machine.cpus.next_power_of_two());
         // The verifier refuses offsets of 512 MiB or more.
         if size >= 1 << 28 {
-            return self.fail(Error::new("the program needs more than 256 MiB of temporary memory; lower -x strsize"));
+            return self.fail(Error::new(
+                "the program needs more than 256 MiB of temporary memory; lower -x strsize",
+            ));
         }
         self.resolve(block, block_size);
         self.resolve(all, size as u32);

@@ -41,11 +41,24 @@ impl Builder<'_> {
     }
 
     /// The map of this name, made on first use. Its values are as large as any use asks.
-    pub fn map(&self, name: &str, kind: MapKind, key_size: u32, value_size: u32, max_entries: u32) -> Operand {
+    pub fn map(
+        &self,
+        name: &str,
+        kind: MapKind,
+        key_size: u32,
+        value_size: u32,
+        max_entries: u32,
+    ) -> Operand {
         let state = &mut *self.state.borrow_mut();
         let maps = &mut state.module.maps;
         let id = *state.storage.maps.entry(name.into()).or_insert_with(|| {
-            maps.push(Map { name: name.into(), kind, key_size, value_size, max_entries });
+            maps.push(Map {
+                name: name.into(),
+                kind,
+                key_size,
+                value_size,
+                max_entries,
+            });
             MapId(maps.len() as u32 - 1)
         });
         let map = &mut maps[id.0 as usize];
@@ -53,29 +66,51 @@ impl Builder<'_> {
         Operand::Map(id)
     }
 
-    fn data<T>(&self, name: &str, empty: Contents, grow: impl FnOnce(&mut Contents, &mut Storage) -> T) -> (DataId, T) {
+    fn data<T>(
+        &self,
+        name: &str,
+        empty: Contents,
+        grow: impl FnOnce(&mut Contents, &mut Storage) -> T,
+    ) -> (DataId, T) {
         let state = &mut *self.state.borrow_mut();
         let data = &mut state.module.data;
-        let id = *state.storage.sections.entry(name.into()).or_insert_with(|| {
-            data.push(Data { name: name.into(), contents: empty });
-            DataId(data.len() as u32 - 1)
-        });
-        (id, grow(&mut data[id.0 as usize].contents, &mut state.storage))
+        let id = *state
+            .storage
+            .sections
+            .entry(name.into())
+            .or_insert_with(|| {
+                data.push(Data {
+                    name: name.into(),
+                    contents: empty,
+                });
+                DataId(data.len() as u32 - 1)
+            });
+        (
+            id,
+            grow(&mut data[id.0 as usize].contents, &mut state.storage),
+        )
     }
 
     /// The start of the zeroed memory `.bss.NAME`, which is at least `size` bytes long.
     pub fn section(&self, name: &str, size: u32) -> Operand {
-        let (id, ()) = self.data(&format!(".bss.{name}"), Contents::Zeroed { size: 8 }, |contents, _| {
-            if let Contents::Zeroed { size: old } = contents {
-                *old = size.next_multiple_of(8).max(*old);
-            }
-        });
+        let (id, ()) = self.data(
+            &format!(".bss.{name}"),
+            Contents::Zeroed { size: 8 },
+            |contents, _| {
+                if let Contents::Zeroed { size: old } = contents {
+                    *old = size.next_multiple_of(8).max(*old);
+                }
+            },
+        );
         Operand::Data(id, 0)
     }
 
     /// The words of [`tracer_common::state`], up to `size` bytes.
     pub fn state(&self, size: u32) -> Operand {
-        self.section(state::MAP.trim_start_matches(".bss."), size.max(state::FAULTS))
+        self.section(
+            state::MAP.trim_start_matches(".bss."),
+            size.max(state::FAULTS),
+        )
     }
 
     /// Memory that nothing writes to.
@@ -85,15 +120,21 @@ impl Builder<'_> {
 
     /// Read-only bytes, followed by zeros up to a multiple of eight.
     pub fn constant(&self, bytes: &[u8]) -> Operand {
-        let (id, offset) = self.data(".rodata.tables", Contents::ReadOnly(Vec::new()), |contents, storage| {
-            let Contents::ReadOnly(all) = contents else { return 0 };
-            *storage.constants.entry(bytes.into()).or_insert_with(|| {
-                let offset = all.len();
-                all.extend(bytes);
-                all.resize((all.len() + 1).next_multiple_of(8), 0);
-                offset as u32
-            })
-        });
+        let (id, offset) = self.data(
+            ".rodata.tables",
+            Contents::ReadOnly(Vec::new()),
+            |contents, storage| {
+                let Contents::ReadOnly(all) = contents else {
+                    return 0;
+                };
+                *storage.constants.entry(bytes.into()).or_insert_with(|| {
+                    let offset = all.len();
+                    all.extend(bytes);
+                    all.resize((all.len() + 1).next_multiple_of(8), 0);
+                    offset as u32
+                })
+            },
+        );
         Operand::Data(id, offset)
     }
 
@@ -120,7 +161,10 @@ impl Builder<'_> {
 
     /// Adds a key that is not there yet. Yields 0 or an error.
     pub fn insert(&self, map: Operand, key: Operand, value: Operand) -> Operand {
-        self.call(helpers::MAP_UPDATE_ELEM, &[map, key, value, ONLY_IF_NEW.into()])
+        self.call(
+            helpers::MAP_UPDATE_ELEM,
+            &[map, key, value, ONLY_IF_NEW.into()],
+        )
     }
 
     pub fn delete(&self, map: Operand, key: Operand) {
@@ -129,7 +173,13 @@ impl Builder<'_> {
 
     /// A pointer to the value of `size` bytes, which is zeroed if new. If there is no room,
     /// `full` runs, and must jump away.
-    pub fn lookup_or_insert(&self, map: Operand, key: Operand, size: u32, full: impl FnOnce()) -> Operand {
+    pub fn lookup_or_insert(
+        &self,
+        map: Operand,
+        key: Operand,
+        size: u32,
+        full: impl FnOnce(),
+    ) -> Operand {
         let value = self.var(self.lookup(map, key));
         self.rarely(self.read(value).zero(), || {
             self.insert(map, key, self.zeros(size));
@@ -152,6 +202,14 @@ impl Builder<'_> {
     /// must be the current one or a tracepoint's argument.
     pub fn task_storage(&self, name: &str, size: u32, task: Operand, create: bool) -> Operand {
         let map = self.map(name, MapKind::TaskStorage, 4, size, 0);
-        self.call(helpers::TASK_STORAGE_GET, &[map, task, 0.into(), Operand::Imm(if create { CREATE } else { 0 })])
+        self.call(
+            helpers::TASK_STORAGE_GET,
+            &[
+                map,
+                task,
+                0.into(),
+                Operand::Imm(if create { CREATE } else { 0 }),
+            ],
+        )
     }
 }

@@ -31,7 +31,10 @@ pub struct Str {
 
 impl From<Text> for Str {
     fn from(text: Text) -> Self {
-        Self { text, present: Operand::Imm(1) }
+        Self {
+            text,
+            present: Operand::Imm(1),
+        }
     }
 }
 
@@ -59,9 +62,14 @@ impl Builder<'_> {
                 self.store_bytes(to, &[&bytes[..length], &[0]].concat());
             }
             Text::Words(words) if size >= 16 => {
-                words.iter().zip([0, 8]).for_each(|(&word, offset)| self.store(to, offset, Width::W64, word));
+                words
+                    .iter()
+                    .zip([0, 8])
+                    .for_each(|(&word, offset)| self.store(to, offset, Width::W64, word));
             }
-            Text::Memory { at, size: 16 } | Text::Scratch { at, size: 16 } if size >= 16 => self.copy(to, *at, 16),
+            Text::Memory { at, size: 16 } | Text::Scratch { at, size: 16 } if size >= 16 => {
+                self.copy(to, *at, 16)
+            }
             _ => _ = self.read_kernel_string(to, size, self.text_pointer(text)),
         }
     }
@@ -75,7 +83,9 @@ impl Builder<'_> {
         }
         match text {
             Text::Literal(_) | Text::Words(_) => self.copy_text(to, size, text),
-            Text::Memory { at, .. } | Text::Scratch { at, .. } => _ = self.read_kernel_string(to, size, *at),
+            Text::Memory { at, .. } | Text::Scratch { at, .. } => {
+                _ = self.read_kernel_string(to, size, *at)
+            }
         }
     }
 
@@ -103,18 +113,25 @@ impl Builder<'_> {
         match (left, right) {
             (Text::Literal(left), Text::Literal(right)) if left == right => {}
             (Text::Literal(_), Text::Literal(_)) => self.goto(different),
-            (Text::Literal(literal), other) | (other, Text::Literal(literal)) if literal.len() < INLINE_COMPARE => {
+            (Text::Literal(literal), other) | (other, Text::Literal(literal))
+                if literal.len() < INLINE_COMPARE =>
+            {
                 self.unless_literal(other, literal, different);
             }
             (Text::Words(left), Text::Words(right)) => {
-                left.iter().zip(right).for_each(|(left, &right)| self.goto_if(left.differs(right), different));
+                left.iter()
+                    .zip(right)
+                    .for_each(|(left, &right)| self.goto_if(left.differs(right), different));
             }
             _ => self.goto_if(self.compare_text(left, right).nonzero(), different),
         }
     }
 
     fn unless_literal(&self, text: &Text, literal: &[u8], different: Label) {
-        let end = literal.iter().position(|&byte| byte == 0).unwrap_or(literal.len());
+        let end = literal
+            .iter()
+            .position(|&byte| byte == 0)
+            .unwrap_or(literal.len());
         let terminated = [&literal[..end], &[0]].concat();
         if terminated.len() > text.size() as usize {
             return self.goto(different);
@@ -136,18 +153,25 @@ impl Builder<'_> {
     /// -1, 0 or 1, comparing unsigned bytes.
     pub fn compare_text(&self, left: &Text, right: &Text) -> Operand {
         let words = left.size().min(right.size()).div_ceil(8);
-        let arguments = [self.text_in_scratch(left), self.text_in_scratch(right), words.into()];
+        let arguments = [
+            self.text_in_scratch(left),
+            self.text_in_scratch(right),
+            words.into(),
+        ];
         self.routine("strcmp", arguments, |[left, right, words]| {
             let order = self.cell(0);
             self.repeat(words, |turn| {
                 let offset = self.shl(turn.index, 3);
-                let [left, right] =
-                    [left, right].map(|text| self.load(self.scratch_at(self.add(text, offset), 8), 0, Width::W64));
+                let [left, right] = [left, right].map(|text| {
+                    self.load(self.scratch_at(self.add(text, offset), 8), 0, Width::W64)
+                });
                 // The lowest bit of `ends` is the top bit of the first zero byte, if there is one.
-                let borrowed = self.and(self.sub(left, 0x0101_0101_0101_0101u64), self.xor(left, -1));
+                let borrowed =
+                    self.and(self.sub(left, 0x0101_0101_0101_0101u64), self.xor(left, -1));
                 let ends = self.and(borrowed, 0x8080_8080_8080_8080u64);
                 let used = self.xor(self.sub(ends, 1), ends);
-                let [left, right] = [left, right].map(|word| self.byte_swap(self.and(word, used), Width::W64));
+                let [left, right] =
+                    [left, right].map(|word| self.byte_swap(self.and(word, used), Width::W64));
                 self.when(left.differs(right), || {
                     self.set(order, self.select(left.below(right), -1, 1));
                     self.goto(turn.stop);

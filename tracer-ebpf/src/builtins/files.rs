@@ -14,20 +14,36 @@ const TYPE_SIZE: u32 = 32;
 const MINOR_BITS: u8 = 20;
 
 pub const ALL: &[Builtin] = &[
-    Builtin::new("string __file_path(uint64_t)", |l, word| path(l, word[0].number(), PathPart::Whole)),
-    Builtin::new("string __file_name(uint64_t)", |l, word| path(l, word[0].number(), PathPart::Name)).at_most(256),
-    Builtin::new("string __file_directory(uint64_t)", |l, word| path(l, word[0].number(), PathPart::Directory)),
-    Builtin::new("string __file_mount(uint64_t)", |l, word| path(l, word[0].number(), PathPart::Mount)),
+    Builtin::new("string __file_path(uint64_t)", |l, word| {
+        path(l, word[0].number(), PathPart::Whole)
+    }),
+    Builtin::new("string __file_name(uint64_t)", |l, word| {
+        path(l, word[0].number(), PathPart::Name)
+    })
+    .at_most(256),
+    Builtin::new("string __file_directory(uint64_t)", |l, word| {
+        path(l, word[0].number(), PathPart::Directory)
+    }),
+    Builtin::new("string __file_mount(uint64_t)", |l, word| {
+        path(l, word[0].number(), PathPart::Mount)
+    }),
     Builtin::new("string __file_system(uint64_t)", file_system).at_most(TYPE_SIZE),
     Builtin::new("int64_t __file_offset(uint64_t)", offset),
     Builtin::new("int __file_flags(uint64_t)", flags),
-    Builtin::new("uint64_t __descriptor(int)", |l, number| l.b.descriptor_word(l.task(), number[0].number()).into()),
+    Builtin::new("uint64_t __descriptor(int)", |l, number| {
+        l.b.descriptor_word(l.task(), number[0].number()).into()
+    }),
     Builtin::new("string cwd", |l, _| process_directory(l, "pwd")),
     Builtin::new("string root", |l, _| process_directory(l, "root")),
-    Builtin::new("uint32_t getmajor(dev_t)", |l, device| l.b.lshr(device[0].number(), MINOR_BITS).into()),
-    Builtin::new("uint32_t getminor(dev_t)", |l, device| l.b.bits(device[0].number(), 0, MINOR_BITS, false).into()),
+    Builtin::new("uint32_t getmajor(dev_t)", |l, device| {
+        l.b.lshr(device[0].number(), MINOR_BITS).into()
+    }),
+    Builtin::new("uint32_t getminor(dev_t)", |l, device| {
+        l.b.bits(device[0].number(), 0, MINOR_BITS, false).into()
+    }),
     Builtin::new("string __device_name(uintptr_t)", |l, device| {
-        l.b.device_name(l.b.pointer(device[0].number(), "block_device")).into()
+        l.b.device_name(l.b.pointer(device[0].number(), "block_device"))
+            .into()
     })
     .at_most(device::NAME_SIZE),
 ];
@@ -39,32 +55,58 @@ fn path(l: &Lowerer, word: Operand, part: PathPart) -> Value {
 fn process_directory(l: &Lowerer, member: &str) -> Value {
     let (b, state) = (l.b, l.b.follow(l.task(), "fs"));
     let word = b.file_word(b.address(b.inside(state, member)), Tag::Path);
-    path(l, b.select(b.is_null(state), Label::None, word), PathPart::Whole)
+    path(
+        l,
+        b.select(b.is_null(state), Label::None, word),
+        PathPart::Whole,
+    )
 }
 
 fn file_system(l: &mut Lowerer, word: &[Value]) -> Value {
     let b = l.b;
     let (dentry, at) = (b.file_dentry(word[0].number()), b.scratch(TYPE_SIZE));
-    b.copy_text(at, TYPE_SIZE, &Text::literal(Label::TEXTS[Label::None as usize]));
+    b.copy_text(
+        at,
+        TYPE_SIZE,
+        &Text::literal(Label::TEXTS[Label::None as usize]),
+    );
     b.when(dentry.nonzero(), || {
         let kind = b.follow(b.follow(b.pointer(dentry, "dentry"), "d_sb"), "s_type");
         b.read_kernel_string(at, TYPE_SIZE, b.field(kind, "name"));
     });
-    Text::Scratch { at, size: TYPE_SIZE }.into()
+    Text::Scratch {
+        at,
+        size: TYPE_SIZE,
+    }
+    .into()
 }
 
 /// A descriptor's position, or where in the file an I/O starts; -1 if there is no file.
 fn offset(l: &mut Lowerer, word: &[Value]) -> Value {
     let (b, word) = (l.b, word[0].number());
     let position = || {
-        let of_io = l.firing.event.fact(b, "file_offset").unwrap_or(Operand::Imm(-1));
-        b.choose(b.has_tag(word, Tag::Open), || b.field(b.untagged(word, "file"), "f_pos"), of_io)
+        let of_io = l
+            .firing
+            .event
+            .fact(b, "file_offset")
+            .unwrap_or(Operand::Imm(-1));
+        b.choose(
+            b.has_tag(word, Tag::Open),
+            || b.field(b.untagged(word, "file"), "f_pos"),
+            of_io,
+        )
     };
     b.choose(!b.is_label(word), position, -1).into()
 }
 
 fn flags(l: &mut Lowerer, word: &[Value]) -> Value {
     let (b, word) = (l.b, word[0].number());
-    let of_file = || b.select(b.has_tag(word, Tag::Inode), 0, b.field(b.untagged(word, "file"), "f_flags"));
+    let of_file = || {
+        b.select(
+            b.has_tag(word, Tag::Inode),
+            0,
+            b.field(b.untagged(word, "file"), "f_flags"),
+        )
+    };
     b.choose(!b.is_label(word), of_file, 0).into()
 }

@@ -9,7 +9,10 @@ use crate::lower::{Lowerer, Value};
 
 pub const ALL: &[Builtin] = &[
     Builtin::new("string copyinstr(uintptr_t, [size_t])", copyinstr),
-    Builtin::new("void *alloca(size_t)", |l, size| l.allocate(size[0].number()).into()).with_arena(),
+    Builtin::new("void *alloca(size_t)", |l, size| {
+        l.allocate(size[0].number()).into()
+    })
+    .with_arena(),
     Builtin::new("void *copyin(uintptr_t, size_t)", |l, arguments| {
         let (from, size) = (arguments[0].number(), arguments[1].number());
         let to = l.allocate(size);
@@ -17,12 +20,23 @@ pub const ALL: &[Builtin] = &[
         to.into()
     })
     .with_arena(),
-    Builtin::new("void copyinto(uintptr_t, size_t, void *)", |l, arguments| {
-        copy(l, helpers::PROBE_READ_USER, [0, 2, 1].map(|n| arguments[n].number()))
-    })
+    Builtin::new(
+        "void copyinto(uintptr_t, size_t, void *)",
+        |l, arguments| {
+            copy(
+                l,
+                helpers::PROBE_READ_USER,
+                [0, 2, 1].map(|n| arguments[n].number()),
+            )
+        },
+    )
     .with_arena(),
     Builtin::new("void bcopy(void *, void *, size_t)", |l, arguments| {
-        copy(l, helpers::PROBE_READ_KERNEL, [0, 1, 2].map(|n| arguments[n].number()))
+        copy(
+            l,
+            helpers::PROBE_READ_KERNEL,
+            [0, 1, 2].map(|n| arguments[n].number()),
+        )
     })
     .with_arena(),
 ];
@@ -37,7 +51,9 @@ fn copy(l: &mut Lowerer, helper: Helper, [from, to, size]: [Operand; 3]) -> Valu
 
 fn copyinstr(l: &mut Lowerer, arguments: &[Value]) -> Value {
     let (b, size, from) = (l.b, l.string_size(), arguments[0].number());
-    let limit = arguments.get(1).map_or(size.into(), |length| b.add(b.bound(length.number(), size - 1), 1));
+    let limit = arguments.get(1).map_or(size.into(), |length| {
+        b.add(b.bound(length.number(), size - 1), 1)
+    });
     let at = b.scratch(size);
     let written = b.call(helpers::PROBE_READ_USER_STR, &[at, limit, from]);
     l.fault_if(written.less(0), Fault::BadAddress, from);

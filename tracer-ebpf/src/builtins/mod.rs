@@ -17,8 +17,14 @@ use tracer_common::probe::Part;
 
 use crate::lower::{Lowerer, Value};
 
-const GROUPS: &[&[Builtin]] =
-    &[files::ALL, memory::ALL, net::ALL, probe::ALL, strings::ALL, thread::ALL];
+const GROUPS: &[&[Builtin]] = &[
+    files::ALL,
+    memory::ALL,
+    net::ALL,
+    probe::ALL,
+    strings::ALL,
+    thread::ALL,
+];
 
 /// Builds the code, given the arguments.
 type Emit = fn(&mut Lowerer, &[Value]) -> Value;
@@ -39,7 +45,14 @@ pub struct Builtin {
 
 impl Builtin {
     const fn new(signature: &'static str, emit: Emit) -> Self {
-        Self { signature, emit, text_size: u32::MAX, probe_part: None, uses_arena: false, destructive: false }
+        Self {
+            signature,
+            emit,
+            text_size: u32::MAX,
+            probe_part: None,
+            uses_arena: false,
+            destructive: false,
+        }
     }
 
     const fn at_most(self, text_size: u32) -> Self {
@@ -47,7 +60,10 @@ impl Builtin {
     }
 
     const fn with_arena(self) -> Self {
-        Self { uses_arena: true, ..self }
+        Self {
+            uses_arena: true,
+            ..self
+        }
     }
 
     pub fn name(&self) -> &'static str {

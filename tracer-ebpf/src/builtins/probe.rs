@@ -19,21 +19,41 @@ pub const ALL: &[Builtin] = &[
     Builtin::new("int64_t arg8", argument::<8>),
     Builtin::new("int64_t arg9", argument::<9>),
     Builtin::new("int errno", |l, _| fact(l, "errno")),
-    Builtin::new("int64_t __fact(string)", |l, name| match name[0].string().text {
-        Text::Literal(name) => fact(l, &String::from_utf8_lossy(&name)),
-        _ => Value::VOID,
+    Builtin::new("int64_t __fact(string)", |l, name| {
+        match name[0].string().text {
+            Text::Literal(name) => fact(l, &String::from_utf8_lossy(&name)),
+            _ => Value::VOID,
+        }
     }),
     Builtin::new("uint_t id", |l, _| l.firing.id.into()),
     Builtin::new("uint_t epid", |l, _| l.firing.id.into()),
-    Builtin { probe_part: Some(Part::Provider), ..Builtin::new("string probeprov", |l, _| name(l, Part::Provider)) },
-    Builtin { probe_part: Some(Part::Module), ..Builtin::new("string probemod", |l, _| name(l, Part::Module)) },
-    Builtin { probe_part: Some(Part::Function), ..Builtin::new("string probefunc", |l, _| name(l, Part::Function)) },
-    Builtin { probe_part: Some(Part::Name), ..Builtin::new("string probename", |l, _| name(l, Part::Name)) },
+    Builtin {
+        probe_part: Some(Part::Provider),
+        ..Builtin::new("string probeprov", |l, _| name(l, Part::Provider))
+    },
+    Builtin {
+        probe_part: Some(Part::Module),
+        ..Builtin::new("string probemod", |l, _| name(l, Part::Module))
+    },
+    Builtin {
+        probe_part: Some(Part::Function),
+        ..Builtin::new("string probefunc", |l, _| name(l, Part::Function))
+    },
+    Builtin {
+        probe_part: Some(Part::Name),
+        ..Builtin::new("string probename", |l, _| name(l, Part::Name))
+    },
     Builtin::new("processorid_t cpu", |l, _| l.b.cpu().into()),
     Builtin::new("nsec_t timestamp", |l, _| l.now().into()),
-    Builtin::new("int64_t walltimestamp", |l, _| l.b.add(l.now(), l.b.kernel.machine.wall_clock_offset_ns).into()),
+    Builtin::new("int64_t walltimestamp", |l, _| {
+        l.b.add(l.now(), l.b.kernel.machine.wall_clock_offset_ns)
+            .into()
+    }),
     Builtin::new("int speculation()", |l, _| l.begin_speculation().into()),
-    Builtin::new("int rand()", |l, _| l.b.and(l.b.call(helpers::GET_PRANDOM_U32, &[]), i32::MAX).into()),
+    Builtin::new("int rand()", |l, _| {
+        l.b.and(l.b.call(helpers::GET_PRANDOM_U32, &[]), i32::MAX)
+            .into()
+    }),
 ];
 
 fn argument<const INDEX: u32>(l: &mut Lowerer, _: &[Value]) -> Value {
@@ -42,7 +62,10 @@ fn argument<const INDEX: u32>(l: &mut Lowerer, _: &[Value]) -> Value {
 
 /// 0 at a probe that has no such fact.
 fn fact(l: &Lowerer, name: &str) -> Value {
-    l.firing.event.fact(l.b, name).map_or(Value::VOID, Value::from)
+    l.firing
+        .event
+        .fact(l.b, name)
+        .map_or(Value::VOID, Value::from)
 }
 
 fn name(l: &mut Lowerer, part: Part) -> Value {
@@ -57,8 +80,20 @@ fn name(l: &mut Lowerer, part: Part) -> Value {
         offsets[(probe.0 - first.0) as usize] = names.len() as u32;
         names.extend(text(probe).iter().chain(&[0]));
     }
-    let size = l.probes.iter().map(|&probe| text(probe).len() + 1).max().unwrap_or(1);
-    let offset = b.bound(b.table_entry(&offsets, b.sub(l.firing.id, first.0)), names.len());
+    let size = l
+        .probes
+        .iter()
+        .map(|&probe| text(probe).len() + 1)
+        .max()
+        .unwrap_or(1);
+    let offset = b.bound(
+        b.table_entry(&offsets, b.sub(l.firing.id, first.0)),
+        names.len(),
+    );
     names.resize(names.len() + size.next_multiple_of(8), 0);
-    Text::Memory { at: b.add(b.constant(&names), offset), size: size as u32 }.into()
+    Text::Memory {
+        at: b.add(b.constant(&names), offset),
+        size: size as u32,
+    }
+    .into()
 }

@@ -7,10 +7,14 @@ pub const ALL: &[Builtin] = &[
     Builtin::new("string execname", |l, _| l.b.task_name(l.task()).into()).at_most(16),
     Builtin::new("pid_t pid", |l, _| l.b.process_id(l.task()).into()),
     Builtin::new("id_t tid", |l, _| l.b.thread_id(l.task()).into()),
-    Builtin::new("pid_t ppid", |l, _| l.b.process_id(l.b.follow(l.task(), "real_parent")).into()),
+    Builtin::new("pid_t ppid", |l, _| {
+        l.b.process_id(l.b.follow(l.task(), "real_parent")).into()
+    }),
     Builtin::new("uid_t uid", |l, _| credential(l, "uid.val")),
     Builtin::new("gid_t gid", |l, _| credential(l, "gid.val")),
-    Builtin::new("struct task_struct *curthread", |l, _| l.b.address(l.task()).into()),
+    Builtin::new("struct task_struct *curthread", |l, _| {
+        l.b.address(l.task()).into()
+    }),
     Builtin::new("int progenyof(pid_t)", progeny_of),
 ];
 
@@ -20,5 +24,10 @@ fn credential(l: &Lowerer, member: &str) -> Value {
 
 fn progeny_of(l: &mut Lowerer, arguments: &[Value]) -> Value {
     let (b, task, ancestor) = (l.b, l.task(), arguments[0].number());
-    b.choose(b.process_id(task).differs(ancestor), || b.descends_from(task, ancestor), 1).into()
+    b.choose(
+        b.process_id(task).differs(ancestor),
+        || b.descends_from(task, ancestor),
+        1,
+    )
+    .into()
 }

@@ -4,6 +4,8 @@
 //! and those are the ones that the optimiser reasons about. The rest are variables, assigned by
 //! several [`Inst::Copy`].
 
+pub mod helpers;
+
 /// One object file.
 #[derive(Clone, Debug, Default)]
 pub struct Module {

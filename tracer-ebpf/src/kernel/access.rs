@@ -50,20 +50,38 @@ impl Kernel {
     fn byte_view(&self) -> Option<ByteView> {
         *self.byte_view.get_or_init(|| {
             let ty = self.structure(arch::BYTE_ARRAY_STRUCT)?;
-            let size = ty.members().next().filter(|array| array.ty.kind == Kind::Array)?.ty.size();
-            Some(ByteView { cast: self.btf.find(Kind::Function, "bpf_rdonly_cast")?.id.0, ty: ty.id.0, size })
+            let size = ty
+                .members()
+                .next()
+                .filter(|array| array.ty.kind == Kind::Array)?
+                .ty
+                .size();
+            Some(ByteView {
+                cast: self.btf.find(Kind::Function, "bpf_rdonly_cast")?.id.0,
+                ty: ty.id.0,
+                size,
+            })
         })
     }
 
     /// Whether `struct structure` has such a member.
     pub fn has(&self, structure: &str, path: &str) -> bool {
-        self.structure(structure).and_then(|ty| find(ty, path)).is_some()
+        self.structure(structure)
+            .and_then(|ty| find(ty, path))
+            .is_some()
     }
 }
 
 fn find<'k>(ty: Type<'k>, paths: &str) -> Option<Found<'k>> {
-    let start = Found { ty, bit_offset: 0, bits: None, in_union: false };
-    paths.split('|').find_map(|path| path.split('.').try_fold(start, member))
+    let start = Found {
+        ty,
+        bit_offset: 0,
+        bits: None,
+        in_union: false,
+    };
+    paths
+        .split('|')
+        .find_map(|path| path.split('.').try_fold(start, member))
 }
 
 fn member<'k>(outer: Found<'k>, name: &str) -> Option<Found<'k>> {
@@ -75,27 +93,41 @@ fn member<'k>(outer: Found<'k>, name: &str) -> Option<Found<'k>> {
             bits: candidate.bits,
             in_union: outer.in_union || record.kind == Kind::Union,
         };
-        if candidate.name.is_empty() { member(found, name) } else { (candidate.name == name).then_some(found) }
+        if candidate.name.is_empty() {
+            member(found, name)
+        } else {
+            (candidate.name == name).then_some(found)
+        }
     })
 }
 
 impl<'k> Builder<'k> {
     fn lacks(&self, what: String) {
-        self.fail(Error::new(format!("this kernel has no {what}, which tracer needs for this program")));
+        self.fail(Error::new(format!(
+            "this kernel has no {what}, which tracer needs for this program"
+        )));
     }
 
     fn structure(&self, name: &str) -> TypeId {
-        self.kernel.structure(name).map(|ty| ty.id).unwrap_or_else(|| {
-            self.lacks(format!("`struct {name}`"));
-            TypeId(0)
-        })
+        self.kernel
+            .structure(name)
+            .map(|ty| ty.id)
+            .unwrap_or_else(|| {
+                self.lacks(format!("`struct {name}`"));
+                TypeId(0)
+            })
     }
 
     fn member(&self, structure: TypeId, path: &str) -> Found<'k> {
         let ty = self.kernel.btf.get(structure);
         find(ty, path).unwrap_or_else(|| {
             self.lacks(format!("`{path}` in `struct {}`", ty.name()));
-            Found { ty: self.kernel.btf.get(TypeId(0)), bit_offset: 0, bits: None, in_union: true }
+            Found {
+                ty: self.kernel.btf.get(TypeId(0)),
+                bit_offset: 0,
+                bits: None,
+                in_union: true,
+            }
         })
     }
 
@@ -116,12 +148,20 @@ impl<'k> Builder<'k> {
 
     /// Takes a number for the address of a `struct structure`.
     pub fn pointer(&self, address: Operand, structure: &str) -> Pointer {
-        Pointer { base: address, offset: 0, ty: self.structure(structure), typed: false }
+        Pointer {
+            base: address,
+            offset: 0,
+            ty: self.structure(structure),
+            typed: false,
+        }
     }
 
     /// A pointer that the verifier knows to be a `struct structure` and not NULL.
     pub fn typed_pointer(&self, pointer: Operand, structure: &str) -> Pointer {
-        Pointer { typed: true, ..self.pointer(pointer, structure) }
+        Pointer {
+            typed: true,
+            ..self.pointer(pointer, structure)
+        }
     }
 
     /// Argument `index` of a tracepoint, as a number.
@@ -136,7 +176,14 @@ impl<'k> Builder<'k> {
 
     /// The pointer as a number.
     pub fn address(&self, pointer: Pointer) -> Operand {
-        self.add(if pointer.typed { self.scalar(pointer.base) } else { pointer.base }, pointer.offset)
+        self.add(
+            if pointer.typed {
+                self.scalar(pointer.base)
+            } else {
+                pointer.base
+            },
+            pointer.offset,
+        )
     }
 
     pub fn is_null(&self, pointer: Pointer) -> Test {
@@ -146,24 +193,46 @@ impl<'k> Builder<'k> {
     /// `&pointer->path`
     pub fn inside(&self, pointer: Pointer, path: &str) -> Pointer {
         let found = self.member(pointer.ty, path);
-        let inner = Pointer { offset: pointer.offset + found.bit_offset / 8, ty: found.ty.resolved().id, ..pointer };
-        if found.in_union { Pointer { base: self.address(inner), offset: 0, typed: false, ..inner } } else { inner }
+        let inner = Pointer {
+            offset: pointer.offset + found.bit_offset / 8,
+            ty: found.ty.resolved().id,
+            ..pointer
+        };
+        if found.in_union {
+            Pointer {
+                base: self.address(inner),
+                offset: 0,
+                typed: false,
+                ..inner
+            }
+        } else {
+            inner
+        }
     }
 
     /// The `struct structure` whose member `path` is at `address`.
     pub fn container(&self, address: Operand, structure: &str, path: &str) -> Pointer {
-        self.pointer(self.sub(address, self.offset_of(structure, path)), structure)
+        self.pointer(
+            self.sub(address, self.offset_of(structure, path)),
+            structure,
+        )
     }
 
     /// `pointer->path`, an integer or a pointer, as a number.
     pub fn field(&self, pointer: Pointer, path: &str) -> Operand {
         let found = self.member(pointer.ty, path);
-        let ty = IntType { bytes: found.ty.size().clamp(1, 8) as u8, signed: found.ty.is_signed() };
+        let ty = IntType {
+            bytes: found.ty.size().clamp(1, 8) as u8,
+            signed: found.ty.is_signed(),
+        };
         let width = Width::within(ty.bytes);
-        let plain = !found.in_union && found.bits.is_none() && found.ty.resolved().kind != Kind::Struct;
+        let plain =
+            !found.in_union && found.bits.is_none() && found.ty.resolved().kind != Kind::Struct;
         let offset = found.bit_offset / (8 * width as u32) * width as u32;
         let value = match found.bits {
-            None if plain && pointer.typed => self.load_stable(pointer.base, pointer.offset + found.bit_offset / 8, width),
+            None if plain && pointer.typed => {
+                self.load_stable(pointer.base, pointer.offset + found.bit_offset / 8, width)
+            }
             None => self.peek(self.address(pointer), found.bit_offset / 8, width),
             Some(bits) => {
                 let unit = self.peek(self.address(pointer), offset, width);
@@ -171,7 +240,11 @@ impl<'k> Builder<'k> {
             }
         };
         let is_pointer = pointer.typed && found.ty.resolved().kind == Kind::Pointer;
-        if is_pointer { self.scalar(value) } else { self.narrow(value, ty) }
+        if is_pointer {
+            self.scalar(value)
+        } else {
+            self.narrow(value, ty)
+        }
     }
 
     /// `pointer->path`, a pointer to a struct.
@@ -186,7 +259,11 @@ impl<'k> Builder<'k> {
             && pointee.resolved().kind == Kind::Struct
             && self.kernel.byte_view().is_none();
         let base = if typed {
-            self.load_stable(pointer.base, pointer.offset + found.bit_offset / 8, Width::W64)
+            self.load_stable(
+                pointer.base,
+                pointer.offset + found.bit_offset / 8,
+                Width::W64,
+            )
         } else {
             self.field(pointer, path)
         };
@@ -194,7 +271,12 @@ impl<'k> Builder<'k> {
             forward if forward.kind == Kind::Forward => self.structure(forward.name()),
             ty => ty.id,
         };
-        Pointer { base, offset: 0, ty, typed }
+        Pointer {
+            base,
+            offset: 0,
+            ty,
+            typed,
+        }
     }
 
     /// The `n`th eight bytes of an array member.
@@ -211,7 +293,8 @@ impl<'k> Builder<'k> {
     pub fn peek(&self, address: Operand, offset: u32, width: Width) -> Operand {
         match self.kernel.byte_view() {
             Some(view) if offset + 8 <= view.size => {
-                let bytes = self.invoke(Callee::Kernel(view.cast), &[address, view.ty.into()], true);
+                let bytes =
+                    self.invoke(Callee::Kernel(view.cast), &[address, view.ty.into()], true);
                 self.load_stable(bytes, offset, width)
             }
             _ => self.with_key(0, |word| {

@@ -14,8 +14,14 @@ pub const SYSCALL_LIMIT: u32 = 1024;
 /// `TS_COMPAT` in `thread_info.status`: the system call under way is a 32-bit one.
 const COMPAT_BIT: u8 = 1;
 /// Where each argument of a system call is, for 64-bit and for 32-bit callers.
-const SYSCALL_REGISTERS: [(&str, &str); 6] =
-    [("di", "bx"), ("si", "cx"), ("dx", "dx"), ("r10", "si"), ("r8", "di"), ("r9", "bp")];
+const SYSCALL_REGISTERS: [(&str, &str); 6] = [
+    ("di", "bx"),
+    ("si", "cx"),
+    ("dx", "dx"),
+    ("r10", "si"),
+    ("r8", "di"),
+    ("r9", "bp"),
+];
 
 /// A system call's number in the 64-bit ABI and in the 32-bit one.
 pub type SyscallNumbers = [Option<u32>; 2];
@@ -39,7 +45,10 @@ pub fn syscalls() -> BTreeMap<&'static str, SyscallNumbers> {
 impl Builder<'_> {
     /// 1 if the task is in a 32-bit system call, else 0.
     pub fn in_compat_syscall(&self, task: Pointer) -> Operand {
-        self.and(self.lshr(self.field(task, "thread_info.status"), COMPAT_BIT), 1)
+        self.and(
+            self.lshr(self.field(task, "thread_info.status"), COMPAT_BIT),
+            1,
+        )
     }
 
     /// The number of the system call that `registers` were saved for.
@@ -48,7 +57,9 @@ impl Builder<'_> {
     }
 
     pub fn syscall_argument(&self, registers: Pointer, compat: Operand, index: u32) -> Operand {
-        let Some(&(wide, narrow)) = SYSCALL_REGISTERS.get(index as usize) else { return 0.into() };
+        let Some(&(wide, narrow)) = SYSCALL_REGISTERS.get(index as usize) else {
+            return 0.into();
+        };
         let narrow = self.bits(self.field(registers, narrow), 0, 32, false);
         self.blend(self.sub(0, compat), narrow, self.field(registers, wide))
     }
@@ -57,6 +68,9 @@ impl Builder<'_> {
     pub fn sampled_counters(&self, context: Operand) -> [Operand; 2] {
         let counter = self.load_stable(context, self.offset_of("pt_regs", "ip"), Width::W64);
         let in_kernel = self.ashr(counter, 63);
-        [self.and(counter, in_kernel), self.and(counter, self.xor(in_kernel, -1))]
+        [
+            self.and(counter, in_kernel),
+            self.and(counter, self.xor(in_kernel, -1)),
+        ]
     }
 }

@@ -74,7 +74,10 @@ struct File {
 
 impl File {
     fn word(&self, at: usize) -> u32 {
-        self.bytes.get(at..).and_then(|rest| rest.first_chunk()).map_or(0, |word| u32::from_le_bytes(*word))
+        self.bytes
+            .get(at..)
+            .and_then(|rest| rest.first_chunk())
+            .map_or(0, |word| u32::from_le_bytes(*word))
     }
 }
 
@@ -98,7 +101,10 @@ pub struct Member<'b> {
 impl Btf {
     /// `None` if the bytes are not BTF.
     pub fn parse(bytes: Vec<u8>) -> Option<Self> {
-        let mut btf = Self { files: Vec::new(), by_kind: Default::default() };
+        let mut btf = Self {
+            files: Vec::new(),
+            by_kind: Default::default(),
+        };
         btf.add_module("vmlinux", bytes)?;
         Some(btf)
     }
@@ -108,11 +114,21 @@ impl Btf {
     }
 
     pub fn add_module(&mut self, module: &str, bytes: Vec<u8>) -> Option<()> {
-        let first_id = self.files.last().map_or(1, |file| file.first_id + file.starts.len() as u32);
-        let mut file = File { module: module.into(), bytes, strings: 0..0, starts: Vec::new(), first_id };
+        let first_id = self
+            .files
+            .last()
+            .map_or(1, |file| file.first_id + file.starts.len() as u32);
+        let mut file = File {
+            module: module.into(),
+            bytes,
+            strings: 0..0,
+            starts: Vec::new(),
+            first_id,
+        };
         let part = |at| {
             let start = file.word(4) as usize + file.word(at) as usize;
-            Some(start..start + file.word(at + 4) as usize).filter(|part| part.end <= file.bytes.len())
+            Some(start..start + file.word(at + 4) as usize)
+                .filter(|part| part.end <= file.bytes.len())
         };
         let (types, strings) = (part(8)?, part(16)?);
         if file.word(0) & 0xffff != MAGIC {
@@ -136,13 +152,32 @@ impl Btf {
 
     /// An unknown ID is `void`.
     pub fn get(&self, id: TypeId) -> Type<'_> {
-        let file = &self.files[self.files.partition_point(|file| file.first_id <= id.0).saturating_sub(1)];
-        match id.0.checked_sub(file.first_id).and_then(|index| file.starts.get(index as usize)) {
+        let file = &self.files[self
+            .files
+            .partition_point(|file| file.first_id <= id.0)
+            .saturating_sub(1)];
+        match id
+            .0
+            .checked_sub(file.first_id)
+            .and_then(|index| file.starts.get(index as usize))
+        {
             Some(&start) => {
                 let (kind, ..) = KINDS[file.word(start as usize + 4) as usize >> 24 & 0x1f];
-                Type { btf: self, file, start: start as usize, id, kind }
+                Type {
+                    btf: self,
+                    file,
+                    start: start as usize,
+                    id,
+                    kind,
+                }
             }
-            None => Type { btf: self, file, start: file.bytes.len(), id: TypeId(0), kind: Kind::Void },
+            None => Type {
+                btf: self,
+                file,
+                start: file.bytes.len(),
+                id: TypeId(0),
+                kind: Kind::Void,
+            },
         }
     }
 
@@ -155,9 +190,13 @@ impl Btf {
     }
 
     pub fn enumerator(&self, name: &str) -> Option<i64> {
-        self.all(Kind::Enum).chain(self.all(Kind::Enum64)).find_map(|ty| {
-            ty.items().find(|&item| ty.is_named(ty.word(item), name)).map(|item| ty.enumerator_value(item))
-        })
+        self.all(Kind::Enum)
+            .chain(self.all(Kind::Enum64))
+            .find_map(|ty| {
+                ty.items()
+                    .find(|&item| ty.is_named(ty.word(item), name))
+                    .map(|item| ty.enumerator_value(item))
+            })
     }
 }
 
@@ -169,8 +208,12 @@ impl<'b> Type<'b> {
     /// The bytes from a name's start on. A module's names follow the kernel's.
     fn text(self, offset: u32) -> &'b [u8] {
         let (base, offset) = (&self.btf.files[0], offset as usize);
-        let (file, offset) = offset.checked_sub(base.strings.len()).map_or((base, offset), |own| (self.file, own));
-        file.bytes[file.strings.clone()].get(offset..).unwrap_or_default()
+        let (file, offset) = offset
+            .checked_sub(base.strings.len())
+            .map_or((base, offset), |own| (self.file, own));
+        file.bytes[file.strings.clone()]
+            .get(offset..)
+            .unwrap_or_default()
     }
 
     fn is_named(self, offset: u32, name: &str) -> bool {
@@ -179,12 +222,18 @@ impl<'b> Type<'b> {
     }
 
     fn string(self, offset: u32) -> &'b str {
-        std::ffi::CStr::from_bytes_until_nul(self.text(offset)).ok().and_then(|name| name.to_str().ok()).unwrap_or("")
+        std::ffi::CStr::from_bytes_until_nul(self.text(offset))
+            .ok()
+            .and_then(|name| name.to_str().ok())
+            .unwrap_or("")
     }
 
     fn reference(self, offset: usize) -> Self {
         let (id, base_end) = (self.word(offset), self.btf.files[0].starts.len() as u32 + 1);
-        self.btf.get(TypeId(id.checked_sub(base_end).map_or(id, |own| self.file.first_id.saturating_add(own))))
+        self.btf.get(TypeId(
+            id.checked_sub(base_end)
+                .map_or(id, |own| self.file.first_id.saturating_add(own)),
+        ))
     }
 
     /// Where each member, parameter or enumerator starts.
@@ -208,13 +257,21 @@ impl<'b> Type<'b> {
 
     /// The ID by which the kernel knows it, within its module.
     pub fn kernel_id(self) -> u32 {
-        if self.file.first_id == 1 { self.id.0 } else { self.id.0 - self.file.first_id + self.btf.files[0].starts.len() as u32 + 1 }
+        if self.file.first_id == 1 {
+            self.id.0
+        } else {
+            self.id.0 - self.file.first_id + self.btf.files[0].starts.len() as u32 + 1
+        }
     }
 
     /// What a pointer, typedef, qualifier, function or variable refers to; an array's element; a
     /// prototype's result.
     pub fn target(self) -> Self {
-        self.reference(if self.kind == Kind::Array { HEADER_SIZE } else { 8 })
+        self.reference(if self.kind == Kind::Array {
+            HEADER_SIZE
+        } else {
+            8
+        })
     }
 
     pub fn unqualified(self) -> Self {
@@ -223,12 +280,20 @@ impl<'b> Type<'b> {
 
     /// Without typedefs and qualifiers.
     pub fn resolved(self) -> Self {
-        self.skipping(&[Kind::Typedef, Kind::Volatile, Kind::Const, Kind::Restrict, Kind::TypeTag])
+        self.skipping(&[
+            Kind::Typedef,
+            Kind::Volatile,
+            Kind::Const,
+            Kind::Restrict,
+            Kind::TypeTag,
+        ])
     }
 
     fn skipping(self, kinds: &[Kind]) -> Self {
         let mut chain = std::iter::successors(Some(self), |ty| Some(ty.target())).take(64);
-        chain.find(|ty| !kinds.contains(&ty.kind)).unwrap_or(self.btf.get(TypeId(0)))
+        chain
+            .find(|ty| !kinds.contains(&ty.kind))
+            .unwrap_or(self.btf.get(TypeId(0)))
     }
 
     /// Of an array.
@@ -240,7 +305,9 @@ impl<'b> Type<'b> {
         let (mut ty, mut count) = (self.resolved(), 1u32);
         for _ in 0..64 {
             match ty.kind {
-                Kind::Array => (ty, count) = (ty.target().resolved(), count.saturating_mul(ty.length())),
+                Kind::Array => {
+                    (ty, count) = (ty.target().resolved(), count.saturating_mul(ty.length()))
+                }
                 Kind::Pointer => return count.saturating_mul(8),
                 Kind::Void | Kind::Forward | Kind::Function | Kind::Prototype => break,
                 _ => return count.saturating_mul(ty.word(8)),
@@ -262,8 +329,16 @@ impl<'b> Type<'b> {
     pub fn members(self) -> impl Iterator<Item = Member<'b>> {
         let has_members = matches!(self.kind, Kind::Struct | Kind::Union | Kind::Prototype);
         self.items().filter(move |_| has_members).map(move |item| {
-            let place = if self.kind == Kind::Prototype { 0 } else { self.word(item + 8) };
-            let (bit_offset, bits) = if self.flag() { (place & 0xff_ffff, (place >> 24) as u8) } else { (place, 0) };
+            let place = if self.kind == Kind::Prototype {
+                0
+            } else {
+                self.word(item + 8)
+            };
+            let (bit_offset, bits) = if self.flag() {
+                (place & 0xff_ffff, (place >> 24) as u8)
+            } else {
+                (place, 0)
+            };
             Member {
                 name: self.string(self.word(item)),
                 ty: self.reference(item + 4),
@@ -274,7 +349,8 @@ impl<'b> Type<'b> {
     }
 
     pub fn enumerators(self) -> impl Iterator<Item = (&'b str, i64)> {
-        self.items().map(move |item| (self.string(self.word(item)), self.enumerator_value(item)))
+        self.items()
+            .map(move |item| (self.string(self.word(item)), self.enumerator_value(item)))
     }
 
     fn enumerator_value(self, item: usize) -> i64 {

@@ -66,18 +66,33 @@ impl Builder<'_> {
 
     /// The word for a task's descriptor, or [`Label::None`] if it is not open.
     pub fn descriptor_word(&self, task: Pointer, descriptor: Operand) -> Operand {
-        self.routine("descriptor", [self.address(task), descriptor], |[task, descriptor]| {
-            let table = self.follow(self.follow(self.pointer(task, "task_struct"), "files"), "fdt");
-            self.return_if(!descriptor.below(self.field(table, "max_fds")), Label::None);
-            let file = self.peek(self.add(self.field(table, "fd"), self.shl(descriptor, 3)), 0, Width::W64);
-            self.return_if(file.zero(), Label::None);
-            self.file_word(file, Tag::Open)
-        })
+        self.routine(
+            "descriptor",
+            [self.address(task), descriptor],
+            |[task, descriptor]| {
+                let table = self.follow(
+                    self.follow(self.pointer(task, "task_struct"), "files"),
+                    "fdt",
+                );
+                self.return_if(!descriptor.below(self.field(table, "max_fds")), Label::None);
+                let file = self.peek(
+                    self.add(self.field(table, "fd"), self.shl(descriptor, 3)),
+                    0,
+                    Width::W64,
+                );
+                self.return_if(file.zero(), Label::None);
+                self.file_word(file, Tag::Open)
+            },
+        )
     }
 
     /// The `struct path` of a word that is not an inode.
     fn opened_path(&self, word: Operand) -> Pointer {
-        let offset = self.select(self.has_tag(word, Tag::Path), 0, self.offset_of("file", "f_path"));
+        let offset = self.select(
+            self.has_tag(word, Tag::Path),
+            0,
+            self.offset_of("file", "f_path"),
+        );
         self.pointer(self.add(self.and(word, !TAG_MASK), offset), "path")
     }
 
@@ -91,7 +106,10 @@ impl Builder<'_> {
                 self.return_if(!self.has_tag(word, Tag::File), self.address(dentry));
                 // Under overlayfs, older kernels give the real file the overlay's path.
                 self.assign(inode, self.field(self.untagged(word, "file"), "f_inode"));
-                self.return_if(self.field(dentry, "d_inode").is(self.read(inode)), self.address(dentry));
+                self.return_if(
+                    self.field(dentry, "d_inode").is(self.read(inode)),
+                    self.address(dentry),
+                );
             });
             self.best_alias(self.pointer(self.read(inode), "inode"))
         })
@@ -120,21 +138,38 @@ impl Builder<'_> {
             let rank = self.cell(0);
             self.block(|search| {
                 self.goto_if(self.has_tag(word, Tag::Inode), search);
-                let mount = self.container(self.field(self.opened_path(word), "mnt"), "mount", "mnt");
+                let mount =
+                    self.container(self.field(self.opened_path(word), "mnt"), "mount", "mnt");
                 self.return_if(!self.has_tag(word, Tag::File), self.address(mount));
-                self.goto_if(self.field(mount, "mnt.mnt_sb").differs(self.address(superblock)), search);
-                self.return_if(self.field(mount, "mnt_ns").is(self.own(Own::MountNamespace)), self.address(mount));
+                self.goto_if(
+                    self.field(mount, "mnt.mnt_sb")
+                        .differs(self.address(superblock)),
+                    search,
+                );
+                self.return_if(
+                    self.field(mount, "mnt_ns")
+                        .is(self.own(Own::MountNamespace)),
+                    self.address(mount),
+                );
             });
             let root = self.field(superblock, "s_root");
             self.each_mount(superblock, |mount, turn| {
                 // Mounts that the kernel makes for itself, as overlayfs does, are in no namespace.
                 let namespace = self.field(mount, "mnt_ns");
-                self.goto_if(self.add(namespace, NOT_A_POINTER).below(2 * NOT_A_POINTER), turn.next);
+                self.goto_if(
+                    self.add(namespace, NOT_A_POINTER).below(2 * NOT_A_POINTER),
+                    turn.next,
+                );
                 let mount_root = self.field(mount, "mnt.mnt_root");
                 let ours = self.truth(namespace.is(self.own(Own::MountNamespace)));
-                let merit = self.add(self.add(self.shl(ours, 1), self.truth(mount_root.is(root))), 1);
+                let merit = self.add(
+                    self.add(self.shl(ours, 1), self.truth(mount_root.is(root))),
+                    1,
+                );
                 self.goto_if(!merit.above(self.get(rank)), turn.next);
-                self.when(mount_root.differs(root), || self.goto_if(self.is_under(dentry, mount_root).zero(), turn.next));
+                self.when(mount_root.differs(root), || {
+                    self.goto_if(self.is_under(dentry, mount_root).zero(), turn.next)
+                });
                 self.set(best, self.address(mount));
                 self.set(rank, merit);
                 self.goto_if(merit.is(4), turn.stop);
@@ -146,13 +181,28 @@ impl Builder<'_> {
     fn each_mount(&self, superblock: Pointer, body: impl FnOnce(Pointer, crate::build::Loop)) {
         // A circular list through the superblock on older kernels, and a chain on newer ones.
         let circular = self.kernel.has("mount", "mnt_instance");
-        let next = self.cell(self.field(superblock, if circular { "s_mounts.next" } else { "s_mounts" }));
-        let end = if circular { self.address(self.inside(superblock, "s_mounts")) } else { 0.into() };
+        let next = self.cell(self.field(
+            superblock,
+            if circular {
+                "s_mounts.next"
+            } else {
+                "s_mounts"
+            },
+        ));
+        let end = if circular {
+            self.address(self.inside(superblock, "s_mounts"))
+        } else {
+            0.into()
+        };
         self.repeat(MOUNTS, |turn| {
             let link = self.get(next);
             self.goto_if(link.is(end), turn.stop);
             self.goto_if(link.zero(), turn.stop);
-            let mount = if circular { self.container(link, "mount", "mnt_instance") } else { self.pointer(link, "mount") };
+            let mount = if circular {
+                self.container(link, "mount", "mnt_instance")
+            } else {
+                self.pointer(link, "mount")
+            };
             self.set(next, self.field(mount, "mnt_instance.next|mnt_next_for_sb"));
             body(mount, turn);
         });

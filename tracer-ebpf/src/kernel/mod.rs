@@ -43,14 +43,24 @@ pub struct Kernel {
 
 impl Kernel {
     pub fn new(btf: Vec<u8>, machine: Machine) -> Result<Self, Error> {
-        let btf = Btf::parse(btf).ok_or_else(|| Error::new("the kernel's type information (BTF) cannot be read"))?;
-        Ok(Self { btf, machine, structs: RefCell::default(), byte_view: OnceCell::new(), symbols: OnceCell::new() })
+        let btf = Btf::parse(btf)
+            .ok_or_else(|| Error::new("the kernel's type information (BTF) cannot be read"))?;
+        Ok(Self {
+            btf,
+            machine,
+            structs: RefCell::default(),
+            byte_view: OnceCell::new(),
+            symbols: OnceCell::new(),
+        })
     }
 
     /// Adds a loaded module's types. Tells whether it has any.
     pub fn load_module(&mut self, module: &str) -> bool {
         if !self.btf.has_module(module)
-            && let Ok(bytes) = self.machine.system.read(&format!("/sys/kernel/btf/{module}"))
+            && let Ok(bytes) = self
+                .machine
+                .system
+                .read(&format!("/sys/kernel/btf/{module}"))
         {
             self.btf.add_module(module, bytes);
             self.structs.get_mut().retain(|_, found| found.is_some());
@@ -60,13 +70,25 @@ impl Kernel {
 
     pub fn structure(&self, name: &str) -> Option<Type<'_>> {
         let mut structs = self.structs.borrow_mut();
-        let id = *structs.entry(name.into()).or_insert_with(|| self.btf.find(Kind::Struct, name).map(|ty| ty.id));
+        let id = *structs
+            .entry(name.into())
+            .or_insert_with(|| self.btf.find(Kind::Struct, name).map(|ty| ty.id));
         id.map(|id| self.btf.get(id))
     }
 
     /// The types of a tracepoint's arguments.
     pub fn tracepoint(&self, name: &str) -> Option<Vec<Type<'_>>> {
-        let prototype = self.btf.find(Kind::Typedef, &format!("btf_trace_{name}"))?.target().target();
-        Some(prototype.members().skip(1).map(|parameter| parameter.ty).collect())
+        let prototype = self
+            .btf
+            .find(Kind::Typedef, &format!("btf_trace_{name}"))?
+            .target()
+            .target();
+        Some(
+            prototype
+                .members()
+                .skip(1)
+                .map(|parameter| parameter.ty)
+                .collect(),
+        )
     }
 }

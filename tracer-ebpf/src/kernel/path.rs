@@ -48,71 +48,102 @@ impl Builder<'_> {
                 self.set(start, self.walk(from, mount, buffer, size));
             },
         );
-        Text::Scratch { at: self.add(buffer, self.bound(self.get(start), MARGIN + size)), size }
+        Text::Scratch {
+            at: self.add(buffer, self.bound(self.get(start), MARGIN + size)),
+            size,
+        }
     }
 
     /// Sixteen bytes that hold the label of a word with no dentry.
     fn label_text(&self, word: Operand) -> Operand {
-        let table: Vec<u8> = Label::TEXTS.iter().flat_map(|text| format!("{text:\0<16}").into_bytes()).collect();
+        let table: Vec<u8> = Label::TEXTS
+            .iter()
+            .flat_map(|text| format!("{text:\0<16}").into_bytes())
+            .collect();
         let label = self.select(self.is_label(word), word, Label::Unknown);
-        self.add(self.constant(&table), self.shl(self.bound(label, Label::TEXTS.len() - 1), 4))
+        self.add(
+            self.constant(&table),
+            self.shl(self.bound(label, Label::TEXTS.len() - 1), 4),
+        )
     }
 
     /// Writes a path that ends `MARGIN + size` bytes into `buffer`. Yields the offset of its start.
     fn walk(&self, dentry: Operand, mount: Operand, buffer: Operand, size: u32) -> Operand {
-        self.routine(&format!("path_{size}"), [dentry, mount, buffer], |[dentry, mount, buffer]| {
-            let buffer = self.scratch_at(buffer, 2 * MARGIN + size + 16);
-            let end = MARGIN + size - 1;
-            let path = Backwards { b: self, buffer, start: self.cell(end), end };
-            self.store(buffer, end, Width::W8, 0);
+        self.routine(
+            &format!("path_{size}"),
+            [dentry, mount, buffer],
+            |[dentry, mount, buffer]| {
+                let buffer = self.scratch_at(buffer, 2 * MARGIN + size + 16);
+                let end = MARGIN + size - 1;
+                let path = Backwards {
+                    b: self,
+                    buffer,
+                    start: self.cell(end),
+                    end,
+                };
+                self.store(buffer, end, Width::W8, 0);
 
-            let entry = self.pointer(dentry, "dentry");
-            self.block(|linked| {
-                self.goto_if(self.field(entry, "d_parent").is(dentry), linked);
-                self.when(self.field(entry, "d_hash.pprev").zero(), || path.prepend(DELETED));
-            });
-            let (dentry, mount, whole) = (self.cell(dentry), self.cell(mount), self.cell(0));
-            self.repeat(DEPTH, |turn| {
-                let entry = self.pointer(self.get(dentry), "dentry");
-                let here = self.pointer(self.get(mount), "mount");
-                self.when(self.address(entry).is(self.field(here, "mnt.mnt_root")), || {
-                    let parent = self.field(here, "mnt_parent");
-                    self.set(whole, self.truth(parent.is(self.address(here))));
-                    self.goto_if(parent.is(self.address(here)), turn.stop);
-                    self.set(dentry, self.field(here, "mnt_mountpoint"));
-                    self.set(mount, parent);
-                    self.goto(turn.next);
+                let entry = self.pointer(dentry, "dentry");
+                self.block(|linked| {
+                    self.goto_if(self.field(entry, "d_parent").is(dentry), linked);
+                    self.when(self.field(entry, "d_hash.pprev").zero(), || {
+                        path.prepend(DELETED)
+                    });
                 });
-                let parent = self.field(entry, "d_parent");
-                self.goto_if(parent.is(self.address(entry)), turn.stop);
-                self.goto_if(parent.zero(), turn.stop);
-                path.prepend_name(self.field(entry, "d_name.name"), self.field(entry, "d_name.len"));
-                self.goto_if(self.get(path.start).below(MARGIN), turn.stop);
-                self.set(dentry, parent);
-            });
+                let (dentry, mount, whole) = (self.cell(dentry), self.cell(mount), self.cell(0));
+                self.repeat(DEPTH, |turn| {
+                    let entry = self.pointer(self.get(dentry), "dentry");
+                    let here = self.pointer(self.get(mount), "mount");
+                    self.when(
+                        self.address(entry).is(self.field(here, "mnt.mnt_root")),
+                        || {
+                            let parent = self.field(here, "mnt_parent");
+                            self.set(whole, self.truth(parent.is(self.address(here))));
+                            self.goto_if(parent.is(self.address(here)), turn.stop);
+                            self.set(dentry, self.field(here, "mnt_mountpoint"));
+                            self.set(mount, parent);
+                            self.goto(turn.next);
+                        },
+                    );
+                    let parent = self.field(entry, "d_parent");
+                    self.goto_if(parent.is(self.address(entry)), turn.stop);
+                    self.goto_if(parent.zero(), turn.stop);
+                    path.prepend_name(
+                        self.field(entry, "d_name.name"),
+                        self.field(entry, "d_name.len"),
+                    );
+                    self.goto_if(self.get(path.start).below(MARGIN), turn.stop);
+                    self.set(dentry, parent);
+                });
 
-            self.when(self.get(path.start).is(end), || {
-                self.when(self.get(whole).nonzero(), || {
-                    path.prepend(b"/");
-                    self.ret(self.get(path.start));
+                self.when(self.get(path.start).is(end), || {
+                    self.when(self.get(whole).nonzero(), || {
+                        path.prepend(b"/");
+                        self.ret(self.get(path.start));
+                    });
+                    self.pseudo_name(self.get(dentry), buffer, size);
+                    self.ret(0);
                 });
-                self.pseudo_name(self.get(dentry), buffer, size);
-                self.ret(0);
-            });
-            self.when(self.get(whole).zero(), || {
-                let first = MARGIN + CUT.len() as u32;
-                self.when(self.get(path.start).below(first), || self.set(path.start, first));
-                path.prepend(CUT);
-            });
-            self.get(path.start)
-        })
+                self.when(self.get(whole).zero(), || {
+                    let first = MARGIN + CUT.len() as u32;
+                    self.when(self.get(path.start).below(first), || {
+                        self.set(path.start, first)
+                    });
+                    path.prepend(CUT);
+                });
+                self.get(path.start)
+            },
+        )
     }
 
     /// Names what is in no directory: `<pipe>`, `<socket>`, `<[eventfd]>`.
     fn pseudo_name(&self, dentry: Operand, buffer: Operand, size: u32) {
         const FILE_TYPE: u32 = 0o170_000;
         let entry = self.pointer(dentry, "dentry");
-        let file_type = self.and(self.field(self.follow(entry, "d_inode"), "i_mode"), FILE_TYPE);
+        let file_type = self.and(
+            self.field(self.follow(entry, "d_inode"), "i_mode"),
+            FILE_TYPE,
+        );
         self.block(|named| {
             for (mode, name) in [(0o010_000, "<pipe>"), (0o140_000, "<socket>")] {
                 self.when(file_type.is(mode), || {
@@ -122,8 +153,17 @@ impl Builder<'_> {
             }
             self.store(buffer, 0, Width::W8, b'<');
             let limit = size.min(NAME_LIMIT) - 2;
-            let written = self.read_kernel_string(self.add(buffer, 1), limit, self.field(entry, "d_name.name"));
-            self.store(self.add(buffer, self.bound(written, limit)), 0, Width::W16, b'>');
+            let written = self.read_kernel_string(
+                self.add(buffer, 1),
+                limit,
+                self.field(entry, "d_name.name"),
+            );
+            self.store(
+                self.add(buffer, self.bound(written, limit)),
+                0,
+                Width::W16,
+                b'>',
+            );
         });
     }
 }

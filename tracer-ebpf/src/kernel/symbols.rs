@@ -14,14 +14,24 @@ pub struct Symbol<'k> {
 
 impl Kernel {
     pub fn symbols(&self) -> impl Iterator<Item = Symbol<'_>> {
-        let list = self.symbols.get_or_init(|| self.machine.system.read("/proc/kallsyms").unwrap_or_default());
-        str::from_utf8(list).unwrap_or_default().lines().filter_map(|line| {
-            let mut words = line.split_ascii_whitespace();
-            Some(Symbol {
-                address: u64::from_str_radix(words.next()?, 16).ok()?,
-                name: words.nth(1)?,
-                module: words.next().map_or("vmlinux", |module| module.trim_matches(['[', ']'])),
+        let list = self.symbols.get_or_init(|| {
+            self.machine
+                .system
+                .read("/proc/kallsyms")
+                .unwrap_or_default()
+        });
+        str::from_utf8(list)
+            .unwrap_or_default()
+            .lines()
+            .filter_map(|line| {
+                let mut words = line.split_ascii_whitespace();
+                Some(Symbol {
+                    address: u64::from_str_radix(words.next()?, 16).ok()?,
+                    name: words.nth(1)?,
+                    module: words
+                        .next()
+                        .map_or("vmlinux", |module| module.trim_matches(['[', ']'])),
+                })
             })
-        })
     }
 }

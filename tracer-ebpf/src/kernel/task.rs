@@ -19,7 +19,10 @@ const ANCESTORS: u32 = 4096;
 
 impl Builder<'_> {
     pub fn current_task(&self) -> Pointer {
-        self.typed_pointer(self.call_stable(helpers::GET_CURRENT_TASK_BTF, &[]), "task_struct")
+        self.typed_pointer(
+            self.call_stable(helpers::GET_CURRENT_TASK_BTF, &[]),
+            "task_struct",
+        )
     }
 
     pub fn own(&self, fact: Own) -> Operand {
@@ -28,18 +31,34 @@ impl Builder<'_> {
 
     /// Notes the facts of [`Own`], taking the current task for the tracer.
     pub fn note_own_process(&self) {
-        let note = |fact, value| self.store(self.section("own", OWN_SIZE), 8 * fact as u32, Width::W64, value);
+        let note = |fact, value| {
+            self.store(
+                self.section("own", OWN_SIZE),
+                8 * fact as u32,
+                Width::W64,
+                value,
+            )
+        };
         let task = self.current_task();
         let pid = self.follow(task, "thread_pid");
         let level = self.field(pid, "level");
         note(Own::PidLevel, level);
-        note(Own::PidNamespace, self.field(self.pid_at_level(pid, level), "ns"));
-        note(Own::MountNamespace, self.field(self.follow(task, "nsproxy"), "mnt_ns"));
+        note(
+            Own::PidNamespace,
+            self.field(self.pid_at_level(pid, level), "ns"),
+        );
+        note(
+            Own::MountNamespace,
+            self.field(self.follow(task, "nsproxy"), "mnt_ns"),
+        );
     }
 
     fn pid_at_level(&self, pid: Pointer, level: Operand) -> Pointer {
         let numbers = self.address(self.inside(pid, "numbers"));
-        self.pointer(self.add(numbers, self.mul(level, self.size_of("upid"))), "upid")
+        self.pointer(
+            self.add(numbers, self.mul(level, self.size_of("upid"))),
+            "upid",
+        )
     }
 
     /// The number of a `struct pid`, or 0 if the tracer's namespace cannot see it.
@@ -48,7 +67,11 @@ impl Builder<'_> {
             let (pid, level) = (self.pointer(pid, "pid"), self.own(Own::PidLevel));
             self.return_if(self.field(pid, "level").below(level), 0);
             let number = self.pid_at_level(pid, level);
-            self.return_if(self.field(number, "ns").differs(self.own(Own::PidNamespace)), 0);
+            self.return_if(
+                self.field(number, "ns")
+                    .differs(self.own(Own::PidNamespace)),
+                0,
+            );
             self.field(number, "nr")
         })
     }

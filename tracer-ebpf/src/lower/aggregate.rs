@@ -1,6 +1,8 @@
 //! Folding a value into an aggregation's cell on this CPU.
 
-use tracer_common::aggregation::{AggFunction, AggId, AggLayout, MAX_MASK, MIN_MASK, Storage, Word};
+use tracer_common::aggregation::{
+    AggFunction, AggId, AggLayout, MAX_MASK, MIN_MASK, Storage, Word,
+};
 use tracer_common::state::{self, Loss};
 use tracer_lang::hir::Expr;
 
@@ -23,7 +25,11 @@ pub(super) struct Writers {
 
 impl Writers {
     pub fn new(b: &Builder) -> Self {
-        Self { only: None, contended: false, atomic: b.late() }
+        Self {
+            only: None,
+            contended: false,
+            atomic: b.late(),
+        }
     }
 
     /// Notes a writer. Yields nonzero if, all told, updates must be atomic.
@@ -44,9 +50,13 @@ impl Generator<'_> {
     pub(super) fn aggregation_map(&self, layout: &AggLayout) -> Operand {
         let cell_size = cell_size(layout.function);
         match layout.storage {
-            Storage::Array { cells, halves } => {
-                self.b.map(&layout.map, MapKind::PerCpuArray, 4, 8 + cells * cell_size, halves)
-            }
+            Storage::Array { cells, halves } => self.b.map(
+                &layout.map,
+                MapKind::PerCpuArray,
+                4,
+                8 + cells * cell_size,
+                halves,
+            ),
             Storage::Hash { key_size, half, .. } => {
                 let keys = self.program.options.aggkeys;
                 let entries = match layout.function {
@@ -55,7 +65,13 @@ impl Generator<'_> {
                     _ => keys,
                 };
                 let entries = entries.saturating_mul(1 + u32::from(half.is_some()));
-                self.b.map(&layout.map, MapKind::PerCpuHash, key_size, cell_size, entries)
+                self.b.map(
+                    &layout.map,
+                    MapKind::PerCpuHash,
+                    key_size,
+                    cell_size,
+                    entries,
+                )
             }
         }
     }
@@ -66,16 +82,34 @@ fn cell_size(function: AggFunction) -> u32 {
 }
 
 impl Lowerer<'_> {
-    pub(super) fn aggregate(&mut self, id: AggId, keys: &[Expr], value: Option<&Expr>, increment: Option<&Expr>) {
+    pub(super) fn aggregate(
+        &mut self,
+        id: AggId,
+        keys: &[Expr],
+        value: Option<&Expr>,
+        increment: Option<&Expr>,
+    ) {
         let (b, generator) = (self.b, self.generator);
         let layout = &generator.layout.aggregations[id.0 as usize];
-        let key = b.temporary(if let Storage::Hash { key_size, .. } = layout.storage { key_size } else { 4 });
-        self.store_key(key, layout.keys.iter().map(|field| (field.offset, field.repr)), keys);
+        let key = b.temporary(if let Storage::Hash { key_size, .. } = layout.storage {
+            key_size
+        } else {
+            4
+        });
+        self.store_key(
+            key,
+            layout.keys.iter().map(|field| (field.offset, field.repr)),
+            keys,
+        );
         let value = value.map_or(0.into(), |value| self.number(value));
         let increment = increment.map_or(1.into(), |increment| self.number(increment));
         let atomic = generator.writers.borrow_mut()[id.0 as usize].add(generator.hook.get());
         b.block(|end| {
-            let cell = Cell { b, at: self.find_cell(layout, key, value, end), atomic };
+            let cell = Cell {
+                b,
+                at: self.find_cell(layout, key, value, end),
+                atomic,
+            };
             for (word, offset) in layout.function.words().iter().zip((0..).step_by(8)) {
                 match word {
                     Word::Count => cell.add(offset, increment),
@@ -99,15 +133,33 @@ impl Lowerer<'_> {
         let current_half = || b.load(b.state(0), state::HALF, Width::W64);
         match layout.storage {
             Storage::Array { cells, halves } => {
-                b.store(key, 0, Width::W32, if halves > 1 { current_half() } else { 0.into() });
+                b.store(
+                    key,
+                    0,
+                    Width::W32,
+                    if halves > 1 { current_half() } else { 0.into() },
+                );
                 let element = b.lookup(map, key);
                 b.goto_if(element.zero(), full);
                 b.store(element, 0, Width::W64, 1);
-                b.add(b.add(element, b.mul(b.bound(bucket, cells - 1), cell_size(layout.function))), 8)
+                b.add(
+                    b.add(
+                        element,
+                        b.mul(b.bound(bucket, cells - 1), cell_size(layout.function)),
+                    ),
+                    8,
+                )
             }
-            Storage::Hash { bucket: bucket_at, half, .. } => {
-                bucket_at.into_iter().for_each(|offset| b.store(key, offset, Width::W32, bucket));
-                half.into_iter().for_each(|offset| b.store(key, offset, Width::W32, current_half()));
+            Storage::Hash {
+                bucket: bucket_at,
+                half,
+                ..
+            } => {
+                bucket_at
+                    .into_iter()
+                    .for_each(|offset| b.store(key, offset, Width::W32, bucket));
+                half.into_iter()
+                    .for_each(|offset| b.store(key, offset, Width::W32, current_half()));
                 b.lookup_or_insert(map, key, cell_size(layout.function), || {
                     b.lose(Loss::Aggregations);
                     b.goto(full);
@@ -129,7 +181,14 @@ impl Cell<'_> {
         b.either(
             atomic.nonzero(),
             || b.atomic_add(at, offset, amount),
-            || b.store(at, offset, Width::W64, b.add(b.load(at, offset, Width::W64), amount)),
+            || {
+                b.store(
+                    at,
+                    offset,
+                    Width::W64,
+                    b.add(b.load(at, offset, Width::W64), amount),
+                )
+            },
         );
     }
 
@@ -140,9 +199,18 @@ impl Cell<'_> {
         let (high, low) = (b.lshr(size, 32), b.bits(size, 0, 32, false));
         let cross = b.mul(high, low);
         let square_low = b.mul(size, size);
-        let square_high = b.add(b.mul(high, high), b.lshr(b.add(b.lshr(b.mul(low, low), 33), cross), 31));
+        let square_high = b.add(
+            b.mul(high, high),
+            b.lshr(b.add(b.lshr(b.mul(low, low), 33), cross), 31),
+        );
         let before = b.atomic(AtomicOp::Add, self.at, offset, Width::W64, square_low);
-        self.add(offset + 8, b.add(square_high, b.truth(b.add(before, square_low).below(square_low))));
+        self.add(
+            offset + 8,
+            b.add(
+                square_high,
+                b.truth(b.add(before, square_low).below(square_low)),
+            ),
+        );
     }
 
     /// Makes a word at least `value`.
@@ -156,7 +224,17 @@ impl Cell<'_> {
                     b.store(at, offset, Width::W64, value);
                     b.goto(done);
                 });
-                b.goto_if(b.atomic(AtomicOp::CompareExchange(seen), at, offset, Width::W64, value).is(seen), done);
+                b.goto_if(
+                    b.atomic(
+                        AtomicOp::CompareExchange(seen),
+                        at,
+                        offset,
+                        Width::W64,
+                        value,
+                    )
+                    .is(seen),
+                    done,
+                );
             }
             b.lose(Loss::Aggregations);
         });

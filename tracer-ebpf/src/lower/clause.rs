@@ -77,7 +77,11 @@ impl<'l> Lowerer<'l> {
     pub fn now(&mut self) -> Operand {
         let (b, (now, used)) = (self.b, self.now);
         let read = || b.assign(now, b.call(helpers::KTIME_GET_NS, &[]));
-        if used { b.when(b.read(now).zero(), read) } else { read() }
+        if used {
+            b.when(b.read(now).zero(), read)
+        } else {
+            read()
+        }
         self.now.1 = true;
         b.read(now)
     }
@@ -85,7 +89,8 @@ impl<'l> Lowerer<'l> {
     pub(super) fn clauses(mut self) {
         let (b, generator) = (self.b, self.generator);
         let all = || generator.program.clauses.iter().zip(0..);
-        let error_exits = all().any(|(clause, _)| clause.probes.contains(&ProbeId::ERROR) && exits(clause));
+        let error_exits =
+            all().any(|(clause, _)| clause.probes.contains(&ProbeId::ERROR) && exits(clause));
         b.block(|done| {
             for (clause, index) in all() {
                 self.probes = common(&clause.probes, self.firing.probes);
@@ -125,13 +130,16 @@ impl<'l> Lowerer<'l> {
         if runs.len() > COMPARED_RUNS {
             let first = self.probes[0].0;
             let mut members = vec![0; (self.probes[self.probes.len() - 1].0 - first) as usize + 2];
-            self.probes.iter().for_each(|probe| members[(probe.0 - first) as usize] = 1);
+            self.probes
+                .iter()
+                .for_each(|probe| members[(probe.0 - first) as usize] = 1);
             return b.goto_if(b.table_entry(&members, b.sub(id, first)).zero(), other);
         }
         b.block(|own| {
             // The test is on a difference, so that the verifier learns nothing about the ID that
             // would make it check the later clauses once for each value.
-            runs.iter().for_each(|run| b.goto_if(b.sub(id, run[0].0).below(run.len()), own));
+            runs.iter()
+                .for_each(|run| b.goto_if(b.sub(id, run[0].0).below(run.len()), own));
             b.goto(other);
         });
     }
@@ -142,7 +150,11 @@ impl<'l> Lowerer<'l> {
             self.merges = 0;
             b.scope(|| match statement {
                 Stmt::Eval(expr) => _ = self.eval(expr),
-                Stmt::If { condition, then, otherwise } => b.block(|end| {
+                Stmt::If {
+                    condition,
+                    then,
+                    otherwise,
+                } => b.block(|end| {
                     b.block(|skip| {
                         self.branch(condition, false, skip);
                         self.statements(then);
@@ -150,10 +162,17 @@ impl<'l> Lowerer<'l> {
                     });
                     self.statements(otherwise);
                 }),
-                Stmt::Aggregate { id, keys, value, increment } => {
+                Stmt::Aggregate {
+                    id,
+                    keys,
+                    value,
+                    increment,
+                } => {
                     self.aggregate(*id, keys, value.as_ref(), increment.as_ref());
                 }
-                Stmt::Record { arguments, span, .. } => {
+                Stmt::Record {
+                    arguments, span, ..
+                } => {
                     self.span = *span;
                     self.record_action(arguments);
                 }
@@ -166,7 +185,13 @@ impl<'l> Lowerer<'l> {
 fn exits(clause: &Clause) -> bool {
     let mut exits = false;
     walk::statements(&clause.body, false, &mut |statement, _| {
-        exits |= matches!(statement, Stmt::Record { action: Action::Exit, .. });
+        exits |= matches!(
+            statement,
+            Stmt::Record {
+                action: Action::Exit,
+                ..
+            }
+        );
     });
     exits
 }
@@ -174,5 +199,9 @@ fn exits(clause: &Clause) -> bool {
 /// The probes in both of two sorted lists.
 fn common(a: &[ProbeId], b: &[ProbeId]) -> Vec<ProbeId> {
     let (short, long) = if a.len() < b.len() { (a, b) } else { (b, a) };
-    short.iter().copied().filter(|probe| long.binary_search(probe).is_ok()).collect()
+    short
+        .iter()
+        .copied()
+        .filter(|probe| long.binary_search(probe).is_ok())
+        .collect()
 }

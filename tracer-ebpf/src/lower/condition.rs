@@ -18,9 +18,12 @@ impl Lowerer<'_> {
                     self.branch(right, sense, target);
                 });
             }
-            ExprKind::Compare { op: op @ (CompareOp::Eq | CompareOp::Ne), left, right, .. }
-                if left.ty == Ty::String || matches!(right.kind, ExprKind::Const(0)) =>
-            {
+            ExprKind::Compare {
+                op: op @ (CompareOp::Eq | CompareOp::Ne),
+                left,
+                right,
+                ..
+            } if left.ty == Ty::String || matches!(right.kind, ExprKind::Const(0)) => {
                 let if_equal = (*op == CompareOp::Eq) == sense;
                 if left.ty != Ty::String {
                     return self.branch(left, !if_equal, target);
@@ -58,13 +61,21 @@ impl Lowerer<'_> {
     fn test(&mut self, expr: &Expr) -> Test {
         let b = self.b;
         match &expr.kind {
-            ExprKind::Compare { op, left, right, .. } if left.ty == Ty::String => {
+            ExprKind::Compare {
+                op, left, right, ..
+            } if left.ty == Ty::String => {
                 let [left, right] = self.pair(left, right).map(|value| value.string());
                 // NULL comes before the empty string, and so before all others.
                 let order = b.shl(b.compare_text(&left.text, &right.text), 1);
-                b.add(order, b.sub(left.present, right.present)).test(condition(*op, true), 0)
+                b.add(order, b.sub(left.present, right.present))
+                    .test(condition(*op, true), 0)
             }
-            ExprKind::Compare { op, signed, left, right } => {
+            ExprKind::Compare {
+                op,
+                signed,
+                left,
+                right,
+            } => {
                 let [left, right] = self.pair(left, right).map(|value| value.number());
                 left.test(condition(*op, *signed), right)
             }

@@ -52,7 +52,10 @@ impl Value {
     pub fn string(&self) -> Str {
         match self {
             Self::String(string) => string.clone(),
-            _ => Str { text: Text::literal(""), present: Operand::Imm(0) },
+            _ => Str {
+                text: Text::literal(""),
+                present: Operand::Imm(0),
+            },
         }
     }
 }
@@ -90,7 +93,12 @@ impl Lowerer<'_> {
             ExprKind::Load(place) => self.load_place(place),
             ExprKind::Address(place) => self.address_of(place).into(),
             ExprKind::Assign { place, value } => self.assign_place(place, value),
-            ExprKind::Update { place, op, operand, postfix } => self.update_place(place, *op, operand, *postfix).into(),
+            ExprKind::Update {
+                place,
+                op,
+                operand,
+                postfix,
+            } => self.update_place(place, *op, operand, *postfix).into(),
             ExprKind::Narrow(inner) => {
                 let number = self.number(inner);
                 self.narrowed(number, expr.ty).into()
@@ -100,8 +108,14 @@ impl Lowerer<'_> {
                 self.span = expr.span;
                 self.binary(*op, left, right).into()
             }
-            ExprKind::Compare { .. } | ExprKind::And(..) | ExprKind::Or(..) => self.truth(expr).into(),
-            ExprKind::Conditional { condition, then, otherwise } => self.conditional(expr, condition, [then, otherwise]),
+            ExprKind::Compare { .. } | ExprKind::And(..) | ExprKind::Or(..) => {
+                self.truth(expr).into()
+            }
+            ExprKind::Conditional {
+                condition,
+                then,
+                otherwise,
+            } => self.conditional(expr, condition, [then, otherwise]),
             ExprKind::Sequence(first, second) => {
                 self.eval(first);
                 self.eval(second)
@@ -129,7 +143,11 @@ impl Lowerer<'_> {
                 for (offset, member) in members {
                     b.scope(|| {
                         let value = self.eval(member);
-                        self.store_value(b.add(whole, *offset), repr(member.ty, self.string_size()), &value);
+                        self.store_value(
+                            b.add(whole, *offset),
+                            repr(member.ty, self.string_size()),
+                            &value,
+                        );
                     });
                 }
                 Value::Bytes(whole)
@@ -145,9 +163,15 @@ impl Lowerer<'_> {
     }
 
     /// Keeps `value` while `body` runs, in scratch memory if many others are being kept.
-    pub(super) fn holding<T>(&mut self, value: Value, body: impl FnOnce(&mut Self, &Held) -> T) -> (T, Value) {
+    pub(super) fn holding<T>(
+        &mut self,
+        value: Value,
+        body: impl FnOnce(&mut Self, &Held) -> T,
+    ) -> (T, Value) {
         let held = match value {
-            Value::Number(number @ Operand::Reg(_)) if self.waiting >= WAITING_LIMIT => Held::Cell(self.b.cell(number)),
+            Value::Number(number @ Operand::Reg(_)) if self.waiting >= WAITING_LIMIT => {
+                Held::Cell(self.b.cell(number))
+            }
             value => Held::Value(value),
         };
         self.waiting += 1;
@@ -165,7 +189,11 @@ impl Lowerer<'_> {
 
     pub(super) fn merge(&mut self, initial: i64) -> Merge {
         self.merges += 1;
-        if self.merges <= MERGE_LIMIT { Merge::Var(self.b.var(initial)) } else { Merge::Cell(self.b.cell(initial)) }
+        if self.merges <= MERGE_LIMIT {
+            Merge::Var(self.b.var(initial))
+        } else {
+            Merge::Cell(self.b.cell(initial))
+        }
     }
 
     pub(super) fn yield_to(&self, merge: Merge, value: impl Into<Operand>) {
@@ -183,12 +211,18 @@ impl Lowerer<'_> {
     }
 
     pub(super) fn narrowed(&self, number: Operand, ty: Ty) -> Operand {
-        if let Ty::Int(ty) = ty { self.b.narrow(number, ty) } else { number }
+        if let Ty::Int(ty) = ty {
+            self.b.narrow(number, ty)
+        } else {
+            number
+        }
     }
 
     pub(super) fn binary(&mut self, op: BinaryOp, left: Operand, right: Operand) -> Operand {
         let b = self.b;
-        if matches!(op, BinaryOp::Div { .. } | BinaryOp::Rem { .. }) && !matches!(right, Operand::Imm(1..)) {
+        if matches!(op, BinaryOp::Div { .. } | BinaryOp::Rem { .. })
+            && !matches!(right, Operand::Imm(1..))
+        {
             self.fault_if(right.zero(), Fault::DivideByZero, 0);
         }
         // The verifier refuses a constant shift of 64 or more, and may know that this one is.
@@ -211,22 +245,32 @@ impl Lowerer<'_> {
     }
 
     fn builtin(&mut self, name: &str, arguments: &[Expr], expr: &Expr) -> Value {
-        let Some(builtin) = crate::builtins::find(name) else { return Value::VOID };
+        let Some(builtin) = crate::builtins::find(name) else {
+            return Value::VOID;
+        };
         let values = self.arguments(arguments);
         self.span = expr.span;
         match (builtin.emit)(self, &values) {
             Value::String(string) if string.text.size() > self.string_size() => {
-                Value::String(Str { text: self.text_copy(&string.text, self.string_size()), ..string })
+                Value::String(Str {
+                    text: self.text_copy(&string.text, self.string_size()),
+                    ..string
+                })
             }
             value => value,
         }
     }
 
     fn arguments(&mut self, arguments: &[Expr]) -> Vec<Value> {
-        let Some((first, rest)) = arguments.split_first() else { return Vec::new() };
+        let Some((first, rest)) = arguments.split_first() else {
+            return Vec::new();
+        };
         let mut first = self.eval(first);
         // A later argument may assign the variable that this one is in.
-        if let Value::String(Str { text: text @ Text::Memory { .. }, .. }) = &mut first
+        if let Value::String(Str {
+            text: text @ Text::Memory { .. },
+            ..
+        }) = &mut first
             && !rest.is_empty()
         {
             *text = self.text_copy(text, text.size());
@@ -242,10 +286,16 @@ impl Lowerer<'_> {
         Text::Scratch { at, size }
     }
 
-    fn conditional(&mut self, expr: &Expr, condition: &Expr, [then, otherwise]: [&Expr; 2]) -> Value {
+    fn conditional(
+        &mut self,
+        expr: &Expr,
+        condition: &Expr,
+        [then, otherwise]: [&Expr; 2],
+    ) -> Value {
         let b = self.b;
         let repr = repr(expr.ty, self.generator.layout.text_size(expr));
-        let buffer = matches!(repr, Repr::String { .. } | Repr::Bytes { .. }).then(|| b.scratch(repr.size()));
+        let buffer = matches!(repr, Repr::String { .. } | Repr::Bytes { .. })
+            .then(|| b.scratch(repr.size()));
         let (merge, mut nullable) = (self.merge(0), false);
         let mut arm = |this: &mut Self, arm: &Expr| {
             let value = this.eval(arm);
@@ -268,7 +318,11 @@ impl Lowerer<'_> {
         match (buffer, repr) {
             (Some(at), Repr::String { capacity }) => Value::String(Str {
                 text: Text::Scratch { at, size: capacity },
-                present: if nullable { self.merged(merge) } else { Operand::Imm(1) },
+                present: if nullable {
+                    self.merged(merge)
+                } else {
+                    Operand::Imm(1)
+                },
             }),
             (Some(at), _) => Value::Bytes(at),
             (None, _) => self.merged(merge).into(),
@@ -286,7 +340,12 @@ impl Lowerer<'_> {
     }
 
     /// Evaluates the parts of a key into it, leaving no byte undefined.
-    pub(super) fn store_key(&mut self, key: Operand, parts: impl Iterator<Item = (u32, Repr)>, exprs: &[Expr]) {
+    pub(super) fn store_key(
+        &mut self,
+        key: Operand,
+        parts: impl Iterator<Item = (u32, Repr)>,
+        exprs: &[Expr],
+    ) {
         let b = self.b;
         for ((offset, repr), expr) in parts.zip(exprs) {
             let (to, size) = (b.add(key, offset), key_bytes(repr));
@@ -301,7 +360,9 @@ impl Lowerer<'_> {
                     b.store(to, size - 8, Width::W64, 0);
                     self.store_value(to, repr, &value);
                 }
-                Repr::Int(ty) if ty.bytes < 4 => b.store(to, 0, Width::W32, b.narrow(value.number(), ty)),
+                Repr::Int(ty) if ty.bytes < 4 => {
+                    b.store(to, 0, Width::W32, b.narrow(value.number(), ty))
+                }
                 _ => self.store_value(to, repr, &value),
             }
         }

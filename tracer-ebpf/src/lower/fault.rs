@@ -26,19 +26,43 @@ impl Lowerer<'_> {
 
     pub fn fault(&mut self, fault: Fault, value: impl Into<Operand>) {
         let (b, generator) = (self.b, self.generator);
-        let site = generator.fault_site(FaultSite { clause: self.clause, span: self.span, fault });
+        let site = generator.fault_site(FaultSite {
+            clause: self.clause,
+            span: self.span,
+            fault,
+        });
         let fires_error = self.firing.probes != [ProbeId::ERROR];
         let cause = Operand::from(self.clause << 8 | fault as u32);
-        let name = if fires_error { "fault" } else { "fault_in_error" };
-        b.routine(name, [site.into(), cause, self.firing.id, value.into()], |[site, cause, probe, value]| {
-            generator.report_fault(site, probe, value);
-            if fires_error {
-                let arguments = [0.into(), probe, b.lshr(cause, 8), site, b.and(cause, 0xff), value];
-                let id = ProbeId::ERROR.0.into();
-                generator.fire(&Firing { probes: &[ProbeId::ERROR], id, event: &Arguments(&arguments), context: None });
-            }
-            0.into()
-        });
+        let name = if fires_error {
+            "fault"
+        } else {
+            "fault_in_error"
+        };
+        b.routine(
+            name,
+            [site.into(), cause, self.firing.id, value.into()],
+            |[site, cause, probe, value]| {
+                generator.report_fault(site, probe, value);
+                if fires_error {
+                    let arguments = [
+                        0.into(),
+                        probe,
+                        b.lshr(cause, 8),
+                        site,
+                        b.and(cause, 0xff),
+                        value,
+                    ];
+                    let id = ProbeId::ERROR.0.into();
+                    generator.fire(&Firing {
+                        probes: &[ProbeId::ERROR],
+                        id,
+                        event: &Arguments(&arguments),
+                        context: None,
+                    });
+                }
+                0.into()
+            },
+        );
         self.faults += 1;
         b.goto(self.abandon);
     }
@@ -47,10 +71,12 @@ impl Lowerer<'_> {
 impl Generator<'_> {
     fn fault_site(&self, site: FaultSite) -> u32 {
         let Sites { sites, numbers } = &mut *self.faults.borrow_mut();
-        let number = *numbers.entry((site.clause, site.span, site.fault as u8)).or_insert_with(|| {
-            sites.push(site);
-            sites.len() as u32 - 1
-        });
+        let number = *numbers
+            .entry((site.clause, site.span, site.fault as u8))
+            .or_insert_with(|| {
+                sites.push(site);
+                sites.len() as u32 - 1
+            });
         self.b.state(state::FAULTS + 8 * sites.len() as u32);
         self.b.resolve(self.last_fault_site, sites.len() as u32 - 1);
         number

@@ -5,7 +5,9 @@ use tracer_common::aggregation::{AggFunction, AggLayout, Storage};
 use tracer_common::probe::{Part, ProbeId};
 use tracer_common::record::{ActionLayout, RecordLayout, header};
 use tracer_common::value::{Field, IntType, Repr};
-use tracer_lang::hir::{Aggregation, Clause, Column, Expr, ExprKind, Program, Root, Scope, Stmt, Ty, VarId};
+use tracer_lang::hir::{
+    Aggregation, Clause, Column, Expr, ExprKind, Program, Root, Scope, Stmt, Ty, VarId,
+};
 
 use super::walk;
 use crate::build::Builder;
@@ -64,9 +66,16 @@ pub struct Record {
 impl Key {
     /// Lays out the parts after `start` bytes, those of eight bytes and more first.
     fn new(start: u32, reprs: &[Repr]) -> Self {
-        let mut key = Self { parts: reprs.iter().map(|&repr| (0, repr)).collect(), size: start };
+        let mut key = Self {
+            parts: reprs.iter().map(|&repr| (0, repr)).collect(),
+            size: start,
+        };
         for wide in [true, false] {
-            for (offset, repr) in key.parts.iter_mut().filter(|(_, repr)| (key_bytes(*repr) != 4) == wide) {
+            for (offset, repr) in key
+                .parts
+                .iter_mut()
+                .filter(|(_, repr)| (key_bytes(*repr) != 4) == wide)
+            {
                 *offset = key.size;
                 key.size = key.size.saturating_add(key_bytes(*repr));
             }
@@ -92,20 +101,35 @@ impl Layout {
     pub fn new(b: &Builder, program: &Program, catalog: &Catalog, settings: &Settings) -> Self {
         let mut layout = Self {
             string_size: program.options.strsize + 1,
-            variables: vec![Slot { text_size: 1, ..Slot::default() }; program.variables.len()],
+            variables: vec![
+                Slot {
+                    text_size: 1,
+                    ..Slot::default()
+                };
+                program.variables.len()
+            ],
             globals_size: 0,
             thread_size: 0,
             aggregations: Vec::new(),
-            halved: settings.live_aggregations || program.clauses.iter().any(reads_aggregations_live),
+            halved: settings.live_aggregations
+                || program.clauses.iter().any(reads_aggregations_live),
             records: Vec::new(),
             streams: program.clauses.iter().any(|clause| {
-                clause.records && clause.probes.iter().any(|&probe| catalog.name(probe).provider != "dtrace")
+                clause.records
+                    && clause
+                        .probes
+                        .iter()
+                        .any(|&probe| catalog.name(probe).provider != "dtrace")
             }),
         };
         layout.measure_strings(program);
         layout.place_variables(program);
         layout.place_aggregations(program);
-        layout.records = program.clauses.iter().map(|clause| layout.record(clause)).collect();
+        layout.records = program
+            .clauses
+            .iter()
+            .map(|clause| layout.record(clause))
+            .collect();
         if let Some(excess) = layout.excess(program) {
             b.fail(Error::new(excess));
         }
@@ -115,20 +139,43 @@ impl Layout {
     /// The first thing that is too large for the kernel.
     fn excess(&self, program: &Program) -> Option<String> {
         let limit = |what: String, size: u32, limit: u32| {
-            (size > limit).then(|| format!("{what} would take {size} bytes, and the limit is {limit}"))
+            (size > limit)
+                .then(|| format!("{what} would take {size} bytes, and the limit is {limit}"))
         };
-        let arrays = program.variables.iter().zip(&self.variables).filter(|(variable, _)| !variable.keys.is_empty());
+        let arrays = program
+            .variables
+            .iter()
+            .zip(&self.variables)
+            .filter(|(variable, _)| !variable.keys.is_empty());
         let mut arrays = arrays.map(|(variable, slot)| {
-            limit(format!("an element of `{}`", variable.name), slot.size.saturating_add(slot.keys.size), VALUE_LIMIT)
+            limit(
+                format!("an element of `{}`", variable.name),
+                slot.size.saturating_add(slot.keys.size),
+                VALUE_LIMIT,
+            )
         });
         let mut keys = self.aggregations.iter().map(|layout| match layout.storage {
-            Storage::Hash { key_size, .. } => limit(format!("a key of `@{}`", layout.name), key_size, VALUE_LIMIT),
+            Storage::Hash { key_size, .. } => limit(
+                format!("a key of `@{}`", layout.name),
+                key_size,
+                VALUE_LIMIT,
+            ),
             Storage::Array { .. } => None,
         });
-        limit("the thread-local variables".into(), self.thread_size, VALUE_LIMIT)
-            .or_else(|| limit("the global variables".into(), self.globals_size, GLOBALS_LIMIT))
-            .or_else(|| arrays.find_map(|excess| excess))
-            .or_else(|| keys.find_map(|excess| excess))
+        limit(
+            "the thread-local variables".into(),
+            self.thread_size,
+            VALUE_LIMIT,
+        )
+        .or_else(|| {
+            limit(
+                "the global variables".into(),
+                self.globals_size,
+                GLOBALS_LIMIT,
+            )
+        })
+        .or_else(|| arrays.find_map(|excess| excess))
+        .or_else(|| keys.find_map(|excess| excess))
     }
 
     /// The most bytes that a string expression can yield.
@@ -136,16 +183,28 @@ impl Layout {
         let size = match &expr.kind {
             ExprKind::Const(_) => 1,
             ExprKind::Text(bytes) => bytes.len() as u32 + 1,
-            ExprKind::Builtin { name, .. } => crate::builtins::find(name).map_or(u32::MAX, |builtin| builtin.text_size),
+            ExprKind::Builtin { name, .. } => {
+                crate::builtins::find(name).map_or(u32::MAX, |builtin| builtin.text_size)
+            }
             ExprKind::Load(place) => match place.root {
-                Root::Variable { id, .. } if self.variables[id.0 as usize].text_size > 0 => self.slot(id).text_size,
+                Root::Variable { id, .. } if self.variables[id.0 as usize].text_size > 0 => {
+                    self.slot(id).text_size
+                }
                 _ => u32::MAX,
             },
-            ExprKind::Conditional { then, otherwise, .. } => self.text_size(then).max(self.text_size(otherwise)),
-            ExprKind::Assign { value: inner, .. } | ExprKind::Sequence(_, inner) | ExprKind::Let { body: inner, .. } => {
-                self.text_size(inner)
+            ExprKind::Conditional {
+                then, otherwise, ..
+            } => self.text_size(then).max(self.text_size(otherwise)),
+            ExprKind::Assign { value: inner, .. }
+            | ExprKind::Sequence(_, inner)
+            | ExprKind::Let { body: inner, .. } => self.text_size(inner),
+            ExprKind::StringOf(inner) => {
+                if let Ty::Bytes { size } = inner.ty {
+                    size.saturating_add(1)
+                } else {
+                    u32::MAX
+                }
             }
-            ExprKind::StringOf(inner) => if let Ty::Bytes { size } = inner.ty { size.saturating_add(1) } else { u32::MAX },
             _ => u32::MAX,
         };
         size.min(self.string_size)
@@ -163,8 +222,12 @@ impl Layout {
         let mut assignments = Vec::new();
         for clause in &program.clauses {
             walk::expressions(clause, &mut |expr| {
-                let Some(place) = walk::place_of(expr) else { return };
-                let Root::Variable { id, .. } = place.root else { return };
+                let Some(place) = walk::place_of(expr) else {
+                    return;
+                };
+                let Root::Variable { id, .. } = place.root else {
+                    return;
+                };
                 let slot = &mut self.variables[id.0 as usize];
                 slot.writers = slot.writers.saturating_add(match expr.kind {
                     ExprKind::Load(_) => 0,
@@ -184,7 +247,11 @@ impl Layout {
         for round in 0.. {
             let mut settled = true;
             for &(id, value) in &assignments {
-                let size = if round < 4 { self.text_size(value) } else { self.string_size };
+                let size = if round < 4 {
+                    self.text_size(value)
+                } else {
+                    self.string_size
+                };
                 let slot = &mut self.variables[id.0 as usize];
                 settled &= size <= slot.text_size;
                 slot.text_size = slot.text_size.max(size);
@@ -196,22 +263,39 @@ impl Layout {
     }
 
     fn place_variables(&mut self, program: &Program) {
-        let mut keys: Vec<Vec<_>> = program.variables.iter().map(|v| v.keys.iter().map(|&ty| repr(ty, 1)).collect()).collect();
+        let mut keys: Vec<Vec<_>> = program
+            .variables
+            .iter()
+            .map(|v| v.keys.iter().map(|&ty| repr(ty, 1)).collect())
+            .collect();
         for clause in &program.clauses {
             walk::expressions(clause, &mut |expr| {
-                if let Some(Root::Variable { id, keys: used }) = walk::place_of(expr).map(|place| &place.root) {
-                    keys[id.0 as usize].iter_mut().zip(used).for_each(|(repr, key)| self.widen(repr, key));
+                if let Some(Root::Variable { id, keys: used }) =
+                    walk::place_of(expr).map(|place| &place.root)
+                {
+                    keys[id.0 as usize]
+                        .iter_mut()
+                        .zip(used)
+                        .for_each(|(repr, key)| self.widen(repr, key));
                 }
             });
         }
-        for ((variable, slot), keys) in program.variables.iter().zip(&mut self.variables).zip(keys) {
+        for ((variable, slot), keys) in program.variables.iter().zip(&mut self.variables).zip(keys)
+        {
             slot.size = match variable.ty {
                 Ty::String => STRING_HEADER + slot.text_size.next_multiple_of(8),
                 ty => repr(ty, 0).size().clamp(1, 1 << 30).next_multiple_of(8),
             };
             let area = match variable.scope {
                 _ if !keys.is_empty() => {
-                    slot.keys = Key::new(if variable.scope == Scope::Thread { 8 } else { 0 }, &keys);
+                    slot.keys = Key::new(
+                        if variable.scope == Scope::Thread {
+                            8
+                        } else {
+                            0
+                        },
+                        &keys,
+                    );
                     continue;
                 }
                 Scope::Global => &mut self.globals_size,
@@ -240,28 +324,61 @@ impl Layout {
             });
         }
         let all = program.aggregations.iter().zip(uses).enumerate();
-        self.aggregations = all.map(|(index, (aggregation, uses))| self.aggregation(index, aggregation, &uses)).collect();
+        self.aggregations = all
+            .map(|(index, (aggregation, uses))| self.aggregation(index, aggregation, &uses))
+            .collect();
     }
 
     fn aggregation(&self, index: usize, aggregation: &Aggregation, uses: &[&[Expr]]) -> AggLayout {
         let key_repr = |(position, column): (usize, &Column)| {
             let exprs = || uses.iter().map(|keys| &keys[position]);
-            let part = exprs().next().and_then(probe_part).filter(|&part| exprs().all(|e| probe_part(e) == Some(part)));
+            let part = exprs()
+                .next()
+                .and_then(probe_part)
+                .filter(|&part| exprs().all(|e| probe_part(e) == Some(part)));
             let mut repr = part.map_or(repr(column.ty, 1), Repr::ProbePart);
             exprs().for_each(|expr| self.widen(&mut repr, expr));
             repr
         };
-        let mut key = Key::new(0, &aggregation.keys.iter().enumerate().map(key_repr).collect::<Vec<_>>());
+        let mut key = Key::new(
+            0,
+            &aggregation
+                .keys
+                .iter()
+                .enumerate()
+                .map(key_repr)
+                .collect::<Vec<_>>(),
+        );
         let function = aggregation.function;
-        let buckets = if let AggFunction::Histogram(buckets) = function { Some(buckets.count()) } else { None };
-        let cells = buckets.unwrap_or(1);
-        let storage = if key.size == 0 && cells.saturating_mul(8 * function.words().len() as u32) < ARRAY_LIMIT {
-            Storage::Array { cells, halves: 1 + u32::from(self.halved) }
+        let buckets = if let AggFunction::Histogram(buckets) = function {
+            Some(buckets.count())
         } else {
-            let (bucket, half) = (buckets.map(|_| key.add_word()), self.halved.then(|| key.add_word()));
-            Storage::Hash { key_size: key.size, bucket, half }
+            None
         };
-        let keys = aggregation.keys.iter().zip(key.parts).map(|(column, (offset, repr))| field(column, offset, repr));
+        let cells = buckets.unwrap_or(1);
+        let storage = if key.size == 0
+            && cells.saturating_mul(8 * function.words().len() as u32) < ARRAY_LIMIT
+        {
+            Storage::Array {
+                cells,
+                halves: 1 + u32::from(self.halved),
+            }
+        } else {
+            let (bucket, half) = (
+                buckets.map(|_| key.add_word()),
+                self.halved.then(|| key.add_word()),
+            );
+            Storage::Hash {
+                key_size: key.size,
+                bucket,
+                half,
+            }
+        };
+        let keys = aggregation
+            .keys
+            .iter()
+            .zip(key.parts)
+            .map(|(column, (offset, repr))| field(column, offset, repr));
         AggLayout {
             name: aggregation.name.clone(),
             function,
@@ -280,8 +397,17 @@ impl Layout {
             offset
         };
         walk::statements(&clause.body, false, &mut |statement, conditional| {
-            let Stmt::Record { action, arguments, .. } = statement else { return };
-            let recorded = if *action == Action::Exit { &[] } else { arguments.as_slice() };
+            let Stmt::Record {
+                action, arguments, ..
+            } = statement
+            else {
+                return;
+            };
+            let recorded = if *action == Action::Exit {
+                &[]
+            } else {
+                arguments.as_slice()
+            };
             let fields = recorded.iter().map(|(column, expr)| {
                 let repr = match (probe_part(expr), repr(column.ty, self.text_size(expr))) {
                     (Some(part), _) => Repr::ProbePart(part),
@@ -294,9 +420,17 @@ impl Layout {
                 field(column, take(repr.size()), repr)
             });
             let fields = fields.collect();
-            actions.push(ActionLayout { action: action.clone(), fields, guard: conditional.then(|| take(1)) });
+            actions.push(ActionLayout {
+                action: action.clone(),
+                fields,
+                guard: conditional.then(|| take(1)),
+            });
         });
-        Record { layout: RecordLayout { actions }, fixed_size: size, tail_size }
+        Record {
+            layout: RecordLayout { actions },
+            fixed_size: size,
+            tail_size,
+        }
     }
 }
 
@@ -309,7 +443,12 @@ fn reads_aggregations_live(clause: &Clause) -> bool {
 }
 
 fn field(column: &Column, offset: u32, repr: Repr) -> Field {
-    Field { label: column.label.clone(), unit: column.unit, offset, repr }
+    Field {
+        label: column.label.clone(),
+        unit: column.unit,
+        offset,
+        repr,
+    }
 }
 
 /// How a value is stored, if a string takes `capacity` bytes.
@@ -318,7 +457,9 @@ pub fn repr(ty: Ty, capacity: u32) -> Repr {
         Ty::Void => Repr::Int(IntType::I64),
         Ty::Int(ty) => Repr::Int(ty),
         Ty::Pointer => Repr::Pointer,
-        Ty::Float { bytes } => Repr::Float { bytes: bytes.min(8) },
+        Ty::Float { bytes } => Repr::Float {
+            bytes: bytes.min(8),
+        },
         Ty::String => Repr::String { capacity },
         Ty::Bytes { size } => Repr::Bytes { size },
         Ty::Handle(handle) => Repr::Handle(handle),
@@ -327,6 +468,8 @@ pub fn repr(ty: Ty, capacity: u32) -> Repr {
 
 /// The part of the probe's name that an expression is, which the consumer can look up itself.
 fn probe_part(expr: &Expr) -> Option<Part> {
-    let ExprKind::Builtin { name, .. } = &expr.kind else { return None };
+    let ExprKind::Builtin { name, .. } = &expr.kind else {
+        return None;
+    };
     crate::builtins::find(name)?.probe_part
 }

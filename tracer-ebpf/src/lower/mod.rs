@@ -80,7 +80,10 @@ pub struct Arguments<'a>(pub &'a [Operand]);
 
 impl Event for Arguments<'_> {
     fn argument(&self, _: &Builder, index: u32) -> Operand {
-        self.0.get(index as usize).copied().unwrap_or(Operand::Imm(0))
+        self.0
+            .get(index as usize)
+            .copied()
+            .unwrap_or(Operand::Imm(0))
     }
 }
 
@@ -95,14 +98,30 @@ pub struct Firing<'f> {
 }
 
 impl<'g> Generator<'g> {
-    pub fn new(b: &'g Builder<'g>, program: &'g hir::Program, catalog: &'g Catalog, settings: &'g Settings) -> Self {
+    pub fn new(
+        b: &'g Builder<'g>,
+        program: &'g hir::Program,
+        catalog: &'g Catalog,
+        settings: &'g Settings,
+    ) -> Self {
         let layout = layout::Layout::new(b, program, catalog, settings);
-        let enabled: BTreeSet<_> = program.clauses.iter().flat_map(|clause| &clause.probes).collect();
+        let enabled: BTreeSet<_> = program
+            .clauses
+            .iter()
+            .flat_map(|clause| &clause.probes)
+            .collect();
         let manifest = Manifest {
-            probes: enabled.into_iter().map(|&id| (id, catalog.name(id).clone())).collect(),
+            probes: enabled
+                .into_iter()
+                .map(|&id| (id, catalog.name(id).clone()))
+                .collect(),
             ..Manifest::default()
         };
-        let writers = program.aggregations.iter().map(|_| aggregate::Writers::new(b)).collect();
+        let writers = program
+            .aggregations
+            .iter()
+            .map(|_| aggregate::Writers::new(b))
+            .collect();
         Self {
             b,
             program,
@@ -125,7 +144,9 @@ impl<'g> Generator<'g> {
     /// Adds a program that runs `body`, with its context, only while tracing is under way.
     pub fn hook(&self, trigger: Trigger, body: impl FnOnce(Operand)) {
         let b = self.b;
-        self.ungated_hook(trigger, |context| b.when(self.phase().is(Phase::Running as i64), || body(context)));
+        self.ungated_hook(trigger, |context| {
+            b.when(self.phase().is(Phase::Running as i64), || body(context))
+        });
     }
 
     /// Adds a program that runs whenever it is attached.
@@ -134,9 +155,16 @@ impl<'g> Generator<'g> {
         let index = self.manifest.borrow().hooks.len();
         let program = format!("d{index}_{stem}");
         self.hook.set((index, nesting));
-        let exclusion = if nesting == Nesting::Preemptible { Exclusion::None } else { Exclusion::PerCpu };
+        let exclusion = if nesting == Nesting::Preemptible {
+            Exclusion::None
+        } else {
+            Exclusion::PerCpu
+        };
         self.b.program(&program, &section, exclusion, body);
-        self.manifest.borrow_mut().hooks.push(Hook { program, trigger });
+        self.manifest
+            .borrow_mut()
+            .hooks
+            .push(Hook { program, trigger });
     }
 
     pub fn phase(&self) -> Operand {
@@ -151,7 +179,12 @@ impl<'g> Generator<'g> {
     /// Runs the clauses of one probe, if it is enabled.
     pub fn fire_one(&self, probe: Option<ProbeId>, context: Operand, event: &dyn Event) {
         if let Some(probe) = probe {
-            self.fire(&Firing { probes: &[probe], id: probe.0.into(), event, context: Some(context) });
+            self.fire(&Firing {
+                probes: &[probe],
+                id: probe.0.into(),
+                event,
+                context: Some(context),
+            });
         }
     }
 
@@ -162,7 +195,12 @@ impl<'g> Generator<'g> {
             self.aggregation_map(layout);
         }
         Manifest {
-            records: self.layout.records.into_iter().map(|record| record.layout).collect(),
+            records: self
+                .layout
+                .records
+                .into_iter()
+                .map(|record| record.layout)
+                .collect(),
             aggregations: self.layout.aggregations,
             halved: self.layout.halved,
             fault_sites: self.faults.into_inner().sites,

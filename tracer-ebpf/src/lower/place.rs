@@ -32,7 +32,13 @@ enum Base {
 impl Lowerer<'_> {
     fn target<'p>(&mut self, place: &'p Place) -> Target<'p> {
         let (b, generator) = (self.b, self.generator);
-        let mut target = Target { place, base: Base::Address(0.into()), offset: place.offset.into(), whole: false, string: None };
+        let mut target = Target {
+            place,
+            base: Base::Address(0.into()),
+            offset: place.offset.into(),
+            whole: false,
+            string: None,
+        };
         target.base = match &place.root {
             Root::Variable { id, keys } => {
                 let variable = &generator.program.variables[id.0 as usize];
@@ -81,9 +87,15 @@ impl Lowerer<'_> {
         self.span = place.span;
         match target.base {
             Base::Variable(Home::Register(var)) => b.read(var).into(),
-            Base::Address(address) if place.ty == Ty::String => self.kernel_string(b.add(address, target.offset)).into(),
+            Base::Address(address) if place.ty == Ty::String => {
+                self.kernel_string(b.add(address, target.offset)).into()
+            }
             Base::Address(address) if scalar => b.stack_scope(|| {
-                let copy = self.fetch(b.add(address, target.offset), b.stack(8), self.size_of(place));
+                let copy = self.fetch(
+                    b.add(address, target.offset),
+                    b.stack(8),
+                    self.size_of(place),
+                );
                 self.value_at(copy, target)
             }),
             Base::Address(address) => {
@@ -101,23 +113,43 @@ impl Lowerer<'_> {
             }
             // A copy, so that the verifier has one pointer to follow, not two.
             Base::Variable(home) => {
-                let size = target.string.map_or(self.size_of(place), |(size, _)| STRING_HEADER + size);
+                let size = target
+                    .string
+                    .map_or(self.size_of(place), |(size, _)| STRING_HEADER + size);
                 let copy = b.scratch(size);
-                b.zero(copy, if target.string.is_some() { STRING_HEADER + 1 } else { size });
+                b.zero(
+                    copy,
+                    if target.string.is_some() {
+                        STRING_HEADER + 1
+                    } else {
+                        size
+                    },
+                );
                 b.block(|unset| {
                     let at = b.add(self.find(home, unset), target.offset);
                     match target.string {
                         Some((size, _)) => {
                             b.copy(copy, at, STRING_HEADER);
-                            b.copy_text(b.add(copy, STRING_HEADER), size, &Text::Memory { at: b.add(at, STRING_HEADER), size });
+                            b.copy_text(
+                                b.add(copy, STRING_HEADER),
+                                size,
+                                &Text::Memory {
+                                    at: b.add(at, STRING_HEADER),
+                                    size,
+                                },
+                            );
                         }
                         None => b.copy(copy, at, size),
                     }
                 });
                 match self.value_at(copy, target) {
-                    Value::String(Str { text: Text::Memory { at, size }, present }) => {
-                        Value::String(Str { text: Text::Scratch { at, size }, present })
-                    }
+                    Value::String(Str {
+                        text: Text::Memory { at, size },
+                        present,
+                    }) => Value::String(Str {
+                        text: Text::Scratch { at, size },
+                        present,
+                    }),
                     value => value,
                 }
             }
@@ -129,8 +161,18 @@ impl Lowerer<'_> {
         match (place.ty, target.string) {
             (Ty::String, Some((size, zero_is_null))) => {
                 let header = b.load(at, 0, Width::W64);
-                let present = if zero_is_null { header } else { b.xor(header, 1) };
-                Value::String(Str { text: Text::Memory { at: b.add(at, STRING_HEADER), size }, present })
+                let present = if zero_is_null {
+                    header
+                } else {
+                    b.xor(header, 1)
+                };
+                Value::String(Str {
+                    text: Text::Memory {
+                        at: b.add(at, STRING_HEADER),
+                        size,
+                    },
+                    present,
+                })
             }
             // Through a union or a pointer, a member can lose its terminator.
             (Ty::String, None) => {
@@ -142,7 +184,11 @@ impl Lowerer<'_> {
             (Ty::Bytes { .. }, _) => Value::Bytes(at),
             _ => {
                 let unit = b.load(at, 0, Width::within(self.size_of(place)));
-                self.stored(place.bits.map_or(unit, |bits| b.lshr(unit, bits.shift)), place).into()
+                self.stored(
+                    place.bits.map_or(unit, |bits| b.lshr(unit, bits.shift)),
+                    place,
+                )
+                .into()
             }
         }
     }
@@ -150,7 +196,9 @@ impl Lowerer<'_> {
     /// What a number becomes when it is stored in a place.
     fn stored(&self, number: Operand, place: &Place) -> Operand {
         match (place.bits, place.ty) {
-            (Some(bits), Ty::Int(IntType { signed, .. })) => self.b.bits(number, 0, bits.width, signed),
+            (Some(bits), Ty::Int(IntType { signed, .. })) => {
+                self.b.bits(number, 0, bits.width, signed)
+            }
             _ => self.narrowed(number, place.ty),
         }
     }
@@ -161,12 +209,22 @@ impl Lowerer<'_> {
             Base::Address(address) => address,
             Base::Variable(home) => {
                 let address = self.merge(0);
-                self.yield_to(address, b.scalar(b.zeros(place.offset + self.size_of(place))));
+                self.yield_to(
+                    address,
+                    b.scalar(b.zeros(place.offset + self.size_of(place))),
+                );
                 b.block(|unset| {
                     let at = self.find(home, unset);
                     self.yield_to(address, b.scalar(at));
                 });
-                b.add(self.merged(address), if target.string.is_some() { STRING_HEADER } else { 0 })
+                b.add(
+                    self.merged(address),
+                    if target.string.is_some() {
+                        STRING_HEADER
+                    } else {
+                        0
+                    },
+                )
             }
         };
         b.add(base, target.offset)
@@ -189,7 +247,9 @@ impl Lowerer<'_> {
         self.span = target.place.span;
         b.block(|end| match target.base {
             Base::Variable(Home::Register(var)) => b.assign(var, value.number()),
-            Base::Variable(Home::Element { map, key, .. }) if target.whole && clears => b.delete(map, key),
+            Base::Variable(Home::Element { map, key, .. }) if target.whole && clears => {
+                b.delete(map, key)
+            }
             Base::Variable(home) if clears => {
                 let at = self.find(home, end);
                 self.store_at(b.add(at, target.offset), target, value);
@@ -221,17 +281,37 @@ impl Lowerer<'_> {
         if let Some((size, zero_is_null)) = target.string {
             let string = value.string();
             b.copy_text(b.add(at, STRING_HEADER), size, &string.text);
-            b.store(at, 0, Width::W64, b.xor(string.present, u8::from(!zero_is_null)));
+            b.store(
+                at,
+                0,
+                Width::W64,
+                b.xor(string.present, u8::from(!zero_is_null)),
+            );
         } else if let Some(bits) = place.bits {
             let width = Width::within(self.size_of(place));
             let mask = Operand::from(u64::MAX >> (64 - bits.width) << bits.shift);
-            b.store(at, 0, width, b.blend(mask, b.shl(value.number(), bits.shift), b.load(at, 0, width)));
+            b.store(
+                at,
+                0,
+                width,
+                b.blend(
+                    mask,
+                    b.shl(value.number(), bits.shift),
+                    b.load(at, 0, width),
+                ),
+            );
         } else {
             self.store_value(at, repr(place.ty, self.string_size()), value);
         }
     }
 
-    pub(super) fn update_place(&mut self, place: &Place, op: BinaryOp, operand: &Expr, postfix: bool) -> Operand {
+    pub(super) fn update_place(
+        &mut self,
+        place: &Place,
+        op: BinaryOp,
+        operand: &Expr,
+        postfix: bool,
+    ) -> Operand {
         let (b, target) = (self.b, self.target(place));
         let operand = self.number(operand);
         let (old, new);
@@ -239,11 +319,23 @@ impl Lowerer<'_> {
             let result = self.merge(0);
             b.block(|full| {
                 let at = self.find_or_make(home, full);
-                let amount = if op == BinaryOp::Sub { b.sub(0, operand) } else { operand };
-                let before = b.atomic(AtomicOp::Add, at, 0, Width::within(self.size_of(place)), amount);
+                let amount = if op == BinaryOp::Sub {
+                    b.sub(0, operand)
+                } else {
+                    operand
+                };
+                let before = b.atomic(
+                    AtomicOp::Add,
+                    at,
+                    0,
+                    Width::within(self.size_of(place)),
+                    amount,
+                );
                 self.yield_to(result, before);
                 if let Home::Element { map, key, .. } = home {
-                    b.when(self.stored(b.add(before, amount), place).zero(), || b.delete(map, key));
+                    b.when(self.stored(b.add(before, amount), place).zero(), || {
+                        b.delete(map, key)
+                    });
                 }
             });
             old = self.stored(self.merged(result), place);
@@ -260,7 +352,10 @@ impl Lowerer<'_> {
 
     /// The variable, if this is a count that other CPUs may be keeping too.
     fn shared_counter(&self, target: Target, op: BinaryOp) -> Option<Home> {
-        let (Base::Variable(home), Root::Variable { id, .. }) = (target.base, &target.place.root) else { return None };
+        let (Base::Variable(home), Root::Variable { id, .. }) = (target.base, &target.place.root)
+        else {
+            return None;
+        };
         let global = self.generator.program.variables[id.0 as usize].scope == Scope::Global;
         let counts = matches!(op, BinaryOp::Add | BinaryOp::Sub) && self.size_of(target.place) >= 4;
         (global && counts && target.whole).then_some(home)

@@ -47,7 +47,10 @@ impl Lowerer<'_> {
             let written = b.read_kernel_string(at, size, source);
             self.fault_if(written.less(0), Fault::BadAddress, source);
         });
-        Value::String(Str { text, present: b.truth(source.nonzero()) })
+        Value::String(Str {
+            text,
+            present: b.truth(source.nonzero()),
+        })
     }
 
     /// The address of a string, as a number.
@@ -60,19 +63,28 @@ impl Lowerer<'_> {
     }
 
     pub(super) fn open_arena(&self) -> Arena {
-        Arena { start: self.b.scratch(self.arena_size()), used: self.b.cell(0) }
+        Arena {
+            start: self.b.scratch(self.arena_size()),
+            used: self.b.cell(0),
+        }
     }
 
     /// The address of `size` new zeroed bytes; or faults. For a built-in that `uses_arena`.
     pub fn allocate(&mut self, size: Operand) -> Operand {
         let (b, limit) = (self.b, self.arena_size());
-        let Some(arena) = self.locals.arena else { return 0.into() };
+        let Some(arena) = self.locals.arena else {
+            return 0.into();
+        };
         let start = b.and(b.add(b.get(arena.used), 7), !7);
         self.fault_if(size.above(limit), Fault::NoScratch, size);
         self.fault_if(b.add(start, size).above(limit), Fault::NoScratch, size);
         b.set(arena.used, b.add(start, size));
         let address = b.add(b.scalar(arena.start), start);
-        b.read_kernel(b.scratch_at(address, limit), b.bound(size, limit), b.zeros(limit));
+        b.read_kernel(
+            b.scratch_at(address, limit),
+            b.bound(size, limit),
+            b.zeros(limit),
+        );
         address
     }
 
@@ -87,7 +99,12 @@ impl Lowerer<'_> {
 
     /// Checks that the program may write `size` bytes at `address`, or faults; then runs `write`
     /// with the same two in a form that helpers accept.
-    pub fn write_own_memory(&mut self, address: Operand, size: Operand, write: impl Fn(&mut Self, Operand, Operand)) {
+    pub fn write_own_memory(
+        &mut self,
+        address: Operand,
+        size: Operand,
+        write: impl Fn(&mut Self, Operand, Operand),
+    ) {
         let (b, generator) = (self.b, self.generator);
         let (globals, globals_size) = (generator.globals(), generator.layout.globals_size);
         b.block(|done| {
@@ -100,12 +117,19 @@ impl Lowerer<'_> {
             if let Some(arena) = self.locals.arena {
                 b.block(|outside| {
                     unless_within(arena.start, b.get(arena.used), outside);
-                    write(self, b.scratch_at(address, self.arena_size()), b.bound(size, self.arena_size()));
+                    write(
+                        self,
+                        b.scratch_at(address, self.arena_size()),
+                        b.bound(size, self.arena_size()),
+                    );
                     b.goto(done);
                 });
             }
             b.block(|outside| {
-                let offset = b.bound(unless_within(globals, globals_size.into(), outside), globals_size);
+                let offset = b.bound(
+                    unless_within(globals, globals_size.into(), outside),
+                    globals_size,
+                );
                 // The verifier adds the largest offset to the largest size.
                 b.section("globals", 2 * globals_size + 8);
                 write(self, b.add(globals, offset), b.bound(size, globals_size));

@@ -28,9 +28,20 @@ pub(super) struct Draft<'l> {
 
 impl Generator<'_> {
     pub(super) fn ring(&self) -> Operand {
-        let default = if self.layout.streams { STREAMING_RING } else { QUIET_RING };
-        let size = self.program.options.bufsize.unwrap_or(default).clamp(4096, RING_LIMIT).next_power_of_two();
-        self.b.map(record::MAP, MapKind::RingBuffer, 0, 0, size as u32)
+        let default = if self.layout.streams {
+            STREAMING_RING
+        } else {
+            QUIET_RING
+        };
+        let size = self
+            .program
+            .options
+            .bufsize
+            .unwrap_or(default)
+            .clamp(4096, RING_LIMIT)
+            .next_power_of_two();
+        self.b
+            .map(record::MAP, MapKind::RingBuffer, 0, 0, size as u32)
     }
 
     pub(super) fn write_header(&self, record: Operand, layout: u32, probe: Operand) {
@@ -43,7 +54,10 @@ impl Generator<'_> {
 
     /// Yields 0, or an error if the ring is full.
     pub(super) fn output(&self, record: Operand, size: Operand) -> Operand {
-        self.b.call(helpers::RINGBUF_OUTPUT, &[self.ring(), record, size, 0.into()])
+        self.b.call(
+            helpers::RINGBUF_OUTPUT,
+            &[self.ring(), record, size, 0.into()],
+        )
     }
 }
 
@@ -52,25 +66,47 @@ impl<'l> Lowerer<'l> {
         let (b, generator) = (self.b, self.generator);
         let plan = &generator.layout.records[self.clause as usize];
         // The verifier adds the largest offset of a string to the largest size.
-        let slack = if plan.tail_size > 0 { self.string_size() } else { 0 };
+        let slack = if plan.tail_size > 0 {
+            self.string_size()
+        } else {
+            0
+        };
         let at = b.scratch(plan.fixed_size + plan.tail_size + slack);
         generator.write_header(at, self.clause, self.firing.id);
         let actions = &plan.layout.actions;
-        let timed = generator.settings.record_times || actions.iter().any(|layout| layout.action.reads_aggregations());
+        let timed = generator.settings.record_times
+            || actions
+                .iter()
+                .any(|layout| layout.action.reads_aggregations());
         let time = if timed { self.now() } else { 0.into() };
         b.store(at, header::TIME, Width::W64, time);
-        actions.iter().filter_map(|layout| layout.guard).for_each(|guard| b.store(at, guard, Width::W8, 0));
-        Draft { plan, at, end: (plan.tail_size > 0).then(|| b.cell(plan.fixed_size)), next_action: 0 }
+        actions
+            .iter()
+            .filter_map(|layout| layout.guard)
+            .for_each(|guard| b.store(at, guard, Width::W8, 0));
+        Draft {
+            plan,
+            at,
+            end: (plan.tail_size > 0).then(|| b.cell(plan.fixed_size)),
+            next_action: 0,
+        }
     }
 
     pub(super) fn record_action(&mut self, arguments: &[(Column, Expr)]) {
         let b = self.b;
         let Some(draft) = self.record else { return };
-        self.record = Some(Draft { next_action: draft.next_action + 1, ..draft });
+        self.record = Some(Draft {
+            next_action: draft.next_action + 1,
+            ..draft
+        });
         let layout = &draft.plan.layout.actions[draft.next_action];
         if let (Action::Exit, [(_, status)]) = (&layout.action, arguments) {
             let status = self.number(status);
-            for (offset, value) in [(state::EXIT_STATUS, status), (state::EXITED, 1.into()), (state::PHASE, (Phase::Stopped as i64).into())] {
+            for (offset, value) in [
+                (state::EXIT_STATUS, status),
+                (state::EXITED, 1.into()),
+                (state::PHASE, (Phase::Stopped as i64).into()),
+            ] {
                 b.store(b.state(0), offset, Width::W64, value);
             }
         }
@@ -83,7 +119,11 @@ impl<'l> Lowerer<'l> {
                     let text = b.text_pointer(&self.eval(expr).string().text);
                     let offset = b.bound(b.get(end), draft.plan.fixed_size + draft.plan.tail_size);
                     b.store(to, 0, Width::W32, offset);
-                    let written = b.read_kernel_string(b.add(draft.at, offset), self.generator.layout.text_size(expr), text);
+                    let written = b.read_kernel_string(
+                        b.add(draft.at, offset),
+                        self.generator.layout.text_size(expr),
+                        text,
+                    );
                     b.set(end, b.add(b.get(end), written));
                 }
                 (repr, _) => {
@@ -102,16 +142,31 @@ impl<'l> Lowerer<'l> {
 
     pub(super) fn submit_record(&mut self) {
         let b = self.b;
-        let Some(draft @ Draft { plan, at, end, .. }) = self.record.take() else { return };
+        let Some(draft @ Draft { plan, at, end, .. }) = self.record.take() else {
+            return;
+        };
         b.block(|nothing| {
             // A clause whose actions are all under `if` records only when one of them ran.
-            let guards: Option<Vec<_>> = plan.layout.actions.iter().map(|layout| layout.guard).collect();
-            let ran = guards.into_iter().flatten().map(|guard| b.load(at, guard, Width::W8)).reduce(|x, y| b.or(x, y));
+            let guards: Option<Vec<_>> = plan
+                .layout
+                .actions
+                .iter()
+                .map(|layout| layout.guard)
+                .collect();
+            let ran = guards
+                .into_iter()
+                .flatten()
+                .map(|guard| b.load(at, guard, Width::W8))
+                .reduce(|x, y| b.or(x, y));
             if let Some(ran) = ran {
                 b.goto_if(ran.zero(), nothing);
             }
-            let size = end.map_or(plan.fixed_size.into(), |end| b.bound(b.get(end), plan.fixed_size + plan.tail_size));
-            b.rarely(self.generator.output(at, size).nonzero(), || b.lose(Loss::Records));
+            let size = end.map_or(plan.fixed_size.into(), |end| {
+                b.bound(b.get(end), plan.fixed_size + plan.tail_size)
+            });
+            b.rarely(self.generator.output(at, size).nonzero(), || {
+                b.lose(Loss::Records)
+            });
             self.end_speculations(draft);
         });
     }

@@ -13,7 +13,10 @@ impl Lowerer<'_> {
     /// The word that is 1 while a speculation is in use. That of number 0 never is.
     fn speculation_flag(&self, id: Operand) -> Operand {
         let (b, count) = (self.b, self.generator.program.options.nspec);
-        b.add(b.section("speculations", 8 * (count + 1)), b.shl(b.bound(id, count), 3))
+        b.add(
+            b.section("speculations", 8 * (count + 1)),
+            b.shl(b.bound(id, count), 3),
+        )
     }
 
     /// The number of a speculation that was free, or 0.
@@ -23,7 +26,17 @@ impl Lowerer<'_> {
             let found = b.cell(0);
             b.repeat(self.generator.program.options.nspec, |turn| {
                 let id = b.add(turn.index, 1);
-                b.goto_if(b.atomic(AtomicOp::Exchange, self.speculation_flag(id), 0, Width::W64, 1).nonzero(), turn.next);
+                b.goto_if(
+                    b.atomic(
+                        AtomicOp::Exchange,
+                        self.speculation_flag(id),
+                        0,
+                        Width::W64,
+                        1,
+                    )
+                    .nonzero(),
+                    turn.next,
+                );
                 b.set(found, id);
                 b.goto(turn.stop);
             });
@@ -33,14 +46,21 @@ impl Lowerer<'_> {
     }
 
     pub(super) fn check_speculation(&mut self, id: Operand) {
-        self.fault_if(id.above(self.generator.program.options.nspec), Fault::IllegalOperation, id);
+        self.fault_if(
+            id.above(self.generator.program.options.nspec),
+            Fault::IllegalOperation,
+            id,
+        );
     }
 
     pub(super) fn speculate(&mut self, expr: &Expr) {
         let (b, id) = (self.b, self.number(expr));
         self.span = expr.span;
         self.check_speculation(id);
-        b.goto_if(b.load(self.speculation_flag(id), 0, Width::W64).zero(), self.abandon);
+        b.goto_if(
+            b.load(self.speculation_flag(id), 0, Width::W64).zero(),
+            self.abandon,
+        );
         if let Some(draft) = self.record {
             b.store(draft.at, header::SPECULATION, Width::W32, id);
         }
@@ -52,9 +72,13 @@ impl Lowerer<'_> {
         let b = self.b;
         for layout in &draft.plan.layout.actions {
             if matches!(layout.action, Action::Commit | Action::Discard) {
-                let ran = layout.guard.map_or(1.into(), |guard| b.load(draft.at, guard, Width::W8));
+                let ran = layout
+                    .guard
+                    .map_or(1.into(), |guard| b.load(draft.at, guard, Width::W8));
                 let id = b.load(draft.at, layout.fields[0].offset, Width::W32);
-                b.when(ran.nonzero(), || b.store(self.speculation_flag(id), 0, Width::W64, 0));
+                b.when(ran.nonzero(), || {
+                    b.store(self.speculation_flag(id), 0, Width::W64, 0)
+                });
             }
         }
     }

@@ -21,8 +21,14 @@ const REGISTER_LOCALS: usize = 4;
 pub(super) enum Home {
     Register(Var),
     Fixed(Operand),
-    Thread { offset: u32 },
-    Element { map: Operand, key: Operand, size: u32 },
+    Thread {
+        offset: u32,
+    },
+    Element {
+        map: Operand,
+        key: Operand,
+        size: u32,
+    },
 }
 
 /// What lasts for one firing.
@@ -36,7 +42,12 @@ pub(super) struct Locals {
 
 impl Locals {
     pub fn new(b: &Builder) -> Self {
-        Self { homes: HashMap::new(), registers: 0, thread: (b.var(0), false), arena: None }
+        Self {
+            homes: HashMap::new(),
+            registers: 0,
+            thread: (b.var(0), false),
+            arena: None,
+        }
     }
 }
 
@@ -54,8 +65,14 @@ impl Lowerer<'_> {
             if self.locals.arena.is_none() && needs_arena(expr) {
                 self.locals.arena = Some(self.open_arena());
             }
-            let Some(&Root::Variable { id, .. }) = walk::place_of(expr).map(|place| &place.root) else { return };
-            let (variable, slot) = (&generator.program.variables[id.0 as usize], generator.layout.slot(id));
+            let Some(&Root::Variable { id, .. }) = walk::place_of(expr).map(|place| &place.root)
+            else {
+                return;
+            };
+            let (variable, slot) = (
+                &generator.program.variables[id.0 as usize],
+                generator.layout.slot(id),
+            );
             if variable.scope != Scope::Clause || self.locals.homes.contains_key(&id) {
                 return;
             }
@@ -66,7 +83,14 @@ impl Lowerer<'_> {
                 Home::Register(b.var(0))
             } else {
                 let at = b.scratch(slot.size);
-                b.zero(at, if variable.ty == Ty::String { STRING_HEADER + 8 } else { slot.size });
+                b.zero(
+                    at,
+                    if variable.ty == Ty::String {
+                        STRING_HEADER + 8
+                    } else {
+                        slot.size
+                    },
+                );
                 Home::Fixed(at)
             };
             self.locals.homes.insert(id, home);
@@ -75,11 +99,16 @@ impl Lowerer<'_> {
 
     pub(super) fn home(&mut self, id: VarId, keys: &[Expr]) -> Home {
         let (b, generator) = (self.b, self.generator);
-        let (scope, slot) = (generator.program.variables[id.0 as usize].scope, generator.layout.slot(id));
+        let (scope, slot) = (
+            generator.program.variables[id.0 as usize].scope,
+            generator.layout.slot(id),
+        );
         if keys.is_empty() {
             return match scope {
                 Scope::Global => Home::Fixed(b.add(generator.globals(), slot.offset)),
-                Scope::Thread => Home::Thread { offset: slot.offset },
+                Scope::Thread => Home::Thread {
+                    offset: slot.offset,
+                },
                 Scope::Clause => self.locals.homes[&id],
             };
         }
@@ -88,11 +117,26 @@ impl Lowerer<'_> {
         if scope == Scope::Thread {
             // A task's address is used again after it exits; with its start time it is unique.
             let task = self.task();
-            b.store(key, 0, crate::ir::Width::W64, b.xor(b.shl(b.field(task, "start_time"), 6), b.address(task)));
+            b.store(
+                key,
+                0,
+                crate::ir::Width::W64,
+                b.xor(b.shl(b.field(task, "start_time"), 6), b.address(task)),
+            );
         }
         let entries = generator.program.options.dynvarkeys;
-        let map = b.map(&format!("array_{}", id.0), MapKind::Hash, slot.keys.size, slot.size, entries);
-        Home::Element { map, key, size: slot.size }
+        let map = b.map(
+            &format!("array_{}", id.0),
+            MapKind::Hash,
+            slot.keys.size,
+            slot.size,
+            entries,
+        );
+        Home::Element {
+            map,
+            key,
+            size: slot.size,
+        }
     }
 
     /// A pointer to a variable in memory. If nothing is stored for it, goes to `unset`.
@@ -140,8 +184,17 @@ impl Lowerer<'_> {
     fn thread_storage(&mut self, create: bool) -> Operand {
         let (b, (storage, sought)) = (self.b, self.locals.thread);
         let size = self.generator.layout.thread_size;
-        let seek = || b.assign(storage, b.task_storage("self", size, self.task().operand(), create));
-        if sought { b.when(b.read(storage).zero(), seek) } else { seek() }
+        let seek = || {
+            b.assign(
+                storage,
+                b.task_storage("self", size, self.task().operand(), create),
+            )
+        };
+        if sought {
+            b.when(b.read(storage).zero(), seek)
+        } else {
+            seek()
+        }
         self.locals.thread.1 = true;
         b.read(storage)
     }
@@ -149,8 +202,12 @@ impl Lowerer<'_> {
 
 fn needs_arena(expr: &Expr) -> bool {
     match &expr.kind {
-        ExprKind::Builtin { name, .. } => crate::builtins::find(name).is_some_and(|builtin| builtin.uses_arena),
-        ExprKind::Assign { place, .. } | ExprKind::Update { place, .. } => matches!(place.root, Root::Memory { .. }),
+        ExprKind::Builtin { name, .. } => {
+            crate::builtins::find(name).is_some_and(|builtin| builtin.uses_arena)
+        }
+        ExprKind::Assign { place, .. } | ExprKind::Update { place, .. } => {
+            matches!(place.root, Root::Memory { .. })
+        }
         _ => false,
     }
 }

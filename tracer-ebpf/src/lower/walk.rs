@@ -6,7 +6,10 @@ use tracer_lang::hir::{Clause, Expr, ExprKind, Place, Root, Stmt};
 pub fn statements<'p>(body: &'p [Stmt], conditional: bool, visit: &mut dyn FnMut(&'p Stmt, bool)) {
     for statement in body {
         visit(statement, conditional);
-        if let Stmt::If { then, otherwise, .. } = statement {
+        if let Stmt::If {
+            then, otherwise, ..
+        } = statement
+        {
             statements(then, true, visit);
             statements(otherwise, true, visit);
         }
@@ -17,8 +20,17 @@ pub fn statements<'p>(body: &'p [Stmt], conditional: bool, visit: &mut dyn FnMut
 pub fn expressions<'p>(clause: &'p Clause, visit: &mut dyn FnMut(&'p Expr)) {
     let mut pending: Vec<&Expr> = clause.predicate.iter().collect();
     statements(&clause.body, false, &mut |statement, _| match statement {
-        Stmt::Eval(expr) | Stmt::Speculate(expr) | Stmt::If { condition: expr, .. } => pending.push(expr),
-        Stmt::Aggregate { keys, value, increment, .. } => pending.extend(keys.iter().chain(value).chain(increment)),
+        Stmt::Eval(expr)
+        | Stmt::Speculate(expr)
+        | Stmt::If {
+            condition: expr, ..
+        } => pending.push(expr),
+        Stmt::Aggregate {
+            keys,
+            value,
+            increment,
+            ..
+        } => pending.extend(keys.iter().chain(value).chain(increment)),
         Stmt::Record { arguments, .. } => pending.extend(arguments.iter().map(|(_, expr)| expr)),
     });
     while let Some(expr) = pending.pop() {
@@ -48,8 +60,16 @@ pub fn expressions<'p>(clause: &'p Clause, visit: &mut dyn FnMut(&'p Expr)) {
             | ExprKind::And(left, right)
             | ExprKind::Or(left, right)
             | ExprKind::Sequence(left, right)
-            | ExprKind::Let { value: left, body: right, .. } => pending.extend([&**left, &**right]),
-            ExprKind::Conditional { condition, then, otherwise } => pending.extend([&**condition, then, otherwise]),
+            | ExprKind::Let {
+                value: left,
+                body: right,
+                ..
+            } => pending.extend([&**left, &**right]),
+            ExprKind::Conditional {
+                condition,
+                then,
+                otherwise,
+            } => pending.extend([&**condition, then, otherwise]),
             ExprKind::Compose(members) => pending.extend(members.iter().map(|(_, value)| value)),
         }
     }

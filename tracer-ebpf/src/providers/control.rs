@@ -10,14 +10,33 @@ use crate::lower::Generator;
 pub fn generate(generator: &Generator) {
     let (b, launched) = (generator.b, generator.settings.launched);
     let phase = |phase: Phase| Operand::Imm(phase as i64);
-    let advance = |from, to| _ = b.atomic(AtomicOp::CompareExchange(phase(from)), b.state(0), state::PHASE, Width::W64, phase(to));
+    let advance = |from, to| {
+        _ = b.atomic(
+            AtomicOp::CompareExchange(phase(from)),
+            b.state(0),
+            state::PHASE,
+            Width::W64,
+            phase(to),
+        )
+    };
 
     generator.ungated_hook(Trigger::Control, |context| {
         let given = b.tracepoint_argument(context, 0);
         let on = |command: Command, action: &dyn Fn()| b.when(given.is(command as i64), action);
         on(Command::Prepare, &|| b.note_own_process());
-        on(Command::Start, &|| advance(Phase::Loaded, if launched.is_some() { Phase::AwaitingExec } else { Phase::Running }));
-        on(Command::Stop, &|| b.store(b.state(0), state::PHASE, Width::W64, phase(Phase::Stopped)));
+        on(Command::Start, &|| {
+            advance(
+                Phase::Loaded,
+                if launched.is_some() {
+                    Phase::AwaitingExec
+                } else {
+                    Phase::Running
+                },
+            )
+        });
+        on(Command::Stop, &|| {
+            b.store(b.state(0), state::PHASE, Width::W64, phase(Phase::Stopped))
+        });
         on(Command::Flip, &|| {
             let half = b.load(b.state(0), state::HALF, Width::W64);
             b.store(b.state(0), state::HALF, Width::W64, b.xor(half, 1));
@@ -27,7 +46,9 @@ pub fn generate(generator: &Generator) {
     // Starting at the command's `exec` hides our launcher without a test in every probe.
     if let Some(pid) = launched {
         generator.ungated_hook(tracepoint("sched_process_exec"), |_| {
-            b.when(b.process_id(b.current_task()).is(pid), || advance(Phase::AwaitingExec, Phase::Running));
+            b.when(b.process_id(b.current_task()).is(pid), || {
+                advance(Phase::AwaitingExec, Phase::Running)
+            });
         });
     }
 }

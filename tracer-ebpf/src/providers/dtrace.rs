@@ -10,13 +10,17 @@ pub struct Dtrace;
 
 impl Provider for Dtrace {
     fn probes(&self, _: &Kernel) -> Vec<Probe> {
-        ["BEGIN", "END", "ERROR"].map(|name| Probe::new("dtrace", "", "", name)).into()
+        ["BEGIN", "END", "ERROR"]
+            .map(|name| Probe::new("dtrace", "", "", name))
+            .into()
     }
 
     fn generate(&self, generator: &Generator, enabled: &Enabled) {
         for (name, trigger) in [("BEGIN", Trigger::Begin), ("END", Trigger::End)] {
             if let probe @ Some(_) = enabled.named(name) {
-                generator.ungated_hook(trigger, |context| generator.fire_one(probe, context, &Arguments(&[])));
+                generator.ungated_hook(trigger, |context| {
+                    generator.fire_one(probe, context, &Arguments(&[]))
+                });
             }
         }
     }

@@ -16,7 +16,12 @@ use crate::lower::Generator;
 
 /// In order of their probes' IDs, which is also the order in which their programs are attached.
 pub fn all() -> Vec<Box<dyn Provider>> {
-    vec![Box::new(dtrace::Dtrace), Box::new(io::Io), Box::new(profile::Profile), Box::new(syscall::Syscall)]
+    vec![
+        Box::new(dtrace::Dtrace),
+        Box::new(io::Io),
+        Box::new(profile::Profile),
+        Box::new(syscall::Syscall),
+    ]
 }
 
 macro_rules! libraries {
@@ -29,7 +34,9 @@ pub const LIBRARIES: &[(&str, &str)] = libraries!("errno.d", "signal.d", "file.d
 /// What to use in place of a provider that other DTraces have.
 pub fn substitute(provider: &str) -> Option<&'static str> {
     Some(match provider {
-        "fsinfo" | "vfs" => "there is no such provider here; `syscall` with `fds[arg0].fi_pathname` is nearest",
+        "fsinfo" | "vfs" => {
+            "there is no such provider here; `syscall` with `fds[arg0].fi_pathname` is nearest"
+        }
         _ => return None,
     })
 }
@@ -41,7 +48,11 @@ pub trait Provider {
     }
 
     /// The other probes that a description matches. An error says why there can be none.
-    fn discover(&mut self, _kernel: &mut Kernel, _description: &ProbeName) -> Result<Vec<Probe>, String> {
+    fn discover(
+        &mut self,
+        _kernel: &mut Kernel,
+        _description: &ProbeName,
+    ) -> Result<Vec<Probe>, String> {
         Ok(Vec::new())
     }
 
@@ -64,7 +75,11 @@ pub struct Probe {
 
 impl Probe {
     pub fn new(provider: &str, module: &str, function: &str, name: &str) -> Self {
-        Self { name: ProbeName::new(provider, module, function, name), aliases: &[], site: 0 }
+        Self {
+            name: ProbeName::new(provider, module, function, name),
+            aliases: &[],
+            site: 0,
+        }
     }
 
     pub fn matches(&self, description: &ProbeName) -> bool {
@@ -82,16 +97,26 @@ pub struct Enabled<'c>(pub Vec<(ProbeId, &'c Probe)>);
 impl Enabled<'_> {
     /// The first with this last part of the name.
     pub fn named(&self, name: &str) -> Option<ProbeId> {
-        self.0.iter().find(|(_, probe)| probe.name.name == name).map(|(id, _)| *id)
+        self.0
+            .iter()
+            .find(|(_, probe)| probe.name.name == name)
+            .map(|(id, _)| *id)
     }
 }
 
 /// Native argument `index`, of a type named in D.
 fn native(index: u32, ty: &str) -> ArgumentType {
-    ArgumentType { index, native: TypeRef::Named(ty.into()), translated: None }
+    ArgumentType {
+        index,
+        native: TypeRef::Named(ty.into()),
+        translated: None,
+    }
 }
 
 /// Native argument `index`, seen through the translator from one type to another.
 fn translated(index: u32, from: &str, to: &'static str) -> ArgumentType {
-    ArgumentType { translated: Some(to), ..native(index, from) }
+    ArgumentType {
+        translated: Some(to),
+        ..native(index, from)
+    }
 }

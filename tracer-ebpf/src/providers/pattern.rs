@@ -31,7 +31,9 @@ fn match_one(pattern: &[u8], byte: u8) -> Option<&[u8]> {
     match pattern {
         [b'?', rest @ ..] => Some(rest),
         [b'[', class @ ..] => {
-            let (negated, class) = class.strip_prefix(b"!").map_or((false, class), |class| (true, class));
+            let (negated, class) = class
+                .strip_prefix(b"!")
+                .map_or((false, class), |class| (true, class));
             let end = 1 + class.get(1..)?.iter().position(|&byte| byte == b']')?;
             let (mut members, mut found) = (&class[..end], false);
             while let [low, b'-', high, rest @ ..] | [low @ high, rest @ ..] = members {
@@ -51,8 +53,14 @@ pub fn module_matches(pattern: &str, module: &str) -> bool {
 }
 
 pub fn with_part(description: &ProbeName, part: Part, text: &str) -> ProbeName {
-    let [provider, module, function, name] = [Part::Provider, Part::Module, Part::Function, Part::Name]
-        .map(|each| if each == part { text } else { description.part(each) });
+    let [provider, module, function, name] =
+        [Part::Provider, Part::Module, Part::Function, Part::Name].map(|each| {
+            if each == part {
+                text
+            } else {
+                description.part(each)
+            }
+        });
     ProbeName::new(provider, module, function, name)
 }
 
@@ -61,10 +69,19 @@ pub fn nearest(wanted: &str, mut names: Vec<String>) -> Vec<String> {
     names.sort_unstable();
     names.dedup();
     let few = names.len() <= SUGGESTIONS;
-    let scored = names.into_iter().filter(|name| !name.is_empty()).map(|name| (strsim::jaro_winkler(wanted, &name), name));
-    let mut scored: Vec<_> = scored.filter(|(likeness, _)| few || *likeness > 0.8).collect();
+    let scored = names
+        .into_iter()
+        .filter(|name| !name.is_empty())
+        .map(|name| (strsim::jaro_winkler(wanted, &name), name));
+    let mut scored: Vec<_> = scored
+        .filter(|(likeness, _)| few || *likeness > 0.8)
+        .collect();
     scored.sort_by(|a, b| b.0.total_cmp(&a.0));
-    scored.into_iter().take(SUGGESTIONS).map(|(_, name)| name).collect()
+    scored
+        .into_iter()
+        .take(SUGGESTIONS)
+        .map(|(_, name)| name)
+        .collect()
 }
 
 #[cfg(test)]
@@ -73,10 +90,22 @@ mod tests {
 
     #[test]
     fn globs_are_the_shells() {
-        for (pattern, text) in [("", "read"), ("*read*", "pread64"), ("r?ad", "read"), ("[!a-q]*v", "readv"), ("a\\*", "a*")] {
+        for (pattern, text) in [
+            ("", "read"),
+            ("*read*", "pread64"),
+            ("r?ad", "read"),
+            ("[!a-q]*v", "readv"),
+            ("a\\*", "a*"),
+        ] {
             assert!(matches(pattern, text), "{pattern} {text}");
         }
-        for (pattern, text) in [("read", "readv"), ("*read", "readv"), ("[a-q]*", "read"), ("[r", "r"), ("a\\*", "ab")] {
+        for (pattern, text) in [
+            ("read", "readv"),
+            ("*read", "readv"),
+            ("[a-q]*", "read"),
+            ("[r", "r"),
+            ("a\\*", "ab"),
+        ] {
             assert!(!matches(pattern, text), "{pattern} {text}");
         }
     }

@@ -51,33 +51,62 @@ impl Provider for Syscall {
     fn probes(&self, _: &Kernel) -> Vec<Probe> {
         let calls: Vec<_> = arch::syscalls().into_keys().chain([UNKNOWN]).collect();
         let probe = |call: &str, name| Probe {
-            aliases: ALIASES.iter().find(|(linux, _)| *linux == call).map_or(&[], |(_, aliases)| aliases),
+            aliases: ALIASES
+                .iter()
+                .find(|(linux, _)| *linux == call)
+                .map_or(&[], |(_, aliases)| aliases),
             ..Probe::new("syscall", "vmlinux", call, name)
         };
-        calls.iter().flat_map(|call| [probe(call, "entry"), probe(call, "return")]).collect()
+        calls
+            .iter()
+            .flat_map(|call| [probe(call, "entry"), probe(call, "return")])
+            .collect()
     }
 
     fn arguments(&self, _: &Kernel, probe: &Probe) -> Vec<ArgumentType> {
-        (0..if probe.name.name == "entry" { 6 } else { 2 }).map(|index| native(index, "int64_t")).collect()
+        (0..if probe.name.name == "entry" { 6 } else { 2 })
+            .map(|index| native(index, "int64_t"))
+            .collect()
     }
 
     fn generate(&self, generator: &Generator, enabled: &Enabled) {
         let b = generator.b;
         for (name, hook) in [("entry", "sys_enter"), ("return", "sys_exit")] {
-            let calls = enabled.0.iter().filter(|(_, probe)| probe.name.name == name);
-            let calls: Vec<_> = calls.map(|(id, probe)| (*id, probe.name.function.as_str())).collect();
+            let calls = enabled
+                .0
+                .iter()
+                .filter(|(_, probe)| probe.name.name == name);
+            let calls: Vec<_> = calls
+                .map(|(id, probe)| (*id, probe.name.function.as_str()))
+                .collect();
             if calls.is_empty() {
                 continue;
             }
             let probes: Vec<_> = calls.iter().map(|(id, _)| *id).collect();
             generator.hook(tracepoint(hook), |context| {
-                let (registers, second) = (b.tracepoint_pointer(context, 0, "pt_regs"), b.tracepoint_argument(context, 1));
+                let (registers, second) = (
+                    b.tracepoint_pointer(context, 0, "pt_regs"),
+                    b.tracepoint_argument(context, 1),
+                );
                 b.block(|other| {
                     let returning = name == "return";
-                    let number = if returning { b.syscall_number(registers) } else { second };
+                    let number = if returning {
+                        b.syscall_number(registers)
+                    } else {
+                        second
+                    };
                     let (id, compat) = identify(b, &calls, number, returning, other);
-                    let event: &dyn Event = if returning { &Return(second) } else { &Entry { registers, compat } };
-                    generator.fire(&Firing { probes: &probes, id, event, context: Some(context) });
+                    let event: &dyn Event = if returning {
+                        &Return(second)
+                    } else {
+                        &Entry { registers, compat }
+                    };
+                    generator.fire(&Firing {
+                        probes: &probes,
+                        id,
+                        event,
+                        context: Some(context),
+                    });
                 });
             });
         }
@@ -86,35 +115,66 @@ impl Provider for Syscall {
 
 /// The probe for a call and whether the call is a 32-bit one. Goes to `other` if it has no
 /// enabled probe.
-fn identify(b: &Builder, calls: &[(ProbeId, &str)], number: Operand, returning: bool, other: Label) -> (Operand, Operand) {
+fn identify(
+    b: &Builder,
+    calls: &[(ProbeId, &str)],
+    number: Operand,
+    returning: bool,
+    other: Label,
+) -> (Operand, Operand) {
     let known = arch::syscalls();
-    let id_of = |name: &str| calls.iter().find(|(_, call)| *call == name).map_or(0, |(id, _)| id.0);
+    let id_of = |name: &str| {
+        calls
+            .iter()
+            .find(|(_, call)| *call == name)
+            .map_or(0, |(id, _)| id.0)
+    };
     // For each ABI: an entry for -1, one for each number, and one for all that are higher.
     let row = SYSCALL_LIMIT as usize + 2;
     let mut table = vec![id_of(UNKNOWN); 2 * row];
     for (name, numbers) in &known {
         let (id, numbers): (_, &SyscallNumbers) = (id_of(name), numbers);
-        numbers.iter().enumerate().for_each(|(abi, number)| number.iter().for_each(|&n| table[abi * row + 1 + n as usize] = id));
+        numbers.iter().enumerate().for_each(|(abi, number)| {
+            number
+                .iter()
+                .for_each(|&n| table[abi * row + 1 + n as usize] = id)
+        });
     }
     if returning {
         // Returning from a signal handler wipes out the call's number.
-        [0, row].into_iter().for_each(|start| table[start] = id_of("rt_sigreturn"));
+        [0, row]
+            .into_iter()
+            .for_each(|start| table[start] = id_of("rt_sigreturn"));
     }
 
     let position = b.add(number, 1);
-    let wanted: Vec<_> = (0..row).filter(|&at| table[at] != 0 || table[row + at] != 0).collect();
+    let wanted: Vec<_> = (0..row)
+        .filter(|&at| table[at] != 0 || table[row + at] != 0)
+        .collect();
     if wanted.len() <= COMPARED_NUMBERS {
         b.block(|possible| {
-            wanted.iter().for_each(|&at| b.goto_if(position.is(at), possible));
+            wanted
+                .iter()
+                .for_each(|&at| b.goto_if(position.is(at), possible));
             b.goto(other);
         });
     }
     let compat = b.in_compat_syscall(b.current_task());
-    let id = b.table_entry(&table, b.add(b.bound(position, row - 1), b.mul(compat, row)));
+    let id = b.table_entry(
+        &table,
+        b.add(b.bound(position, row - 1), b.mul(compat, row)),
+    );
     if table.contains(&0) {
         b.goto_if(id.zero(), other);
     }
-    (if let [(only, _)] = calls { only.0.into() } else { id }, compat)
+    (
+        if let [(only, _)] = calls {
+            only.0.into()
+        } else {
+            id
+        },
+        compat,
+    )
 }
 
 struct Entry {
@@ -140,13 +200,22 @@ impl Return {
 
 impl Event for Return {
     fn argument(&self, b: &Builder, index: u32) -> Operand {
-        if index < 2 { b.or(self.failed(b), self.0) } else { 0.into() }
+        if index < 2 {
+            b.or(self.failed(b), self.0)
+        } else {
+            0.into()
+        }
     }
 
     fn fact(&self, b: &Builder, name: &str) -> Option<Operand> {
         (name == "errno").then(|| {
             let code = b.and(b.sub(0, self.0), self.failed(b));
-            b.select(b.sub(code, RESTART_CODES.start).below(RESTART_CODES.end - RESTART_CODES.start), EINTR, code)
+            b.select(
+                b.sub(code, RESTART_CODES.start)
+                    .below(RESTART_CODES.end - RESTART_CODES.start),
+                EINTR,
+                code,
+            )
         })
     }
 }

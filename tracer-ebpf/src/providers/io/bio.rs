@@ -16,7 +16,10 @@ pub struct Submitted(pub Pointer);
 
 impl Event for Submitted {
     fn argument(&self, b: &Builder, index: u32) -> Operand {
-        ARGUMENTS.get(index as usize).and_then(|name| self.fact(b, name)).unwrap_or(Operand::Imm(0))
+        ARGUMENTS
+            .get(index as usize)
+            .and_then(|name| self.fact(b, name))
+            .unwrap_or(Operand::Imm(0))
     }
 
     fn fact(&self, b: &Builder, name: &str) -> Option<Operand> {
@@ -37,7 +40,10 @@ impl Event for Submitted {
 
 /// Nonzero if the bio has the flag `REQ_name`.
 pub fn flag(b: &Builder, bio: Pointer, name: &str) -> Operand {
-    b.and(b.field(bio, "bi_opf"), 1i64 << b.enumerator(&format!("__REQ_{name}")))
+    b.and(
+        b.field(bio, "bi_opf"),
+        1i64 << b.enumerator(&format!("__REQ_{name}")),
+    )
 }
 
 pub fn operation(b: &Builder, bio: Pointer) -> Operand {

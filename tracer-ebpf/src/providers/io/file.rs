@@ -34,8 +34,17 @@ pub fn word(b: &Builder, bio: Pointer) -> Operand {
         let swap = bit("PG_swapcache") | bit("PG_swapbacked");
         // The page cache holds a folio locked while it is read, and marks it while it is written.
         let reading = operation(b, bio).is(b.enumerator("REQ_OP_READ"));
-        let busy = b.and(flags, b.select(reading, bit("PG_locked"), bit("PG_writeback") | bit("PG_locked")));
-        b.when(busy.nonzero(), || b.return_if(b.and(flags, swap).is(swap), Label::Swap));
+        let busy = b.and(
+            flags,
+            b.select(
+                reading,
+                bit("PG_locked"),
+                bit("PG_writeback") | bit("PG_locked"),
+            ),
+        );
+        b.when(busy.nonzero(), || {
+            b.return_if(b.and(flags, swap).is(swap), Label::Swap)
+        });
 
         let mapping = b.follow(folio, "mapping");
         b.return_if(b.and(b.address(mapping), NOT_A_FILE).nonzero(), Label::None);
@@ -43,7 +52,10 @@ pub fn word(b: &Builder, bio: Pointer) -> Operand {
         // Journals and the like write from pages of their own, or from the device's cache.
         let mounted = b.field(b.follow(bio, "bi_bdev"), "bd_holder").nonzero();
         let no_file = b.select(mounted, Label::Metadata, Label::None);
-        b.return_if(b.field(inode, "i_mapping").differs(b.address(mapping)), no_file);
+        b.return_if(
+            b.field(inode, "i_mapping").differs(b.address(mapping)),
+            no_file,
+        );
         b.return_if(b.is_null(mapping), no_file);
         b.return_if(is_block_device(b, inode), no_file);
         b.return_if(busy.zero(), Label::Unknown);
@@ -58,19 +70,32 @@ pub fn offset(b: &Builder, bio: Pointer) -> Operand {
         b.block(|indirect| {
             direct_file(b, bio, indirect);
             let request = b.pointer(b.field(bio, "bi_private"), "iomap_dio");
-            let (start, submitted) = (b.field(b.follow(request, "iocb"), "ki_pos"), b.field(request, "size"));
+            let (start, submitted) = (
+                b.field(b.follow(request, "iocb"), "ki_pos"),
+                b.field(request, "size"),
+            );
             // Some kernels count a bio before they submit it, and some after. The first bio of a
             // request tells which: only the second kind has counted nothing by then.
             let counts_after = b.section("direct_io", 8);
             b.when(submitted.zero(), || b.store(counts_after, 0, Width::W64, 1));
-            let own = b.select(b.load(counts_after, 0, Width::W64).zero(), b.field(bio, "bi_iter.bi_size"), 0);
+            let own = b.select(
+                b.load(counts_after, 0, Width::W64).zero(),
+                b.field(bio, "bi_iter.bi_size"),
+                0,
+            );
             b.ret(b.sub(b.add(start, submitted), own));
         });
         let page = first_page(b, bio);
         let folio = folio_of(b, page);
         let pages = b.udiv(b.sub(b.address(page), b.address(folio)), b.size_of("page"));
-        let within = b.add(b.field(first_vector(b, bio), "bv_offset"), b.field(bio, "bi_iter.bi_bvec_done|bi_iter.bi_offset"));
-        b.add(b.shl(b.add(b.field(folio, "index"), pages), PAGE_SHIFT), within)
+        let within = b.add(
+            b.field(first_vector(b, bio), "bv_offset"),
+            b.field(bio, "bi_iter.bi_bvec_done|bi_iter.bi_offset"),
+        );
+        b.add(
+            b.shl(b.add(b.field(folio, "index"), pages), PAGE_SHIFT),
+            within,
+        )
     })
 }
 
@@ -84,14 +109,22 @@ fn direct_file(b: &Builder, bio: Pointer, indirect: crate::build::Label) -> Poin
     let file = b.follow(b.follow(request, "iocb"), "ki_filp");
     let (inode, mapping) = (b.follow(file, "f_inode"), b.follow(file, "f_mapping"));
     b.goto_if(b.is_null(mapping), indirect);
-    b.goto_if(b.field(inode, "i_mapping").differs(b.address(mapping)), indirect);
-    b.goto_if(b.field(b.follow(mapping, "host"), "i_mapping").differs(b.address(mapping)), indirect);
+    b.goto_if(
+        b.field(inode, "i_mapping").differs(b.address(mapping)),
+        indirect,
+    );
+    b.goto_if(
+        b.field(b.follow(mapping, "host"), "i_mapping")
+            .differs(b.address(mapping)),
+        indirect,
+    );
     file
 }
 
 fn is_block_device(b: &Builder, inode: Pointer) -> crate::build::Test {
     let host = b.follow(b.follow(inode, "i_mapping"), "host");
-    b.field(b.follow(host, "i_sb"), "s_magic").is(BLOCK_DEVICE_MAGIC)
+    b.field(b.follow(host, "i_sb"), "s_magic")
+        .is(BLOCK_DEVICE_MAGIC)
 }
 
 fn first_vector(b: &Builder, bio: Pointer) -> Pointer {
@@ -105,7 +138,14 @@ fn first_page(b: &Builder, bio: Pointer) -> Pointer {
 
 fn folio_of(b: &Builder, page: Pointer) -> Pointer {
     // A tail page has the low bit set, in either its head's address or a mask that yields it.
-    let (address, link) = (b.address(page), b.field(page, "compound_head|compound_info"));
-    let head = b.select(b.ashr(link, 32).is(-1), b.and(address, link), b.sub(link, 1));
+    let (address, link) = (
+        b.address(page),
+        b.field(page, "compound_head|compound_info"),
+    );
+    let head = b.select(
+        b.ashr(link, 32).is(-1),
+        b.and(address, link),
+        b.sub(link, 1),
+    );
     b.pointer(b.select(b.and(link, 1).zero(), address, head), "folio")
 }

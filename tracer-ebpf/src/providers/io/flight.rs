@@ -39,8 +39,20 @@ impl Flight {
     pub fn follow(generator: &Generator, done: ProbeId) -> Self {
         let (b, flight) = (generator.b, Self::default());
         let finish = |context, bio: Operand, entry: Operand, status: Operand, skip: Label| {
-            b.goto_if(b.atomic(AtomicOp::Exchange, entry, FINISHED, Width::W64, 1).nonzero(), skip);
-            generator.fire_one(Some(done), context, &Completed { flight: &flight, entry, status });
+            b.goto_if(
+                b.atomic(AtomicOp::Exchange, entry, FINISHED, Width::W64, 1)
+                    .nonzero(),
+                skip,
+            );
+            generator.fire_one(
+                Some(done),
+                context,
+                &Completed {
+                    flight: &flight,
+                    entry,
+                    status,
+                },
+            );
             b.with_key(bio, |key| b.delete(flight.table(b), key));
         };
 
@@ -49,7 +61,11 @@ impl Flight {
             let status = b.cell(b.and(b.tracepoint_argument(context, 1), 0xff));
             let left = b.cell(b.bits(b.tracepoint_argument(context, 2), 0, 32, false));
             // A write that needs a flush completes twice: its data, and then, empty, the whole.
-            let bit = b.kernel.btf.enumerator("__RQF_FLUSH_SEQ").unwrap_or(FLUSH_SEQUENCE_BIT);
+            let bit = b
+                .kernel
+                .btf
+                .enumerator("__RQF_FLUSH_SEQ")
+                .unwrap_or(FLUSH_SEQUENCE_BIT);
             let flushing = b.cell(b.and(b.field(request, "rq_flags"), 1i64 << bit));
             let (next, whole) = (b.cell(b.field(request, "bio")), b.cell(0));
             b.repeat(BIOS_PER_REQUEST, |turn| {
@@ -58,10 +74,17 @@ impl Flight {
                 let (size, available) = (b.field(piece, "bi_iter.bi_size"), b.get(left));
                 let bytes = b.select(size.below(available), size, available);
                 b.set(left, b.sub(available, bytes));
-                b.set(next, b.select(b.get(left).zero(), 0, b.field(piece, "bi_next")));
+                b.set(
+                    next,
+                    b.select(b.get(left).zero(), 0, b.field(piece, "bi_next")),
+                );
 
                 let entry = flight.entry_of_piece(b, piece, whole, turn.next);
-                b.goto_if(b.atomic(AtomicOp::Add, entry, REMAINING, Width::W64, b.sub(0, bytes)).greater(bytes), turn.next);
+                b.goto_if(
+                    b.atomic(AtomicOp::Add, entry, REMAINING, Width::W64, b.sub(0, bytes))
+                        .greater(bytes),
+                    turn.next,
+                );
                 b.goto_if(b.get(flushing).nonzero(), turn.next);
                 finish(context, b.get(whole), entry, b.get(status), turn.next);
             });
@@ -73,7 +96,13 @@ impl Flight {
             b.block(|skip| {
                 let entry = b.with_key(b.address(bio), |key| b.lookup(flight.table(b), key));
                 b.goto_if(entry.zero(), skip);
-                finish(context, b.address(bio), entry, b.field(bio, "bi_status"), skip);
+                finish(
+                    context,
+                    b.address(bio),
+                    entry,
+                    b.field(bio, "bi_status"),
+                    skip,
+                );
             });
         });
         flight
@@ -88,17 +117,31 @@ impl Flight {
     }
 
     /// The entry of the bio that `piece` is or was split from, whose address goes in `whole`.
-    fn entry_of_piece(&self, b: &Builder, piece: Pointer, whole: crate::build::Cell, none: Label) -> Operand {
+    fn entry_of_piece(
+        &self,
+        b: &Builder,
+        piece: Pointer,
+        whole: crate::build::Cell,
+        none: Label,
+    ) -> Operand {
         let entry = b.var(0);
         b.set(whole, b.address(piece));
         b.block(|found| {
             for _ in 0..=SPLIT_DEPTH {
-                b.assign(entry, b.with_key(b.get(whole), |key| b.lookup(self.table(b), key)));
+                b.assign(
+                    entry,
+                    b.with_key(b.get(whole), |key| b.lookup(self.table(b), key)),
+                );
                 b.goto_if(b.read(entry).nonzero(), found);
                 // A piece is chained to the rest of its bio, which is on the same device. So can
                 // be a bio of another driver's, but then the device differs.
-                let parent = b.pointer(b.field(b.pointer(b.get(whole), "bio"), "bi_private"), "bio");
-                b.goto_if(b.field(parent, "bi_bdev").differs(b.field(piece, "bi_bdev")), none);
+                let parent =
+                    b.pointer(b.field(b.pointer(b.get(whole), "bio"), "bi_private"), "bio");
+                b.goto_if(
+                    b.field(parent, "bi_bdev")
+                        .differs(b.field(piece, "bi_bdev")),
+                    none,
+                );
                 b.set(whole, b.address(parent));
             }
             b.goto(none);
@@ -109,12 +152,25 @@ impl Flight {
     pub fn remember(&self, b: &Builder, submitted: &Submitted) {
         b.scope(|| {
             let entry = b.temporary(self.entry_size());
-            let note = |offset, name: &str| b.store(entry, offset, Width::W64, submitted.fact(b, name).unwrap_or(Operand::Imm(0)));
+            let note = |offset, name: &str| {
+                b.store(
+                    entry,
+                    offset,
+                    Width::W64,
+                    submitted.fact(b, name).unwrap_or(Operand::Imm(0)),
+                )
+            };
             note(REMAINING, "bytes");
             note(DEVICE, "device");
             b.store(entry, FINISHED, Width::W64, 0);
-            self.facts.borrow().iter().zip((FACTS..).step_by(8)).for_each(|(name, offset)| note(offset, name));
-            let error = b.with_key(b.address(submitted.0), |key| b.update(self.table(b), key, entry));
+            self.facts
+                .borrow()
+                .iter()
+                .zip((FACTS..).step_by(8))
+                .for_each(|(name, offset)| note(offset, name));
+            let error = b.with_key(b.address(submitted.0), |key| {
+                b.update(self.table(b), key, entry)
+            });
             b.rarely(error.nonzero(), || b.lose(Loss::Probes));
         });
     }
@@ -128,7 +184,10 @@ struct Completed<'f> {
 
 impl Event for Completed<'_> {
     fn argument(&self, b: &Builder, index: u32) -> Operand {
-        ARGUMENTS.get(index as usize).and_then(|name| self.fact(b, name)).unwrap_or(Operand::Imm(0))
+        ARGUMENTS
+            .get(index as usize)
+            .and_then(|name| self.fact(b, name))
+            .unwrap_or(Operand::Imm(0))
     }
 
     fn fact(&self, b: &Builder, name: &str) -> Option<Operand> {
@@ -138,10 +197,13 @@ impl Event for Completed<'_> {
             "device" => DEVICE,
             _ => {
                 let mut facts = self.flight.facts.borrow_mut();
-                let index = facts.iter().position(|known| known == name).unwrap_or_else(|| {
-                    facts.push(name.into());
-                    facts.len() - 1
-                });
+                let index = facts
+                    .iter()
+                    .position(|known| known == name)
+                    .unwrap_or_else(|| {
+                        facts.push(name.into());
+                        facts.len() - 1
+                    });
                 FACTS + 8 * index as u32
             }
         };

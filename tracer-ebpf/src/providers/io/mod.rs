@@ -18,7 +18,10 @@ pub struct Io;
 
 impl Provider for Io {
     fn probes(&self, _: &Kernel) -> Vec<Probe> {
-        vec![Probe::new("io", "vmlinux", "", "start"), Probe::new("io", "vmlinux", "", "done")]
+        vec![
+            Probe::new("io", "vmlinux", "", "start"),
+            Probe::new("io", "vmlinux", "", "done"),
+        ]
     }
 
     fn arguments(&self, _: &Kernel, _: &Probe) -> Vec<ArgumentType> {
@@ -32,7 +35,9 @@ impl Provider for Io {
     fn generate(&self, generator: &Generator, enabled: &Enabled) {
         let (b, start) = (generator.b, enabled.named("start"));
         // The clauses of `done` come first: they decide what must be remembered at the start.
-        let flight = enabled.named("done").map(|done| Flight::follow(generator, done));
+        let flight = enabled
+            .named("done")
+            .map(|done| Flight::follow(generator, done));
         if start.is_none() && flight.is_none() {
             return;
         }
