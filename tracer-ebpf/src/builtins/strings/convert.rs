@@ -1,0 +1,102 @@
+//! Numbers to text, and one case to the other.
+
+use tracer_common::state::Fault;
+
+use super::{Measured, negative};
+use crate::build::{Builder, Text};
+use crate::ir::{Operand, Width};
+use crate::lower::{Lowerer, Value};
+
+/// The longest number is 64 binary digits.
+pub const NUMBER_SIZE: u32 = 65;
+const DECIMAL_SIZE: u32 = 21;
+const BASES: std::ops::RangeInclusive<i64> = 2..=36;
+const EACH_BYTE: u64 = 0x0101_0101_0101_0101;
+
+/// The character for a digit below 36.
+pub fn digit(b: &Builder, value: Operand) -> Operand {
+    let gap = b.and(negative(b, b.sub(9, value)), b'a' - b'0' - 10);
+    b.add(b.add(value, b'0'), gap)
+}
+
+/// Only base 10 is signed. Bases 8 and 16 have C's prefixes.
+pub fn lltostr(l: &mut Lowerer, arguments: &[Value]) -> Value {
+    let b = l.b;
+    let (base, size) = arguments.get(1).map_or((10.into(), DECIMAL_SIZE), |base| {
+        (base.number(), NUMBER_SIZE)
+    });
+    if arguments.len() > 1 {
+        let invalid = b
+            .sub(base, *BASES.start())
+            .above(BASES.end() - BASES.start());
+        l.fault_if(invalid, Fault::IllegalOperation, base);
+    }
+    let first = b.routine(
+        "lltostr",
+        [arguments[0].number(), base],
+        |[number, base]| {
+            let buffer = b.scratch(NUMBER_SIZE);
+            let first = b.cell(b.add(b.scalar(buffer), NUMBER_SIZE));
+            let prepend = |character: Operand| {
+                let address = b.sub(b.get(first), 1);
+                b.store(b.scratch_at(address, 1), 0, Width::W8, character);
+                b.set(first, address);
+            };
+            prepend(0.into());
+            let sign = b.select(base.is(10), number, 0);
+            let left = b.cell(b.with_sign_of(number, sign));
+            b.repeat(NUMBER_SIZE - 1, |turn| {
+                let value = b.get(left);
+                let quotient = b.udiv(value, base);
+                prepend(digit(b, b.sub(value, b.mul(quotient, base))));
+                b.set(left, quotient);
+                b.goto_if(quotient.zero(), turn.stop);
+            });
+            b.when(sign.less(0), || prepend(b'-'.into()));
+            b.when(base.is(16), || {
+                [b'x', b'0']
+                    .map(Operand::from)
+                    .into_iter()
+                    .for_each(prepend)
+            });
+            b.when(base.is(8), || {
+                b.when(number.nonzero(), || prepend(b'0'.into()))
+            });
+            b.get(first)
+        },
+    );
+    let at = b.scratch(size);
+    b.read_kernel_string(at, size, first);
+    Text::Scratch { at, size }.into()
+}
+
+pub fn toupper(l: &mut Lowerer, arguments: &[Value]) -> Value {
+    change_case(l, &arguments[0], "toupper", b'a')
+}
+
+pub fn tolower(l: &mut Lowerer, arguments: &[Value]) -> Value {
+    change_case(l, &arguments[0], "tolower", b'A')
+}
+
+/// Flips the case of the 26 letters from `first` on, eight characters at a time.
+fn change_case(l: &mut Lowerer, argument: &Value, name: &str, first: u8) -> Value {
+    let (b, Measured { at, size, length }) = (l.b, Measured::new(l, argument));
+    b.routine(name, [at, length], |[string, length]| {
+        b.repeat(b.lshr(b.add(length, 7), 3), |turn| {
+            let at = b.scratch_at(b.add(string, b.shl(turn.index, 3)), 8);
+            let word = b.load(at, 0, Width::W64);
+            // The top bit of each byte tells whether its other seven are at least `limit`.
+            let at_least = |limit: u8| {
+                b.add(
+                    b.and(word, 0x7f * EACH_BYTE),
+                    u64::from(0x80 - limit) * EACH_BYTE,
+                )
+            };
+            let ascii = b.and(b.xor(word, -1), 0x80 * EACH_BYTE);
+            let letters = b.and(b.xor(at_least(first), at_least(first + 26)), ascii);
+            b.store(at, 0, Width::W64, b.xor(word, b.lshr(letters, 2)));
+        });
+        0.into()
+    });
+    Text::Scratch { at, size }.into()
+}
