@@ -1,1 +1,13 @@
-fn main() {}
+//! `tracer`: DTrace for Linux.
+
+mod cli;
+mod consume;
+mod render;
+mod session;
+mod sys;
+
+use std::process::ExitCode;
+
+fn main() -> ExitCode {
+    cli::main(std::env::args_os().collect())
+}

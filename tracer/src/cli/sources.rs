@@ -1,0 +1,139 @@
+//! Reads scripts and libraries, and runs the C preprocessor over them.
+
+use std::ffi::OsString;
+use std::fs::{self, File};
+use std::io::{Read, Write};
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+
+use anyhow::{Context, Result, anyhow, ensure};
+use clap::Args;
+use tracer_lang::{Source, SourceKind};
+
+const MAX_BYTES: usize = 1 << 20;
+
+pub fn read_file(path: &Path, kind: SourceKind) -> Result<Source> {
+    let name = path.display().to_string();
+    let file = File::open(path).with_context(|| format!("cannot read {name}"))?;
+    Ok(Source {
+        text: read_text(file, &name)?,
+        name,
+        kind,
+    })
+}
+
+/// The `.d` files of a folder, in the order of their names.
+pub fn read_libraries(folder: &Path) -> Result<Vec<Source>> {
+    let mut paths: Vec<PathBuf> = fs::read_dir(folder)
+        .and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect())
+        .with_context(|| format!("cannot read the library folder {}", folder.display()))?;
+    paths.retain(|path| path.extension().is_some_and(|extension| extension == "d"));
+    paths.sort();
+    paths
+        .iter()
+        .map(|path| read_file(path, SourceKind::Library))
+        .collect()
+}
+
+fn read_text(reader: impl Read, name: &str) -> Result<String> {
+    let mut bytes = Vec::new();
+    reader
+        .take(MAX_BYTES as u64 + 1)
+        .read_to_end(&mut bytes)
+        .with_context(|| format!("cannot read {name}"))?;
+    ensure!(
+        bytes.len() <= MAX_BYTES,
+        "{name} is longer than the limit on source text, 1 MiB"
+    );
+    String::from_utf8(bytes).map_err(|error| {
+        let valid = &error.as_bytes()[..error.utf8_error().valid_up_to()];
+        let line = 1 + valid.iter().filter(|&&byte| byte == b'\n').count();
+        anyhow!(
+            "{name} is not UTF-8 text (see line {line}): save it as UTF-8, or convert it with iconv"
+        )
+    })
+}
+
+#[derive(Args, Debug)]
+#[command(next_help_heading = "Preprocessor")]
+pub struct Preprocessor {
+    /// Run the system's C preprocessor, cpp, over the program
+    #[arg(short = 'C')]
+    enabled: bool,
+
+    /// Define a macro
+    #[arg(short = 'D', value_name = "NAME[=VALUE]")]
+    define: Vec<OsString>,
+
+    /// Undefine a macro
+    #[arg(short = 'U', value_name = "NAME")]
+    undefine: Vec<OsString>,
+
+    /// Look for included files in this folder too
+    #[arg(short = 'I', value_name = "FOLDER")]
+    include: Vec<OsString>,
+
+    /// Print the names of included files
+    #[arg(short = 'H', hide = true)]
+    show_includes: bool,
+}
+
+impl Preprocessor {
+    pub fn apply(&self, mut source: Source) -> Result<Source> {
+        if !self.enabled {
+            return Ok(source);
+        }
+        let mut child = self
+            .command(&source)
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .spawn()
+            .context("-C needs the C preprocessor, and `cpp` cannot be run")?;
+        let (input, output) = child
+            .stdin
+            .take()
+            .zip(child.stdout.take())
+            .context("cpp has no pipes")?;
+        let text = source.text.trim_start_matches('\u{feff}');
+        // To cpp, `#!` is an unknown directive.
+        let text = if text.starts_with("#!") {
+            &text[text.find('\n').unwrap_or(text.len())..]
+        } else {
+            text
+        };
+        let expanded = std::thread::scope(|scope| {
+            // If cpp stops reading, its status says why.
+            scope.spawn(move || drop({ input }.write_all(text.as_bytes())));
+            read_text(output, "the preprocessor's output")
+        });
+        let status = child.wait().context("cannot wait for cpp")?;
+        source.text = expanded?;
+        ensure!(
+            status.success(),
+            "the preprocessor failed on {}",
+            source.name
+        );
+        Ok(source)
+    }
+
+    fn command(&self, source: &Source) -> Command {
+        let mut cpp = Command::new("cpp");
+        // `linux` and `unix` are ordinary words in D. Scripts test for the other two.
+        cpp.args(["-Ulinux", "-Uunix", "-D__SUNW_D=1", "-D__SUNW_D_64=1", "-w"]);
+        if source.kind == SourceKind::Script {
+            cpp.arg("-iquote")
+                .arg(Path::new(".").join(&source.name).with_file_name(""));
+        }
+        for (flag, values) in [
+            ("-D", &self.define),
+            ("-U", &self.undefine),
+            ("-I", &self.include),
+        ] {
+            for value in values {
+                cpp.arg(flag).arg(value);
+            }
+        }
+        cpp.args(self.show_includes.then_some("-H"));
+        cpp
+    }
+}

@@ -1,0 +1,117 @@
+//! Runs the compiler, and words its errors.
+
+use std::borrow::Cow;
+use std::collections::BTreeMap;
+use std::thread;
+
+use anyhow::{Context, Result, anyhow};
+use rustix::process::{self, Pid};
+use tracer_ebpf::{Catalog, Object, Settings};
+use tracer_lang::{Compiled, Config, Diagnostic, Macro, SourceKind, Sources, Style};
+
+use super::notice::{self, notice};
+use super::{Script, machine};
+
+/// Enough for the deepest nesting that the parser allows. Only what is used is ever touched.
+const STACK: usize = 64 << 20;
+
+/// A program that has passed the checker.
+pub struct Program {
+    pub sources: Sources,
+    pub catalog: Catalog,
+    pub compiled: Compiled,
+    arguments: Vec<String>,
+    style: Style,
+}
+
+pub fn check(script: Script, btf: Cow<'static, [u8]>, target: Option<Pid>) -> Result<Program> {
+    let mut catalog =
+        Catalog::new(btf.into_owned(), machine::describe()?).map_err(|error| anyhow!("{error}"))?;
+    let style = Style {
+        color: notice::in_color(),
+        tags: script.options.errtags,
+    };
+    let sources = Sources::new(script.sources);
+    let config = Config {
+        options: script.options,
+        arguments: script.arguments,
+        macros: macros(target),
+    };
+    let compiled = on_deep_stack(|| tracer_lang::compile(&sources, &config, &mut catalog))?
+        .map_err(|error| anyhow!(sources.render(&error, style)))?;
+    for warning in &compiled.warnings {
+        notice!("{}", sources.render(warning, style));
+    }
+    Ok(Program {
+        sources,
+        catalog,
+        compiled,
+        arguments: config.arguments,
+        style,
+    })
+}
+
+impl Program {
+    pub fn generate(
+        &mut self,
+        settings: &Settings,
+        listing: Option<&mut String>,
+    ) -> Result<Object> {
+        let (program, catalog) = (&self.compiled.program, &mut self.catalog);
+        let object =
+            on_deep_stack(move || tracer_ebpf::compile(program, catalog, settings, listing))?;
+        object.map_err(|error| match error.span() {
+            Some(span) => {
+                let error = Diagnostic::error(error.to_string(), span);
+                anyhow!(self.sources.render(&error, self.style))
+            }
+            None => anyhow!("{error}"),
+        })
+    }
+
+    /// The same for every run of one script with the same arguments, on any machine: an FNV-1a
+    /// hash, which unlike the standard library's does not change between releases.
+    pub fn identity(&self) -> String {
+        let sources = self.sources.iter().map(|(source, _)| source);
+        let texts = sources
+            .filter(|source| source.kind != SourceKind::Library)
+            .map(|source| &source.text);
+        let hash = texts
+            .chain(self.arguments.iter().skip(1))
+            .flat_map(|text| text.trim_start_matches('\u{feff}').bytes().chain([0]))
+            .filter(|&byte| byte != b'\r')
+            .fold(0xcbf2_9ce4_8422_2325_u64, |hash, byte| {
+                (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3)
+            });
+        format!("{hash:016x}")
+    }
+}
+
+fn on_deep_stack<T: Send>(work: impl FnOnce() -> T + Send) -> Result<T> {
+    thread::scope(|scope| {
+        let worker = thread::Builder::new()
+            .stack_size(STACK)
+            .spawn_scoped(scope, work);
+        let result = worker.context("cannot start the compiler's thread")?.join();
+        Ok(result.unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+    })
+}
+
+fn macros(target: Option<Pid>) -> BTreeMap<String, Macro> {
+    let pid = |pid: Option<Pid>| i64::from(Pid::as_raw(pid));
+    let (pgid, sid) = crate::sys::process::group_and_session();
+    [
+        ("target", pid(target)),
+        ("pid", pid(Some(process::getpid()))),
+        ("ppid", pid(process::getppid())),
+        ("pgid", pgid.into()),
+        ("sid", sid.into()),
+        ("uid", process::getuid().as_raw().into()),
+        ("euid", process::geteuid().as_raw().into()),
+        ("gid", process::getgid().as_raw().into()),
+        ("egid", process::getegid().as_raw().into()),
+    ]
+    .into_iter()
+    .map(|(name, value)| (name.to_owned(), Macro::Int(value)))
+    .collect()
+}

@@ -1,0 +1,218 @@
+//! The life of a trace: BEGIN, the event loop, END.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+use aya::maps::{Map, MapData, RingBuf};
+use rustix::process::Signal;
+use tokio::time::{Instant, MissedTickBehavior, interval_at, sleep};
+use tracer_common::manifest::{Manifest, Trigger};
+use tracer_common::record;
+use tracer_common::state::{Command, Loss};
+
+use super::aggregations::{Aggregations, Writers};
+use super::faults::{self, Faults};
+use super::kernel::{self, Probes, State};
+use super::load::{Loaded, explain};
+use super::losses::{self, Losses};
+use super::target::Target;
+use super::watch::{self, End, Watch};
+use crate::consume::Consumer;
+use crate::render::Summary;
+use crate::sys::readiness;
+
+/// How often the output is flushed, and the state read in case no record told of a change.
+const POLL: Duration = Duration::from_millis(100);
+/// A probe wakes us only if it finds the ring empty, and that costs the traced thread an
+/// interrupt. Staying away for a moment after each drain keeps wake-ups rare under load.
+const NAP: Duration = Duration::from_millis(1);
+/// A drain that found this share of the ring in use is followed by another, with no nap.
+const BUSY_SHARE: usize = 8;
+/// Bytes of records to handle before looking at anything else.
+const TURN: usize = 1 << 20;
+
+pub struct Trace<'a> {
+    probes: Arc<Probes>,
+    ring: RingBuf<MapData>,
+    busy_bytes: usize,
+    aggregations: Aggregations,
+    consumer: Consumer,
+    faults: Faults<'a>,
+    started: Instant,
+}
+
+pub struct Outcome {
+    /// The argument of `exit()`.
+    pub exit_status: Option<u8>,
+    pub signalled: bool,
+    pub lost_any: bool,
+}
+
+impl<'a> Trace<'a> {
+    pub fn attach(
+        mut loaded: Loaded,
+        manifest: &Arc<Manifest>,
+        consumer: Consumer,
+        faults: Faults<'a>,
+    ) -> Result<Self> {
+        let ring = loaded
+            .ebpf
+            .take_map(record::MAP)
+            .context("the object file has no ring buffer")?;
+        let Map::RingBuf(data) = &ring else {
+            bail!("`{}` is not a ring buffer", record::MAP);
+        };
+        let capacity = data.info()?.max_entries() as usize;
+        let ring =
+            RingBuf::try_from(ring).map_err(|error| explain(error, "map the ring buffer"))?;
+        let maps = manifest
+            .aggregations
+            .iter()
+            .map(|layout| Ok((kernel::raw_map(&loaded.ebpf, &layout.map)?, layout.storage)))
+            .collect::<Result<_>>()?;
+        let probes = Arc::new(Probes::attach(loaded, manifest.clone())?);
+        Ok(Self {
+            aggregations: Aggregations::new(probes.clone(), maps, manifest.halved),
+            probes,
+            ring,
+            busy_bytes: (capacity / BUSY_SHARE).min(TURN),
+            consumer,
+            faults,
+            started: Instant::now(),
+        })
+    }
+
+    /// Fires BEGIN, and then lets the other probes fire.
+    pub fn begin(&mut self, target: Option<&Target>, duration: Option<Duration>) -> Result<Watch> {
+        self.probes.fire(&Trigger::Begin)?;
+        self.probes.command(Command::Start)?;
+        self.started = Instant::now();
+        let probes = self.probes.clone();
+        // `end` stops them again, and reports a failure.
+        Watch::start(target, duration, move || {
+            drop(probes.command(Command::Stop))
+        })
+    }
+
+    pub fn has_exited(&self) -> Result<bool> {
+        Ok(self.probes.state()?.exit_status().is_some())
+    }
+
+    pub fn run(mut self, mut watch: Watch, interval: Option<Duration>) -> Result<Outcome> {
+        watch::runtime()?.block_on(self.follow(&mut watch, interval))?;
+        self.end(&watch)
+    }
+
+    async fn follow(&mut self, watch: &mut Watch, interval: Option<Duration>) -> Result<()> {
+        let ring = readiness::watch(&self.ring).context("cannot wait for records")?;
+        let mut poll = interval_at(self.started, POLL);
+        poll.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        let mut losses = Losses::new();
+        let mut next_interval = self.next_interval(interval, watch);
+        while watch.end().is_none() && !self.has_exited()? {
+            tokio::select! {
+                biased;
+                () = watch.ended() => {}
+                () = watch::until(next_interval) => {
+                    self.drain()?;
+                    self.consumer.interval(&mut self.aggregations)?;
+                    self.consumer.flush()?;
+                    next_interval = self.next_interval(interval, watch);
+                }
+                _ = poll.tick() => {
+                    self.drain()?;
+                    self.consumer.flush()?;
+                    losses.report_growth(|| self.lost(&self.probes.state()?))?;
+                }
+                ready = ring.readable() => {
+                    let mut ready = ready?;
+                    if self.drain()? >= self.busy_bytes {
+                        tokio::task::yield_now().await;
+                    } else {
+                        ready.clear_ready();
+                        tokio::select! {
+                            () = watch.ended() => {}
+                            () = sleep(NAP) => {}
+                        }
+                    }
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Intervals keep to the beat of the start. The one that `--duration` ends is left to `end`.
+    fn next_interval(&self, interval: Option<Duration>, watch: &Watch) -> Option<Instant> {
+        let interval = interval?;
+        let beats = self.started.elapsed().as_nanos() / interval.as_nanos() + 1;
+        let after = Duration::from_nanos((beats * interval.as_nanos()).try_into().ok()?);
+        self.started
+            .checked_add(after)
+            .filter(|_| watch.duration.is_none_or(|duration| after < duration))
+    }
+
+    /// Handles records until none is left or it has had its turn, and returns their size.
+    fn drain(&mut self) -> Result<usize> {
+        let mut bytes = 0;
+        while bytes < TURN
+            && let Some(record) = self.ring.next()
+        {
+            bytes += record.len();
+            if faults::is_fault(&record) {
+                self.consumer.flush()?;
+                self.faults.report(&record);
+            } else {
+                self.consumer.record(&record, &mut self.aggregations)?;
+            }
+        }
+        Ok(bytes)
+    }
+
+    fn drain_all(&mut self) -> Result<()> {
+        while self.drain()? >= TURN {}
+        Ok(())
+    }
+
+    fn lost(&self, state: &State) -> Result<losses::Counts> {
+        let mut lost = state.losses();
+        lost[Loss::Probes as usize] += self.probes.misses()?;
+        Ok(lost)
+    }
+
+    fn end(mut self, watch: &Watch) -> Result<Outcome> {
+        self.probes.command(Command::Stop)?;
+        let end = watch.end();
+        let elapsed = end.map_or_else(Instant::now, |(_, time)| time) - self.started;
+        self.probes.settle()?;
+        // Counted now: skips after the stop lost nothing.
+        let misses = self.probes.misses()?;
+
+        // Emptying the ring first leaves END room for its records.
+        self.aggregations.writers = Writers::End;
+        self.drain_all()?;
+        if matches!(end, Some((End::Signal(Signal::INT), _))) {
+            self.consumer.interrupted();
+        }
+        self.probes.fire(&Trigger::End)?;
+        self.aggregations.writers = Writers::Nothing;
+        self.drain_all()?;
+
+        let state = self.probes.state()?;
+        let mut lost = state.losses();
+        lost[Loss::Probes as usize] += misses;
+        let summary = Summary {
+            elapsed_ns: elapsed.as_nanos() as u64,
+            faults: self.faults.total(&state),
+            lost,
+        };
+        self.consumer.finish(&mut self.aggregations, &summary)?;
+        self.faults.report_totals(&state);
+        losses::report_totals(lost);
+        Ok(Outcome {
+            exit_status: state.exit_status(),
+            signalled: watch.was_signalled(),
+            lost_any: lost.iter().any(|&count| count > 0),
+        })
+    }
+}

@@ -1,0 +1,145 @@
+//! The programs and maps in the kernel, and the commands that steer them.
+
+use std::collections::BTreeSet;
+use std::os::fd::OwnedFd;
+use std::sync::Arc;
+
+use anyhow::{Context, Result, bail};
+use aya::maps::Map;
+use aya::programs::RawTracePoint;
+use aya::{Ebpf, RawTracePointRunOptions, TestRun};
+use tracer_common::manifest::{Manifest, Trigger};
+use tracer_common::state::{self, Command, Loss};
+
+use super::attach;
+use super::load::{self, Loaded};
+use crate::sys::map::{GracePeriod, RawMap};
+use crate::sys::program::recursion_misses;
+
+pub struct Probes {
+    loaded: Loaded,
+    links: Vec<OwnedFd>,
+    manifest: Arc<Manifest>,
+    state: RawMap,
+    /// `None` when nothing is attached, so that no program can be running.
+    grace: Option<GracePeriod>,
+}
+
+/// A copy of [`tracer_common::state`].
+pub struct State(Vec<u64>);
+
+impl Probes {
+    /// Attaches every hook. They stay silent until [`Command::Start`].
+    pub fn attach(loaded: Loaded, manifest: Arc<Manifest>) -> Result<Self> {
+        let attaches = manifest
+            .hooks
+            .iter()
+            .any(|hook| !is_run_by_us(&hook.trigger));
+        let grace = attaches.then(GracePeriod::new).transpose();
+        let mut probes = Self {
+            state: raw_map(&loaded.ebpf, state::MAP)?,
+            grace: grace.map_err(|error| load::explain(error, "create a map"))?,
+            loaded,
+            links: Vec::new(),
+            manifest,
+        };
+        probes.command(Command::Prepare)?;
+        probes.links = attach::all(&mut probes.loaded, &probes.manifest.hooks)?;
+        Ok(probes)
+    }
+
+    pub fn command(&self, command: Command) -> Result<()> {
+        self.run(&Trigger::Control, command as u64)
+    }
+
+    /// Runs the programs of BEGIN or of END.
+    pub fn fire(&self, trigger: &Trigger) -> Result<()> {
+        self.run(trigger, 0)
+    }
+
+    fn run(&self, trigger: &Trigger, argument: u64) -> Result<()> {
+        for hook in self
+            .manifest
+            .hooks
+            .iter()
+            .filter(|hook| hook.trigger == *trigger)
+        {
+            let program = self
+                .loaded
+                .ebpf
+                .program(&hook.program)
+                .context("a program is missing")?;
+            let mut options = RawTracePointRunOptions::new();
+            options.args[0] = argument;
+            <&RawTracePoint>::try_from(program)?
+                .test_run(options)
+                .map_err(|error| load::explain(error, &format!("run `{}`", hook.program)))?;
+        }
+        Ok(())
+    }
+
+    /// Waits until every probe that has begun to fire has finished.
+    pub fn settle(&self) -> Result<()> {
+        self.grace
+            .as_ref()
+            .map_or(Ok(()), GracePeriod::wait)
+            .context("cannot wait for running probes")
+    }
+
+    pub fn state(&self) -> Result<State> {
+        self.state
+            .get(0)
+            .map(State)
+            .context("cannot read the state of the probes")
+    }
+
+    /// The firings that the kernel itself skipped.
+    pub fn misses(&self) -> Result<u64> {
+        let attached = self
+            .manifest
+            .hooks
+            .iter()
+            .filter(|hook| !is_run_by_us(&hook.trigger));
+        let names: BTreeSet<&str> = attached.map(|hook| hook.program.as_str()).collect();
+        names
+            .into_iter()
+            .map(|name| Ok(recursion_misses(self.loaded.descriptor(name)?)?))
+            .sum()
+    }
+}
+
+fn is_run_by_us(trigger: &Trigger) -> bool {
+    matches!(trigger, Trigger::Control | Trigger::Begin | Trigger::End)
+}
+
+pub fn raw_map(ebpf: &Ebpf, name: &str) -> Result<RawMap> {
+    match ebpf.map(name) {
+        Some(
+            Map::Array(map) | Map::PerCpuArray(map) | Map::HashMap(map) | Map::PerCpuHashMap(map),
+        ) => RawMap::new(map).map_err(|error| load::explain(error, "open a map")),
+        _ => bail!("the object file has no array or hash `{name}`"),
+    }
+}
+
+impl State {
+    fn word(&self, offset: u32) -> u64 {
+        self.0.get(offset as usize / 8).copied().unwrap_or(0)
+    }
+
+    /// The argument of `exit()`, once it has been called.
+    pub fn exit_status(&self) -> Option<u8> {
+        (self.word(state::EXITED) != 0).then(|| self.word(state::EXIT_STATUS) as u8)
+    }
+
+    pub fn half(&self) -> u32 {
+        self.word(state::HALF) as u32
+    }
+
+    pub fn losses(&self) -> [u64; Loss::ALL.len()] {
+        Loss::ALL.map(|loss| self.word(loss.offset()))
+    }
+
+    pub fn faults(&self, site: usize) -> u64 {
+        self.word(state::FAULTS + 8 * site as u32)
+    }
+}

@@ -1,0 +1,79 @@
+//! `tracer -l`.
+
+use std::collections::BTreeSet;
+use std::io::{BufWriter, Write};
+
+use anyhow::Result;
+use tracer_common::probe::{ProbeId, ProbeName};
+use tracer_lang::SourceKind;
+
+use super::output::Destination;
+use super::target::{Target, TargetSpec};
+use super::{Script, compile, machine};
+
+/// Lists the probes that a script names, or all if it is empty.
+pub fn list(
+    mut script: Script,
+    target: Option<TargetSpec>,
+    destination: Destination,
+    with_arguments: bool,
+) -> Result<()> {
+    let target = target.map(Target::acquire).transpose()?;
+    let everything = script
+        .sources
+        .iter()
+        .all(|source| source.kind == SourceKind::Library);
+    script.options.zdefs = true;
+    script.options.empty = true;
+    let program = compile::check(
+        script,
+        machine::read_btf()?,
+        target.as_ref().map(Target::pid),
+    )?;
+    let catalog = &program.catalog;
+    let probes: BTreeSet<ProbeId> = if everything {
+        catalog.list(&ProbeName::default()).into_iter().collect()
+    } else {
+        let clauses = &program.compiled.program.clauses;
+        clauses
+            .iter()
+            .flat_map(|clause| &clause.probes)
+            .copied()
+            .collect()
+    };
+
+    let mut out = BufWriter::new(destination.open(program.identity())?.writer);
+    row(
+        &mut out,
+        "ID",
+        &ProbeName::new("PROVIDER", "MODULE", "FUNCTION", "NAME"),
+    )?;
+    for probe in probes {
+        row(&mut out, &probe.0.to_string(), catalog.name(probe))?;
+        if with_arguments {
+            writeln!(out, "\n\tArgument Types")?;
+            let types = catalog.argument_names(probe);
+            if types.is_empty() {
+                writeln!(out, "\t\tNone")?;
+            }
+            for (index, name) in types.iter().enumerate() {
+                writeln!(out, "\t\targs[{index}]: {name}")?;
+            }
+            writeln!(out)?;
+        }
+    }
+    Ok(out.flush()?)
+}
+
+fn row(out: &mut impl Write, id: &str, probe: &ProbeName) -> std::io::Result<()> {
+    let ProbeName {
+        provider,
+        module,
+        function,
+        name,
+    } = probe;
+    writeln!(
+        out,
+        "{id:>5} {provider:>10} {module:>17} {function:>33} {name}"
+    )
+}

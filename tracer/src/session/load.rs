@@ -1,0 +1,191 @@
+//! Hands the object file to the kernel, and explains a refusal.
+
+use std::collections::HashMap;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::{io, thread};
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use aya::programs::{Program, ProgramError};
+use aya::{Ebpf, EbpfLoader};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use rustix::thread::CapabilitySet;
+use tracer_common::manifest::{Hook, Manifest, Trigger};
+
+use super::btf::Tracepoints;
+use super::typed::Linked;
+use crate::sys::program::Refusal;
+
+const WHOLE_LOG: &str = "TRACER_VERIFIER_LOG";
+const LOG_LINES: usize = 6;
+
+pub struct Loader(EbpfLoader<'static>);
+
+/// Maps and programs in the kernel.
+pub struct Loaded {
+    pub ebpf: Ebpf,
+    /// The programs that [`Linked`] has loaded in aya's place.
+    typed: HashMap<String, OwnedFd>,
+}
+
+impl Loader {
+    /// Also lets this process open as many descriptors as it may: a timer takes two on each CPU.
+    pub fn new() -> Self {
+        // aya's constructor parses the kernel's BTF if it can open it, for relocations that we
+        // never emit. That takes 30 ms, and the only way to decline is to have no descriptor free.
+        let maximum = getrlimit(Resource::Nofile).maximum;
+        let _ = setrlimit(
+            Resource::Nofile,
+            Rlimit {
+                current: Some(0),
+                maximum,
+            },
+        );
+        let mut loader = EbpfLoader::new();
+        let _ = setrlimit(
+            Resource::Nofile,
+            Rlimit {
+                current: maximum,
+                maximum,
+            },
+        );
+        loader.allow_unsupported_maps();
+        // aya probes the kernel's features once, on first use. Let that overlap compilation.
+        let _ = thread::Builder::new().spawn(aya::features);
+        Self(loader)
+    }
+
+    /// Creates the maps and loads every program, attaching none.
+    pub fn load(
+        mut self,
+        elf: &[u8],
+        manifest: &Manifest,
+        tracepoints: &Tracepoints,
+    ) -> Result<Loaded> {
+        require_privilege()?;
+        let ebpf = self
+            .0
+            .load(elf)
+            .map_err(|error| explain(error, "create the program's maps"))?;
+        let linked = Linked::new(elf, &ebpf).map_err(|error| explain(error, "link the program"))?;
+        let mut loaded = Loaded {
+            ebpf,
+            typed: HashMap::new(),
+        };
+        for hook in &manifest.hooks {
+            loaded.load(hook, &linked, tracepoints)?;
+        }
+        Ok(loaded)
+    }
+}
+
+impl Loaded {
+    fn load(&mut self, hook: &Hook, linked: &Linked, tracepoints: &Tracepoints) -> Result<()> {
+        let name = &hook.program;
+        let result = match (self.program(name)?, &hook.trigger) {
+            (Program::BtfTracePoint(_), Trigger::Tracepoint { name: tracepoint }) => {
+                let id = tracepoints
+                    .id(tracepoint)
+                    .with_context(|| format!("the kernel has no tracepoint {tracepoint}"))?;
+                let program = linked
+                    .load(name, id)?
+                    .map_err(|Refusal { error, log }| rejection(name, error, &log))?;
+                self.typed.insert(name.clone(), program);
+                Ok(())
+            }
+            (Program::RawTracePoint(program), _) => program.load(),
+            (Program::PerfEvent(program), _) => program.load(),
+            (_, trigger) => bail!("`{name}` is no program for {trigger:?}"),
+        };
+        match result {
+            // One program may serve several hooks.
+            Ok(()) | Err(ProgramError::AlreadyLoaded) => Ok(()),
+            Err(ProgramError::LoadError {
+                io_error,
+                verifier_log,
+            }) => Err(rejection(name, io_error, &verifier_log.to_string())),
+            Err(error) => Err(explain(error, "load the program")),
+        }
+    }
+
+    pub fn program(&mut self, name: &str) -> Result<&mut Program> {
+        self.ebpf
+            .program_mut(name)
+            .with_context(|| format!("the object file has no program `{name}`"))
+    }
+
+    /// Of a program that has been loaded, whether by aya or by us.
+    pub fn descriptor(&self, name: &str) -> Result<BorrowedFd<'_>> {
+        match self.typed.get(name) {
+            Some(program) => Ok(program.as_fd()),
+            None => Ok(self
+                .ebpf
+                .program(name)
+                .context("a program is missing")?
+                .fd()?
+                .as_fd()),
+        }
+    }
+}
+
+fn rejection(program: &str, error: io::Error, log: &str) -> anyhow::Error {
+    if remedy(&error).is_some() || error.raw_os_error() == Some(libc::EMFILE) {
+        return explain(error, "load the program");
+    }
+    let lines: Vec<&str> = log.lines().collect();
+    let (shown, advice) = match std::env::var_os(WHOLE_LOG) {
+        Some(_) => (lines.len(), String::new()),
+        None => (
+            LOG_LINES,
+            format!(" Set {WHOLE_LOG}=1 to see the verifier's whole log."),
+        ),
+    };
+    anyhow!(
+        "the kernel refused the code generated for `{program}`: {error}\n\
+         This is a bug in tracer, not in your script: please report it.{advice}\n    {}",
+        lines[lines.len().saturating_sub(shown)..].join("\n    ")
+    )
+}
+
+fn require_privilege() -> Result<()> {
+    let held = rustix::thread::capabilities(None)
+        .context("cannot read our capabilities")?
+        .effective;
+    let missing: Vec<&str> = [
+        (CapabilitySet::BPF, "CAP_BPF"),
+        (CapabilitySet::PERFMON, "CAP_PERFMON"),
+    ]
+    .into_iter()
+    .filter(|&(needed, _)| !held.intersects(needed | CapabilitySet::SYS_ADMIN))
+    .map(|(_, name)| name)
+    .collect();
+    ensure!(
+        missing.is_empty(),
+        "tracing needs privilege, and this process lacks {}: run it as root, with sudo for example",
+        missing.join(" and ")
+    );
+    Ok(())
+}
+
+/// Words a failed system call: what we were doing, why it failed, and what to do about it.
+pub fn explain(error: impl Into<anyhow::Error>, doing: &str) -> anyhow::Error {
+    let error = error.into();
+    let cause = error
+        .chain()
+        .find_map(|cause| cause.downcast_ref::<io::Error>());
+    match cause.and_then(|cause| Some((cause, remedy(cause)?))) {
+        Some((cause, remedy)) => anyhow!("cannot {doing}: {cause}; {remedy}"),
+        None => error.context(format!("cannot {doing}")),
+    }
+}
+
+fn remedy(error: &io::Error) -> Option<&'static str> {
+    Some(match error.raw_os_error()? {
+        libc::EPERM => {
+            "tracing needs root (or CAP_BPF and CAP_PERFMON) on the host itself, \
+             and a container, seccomp or kernel lockdown can forbid it"
+        }
+        libc::ENOSYS => "this kernel was built without CONFIG_BPF_SYSCALL or CONFIG_PERF_EVENTS",
+        libc::ENOMEM => "lower -b, -x aggkeys or -x dynvarkeys to use less memory",
+        _ => return None,
+    })
+}

@@ -1,0 +1,80 @@
+//! Tells the user what is missing from the result, and how to keep it next time.
+
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use tracer_common::state::Loss;
+
+use super::notice::{counted, notice};
+
+const QUIET_TIME: Duration = Duration::from_secs(1);
+
+/// In the order of [`Loss::ALL`].
+pub type Counts = [u64; Loss::ALL.len()];
+
+/// What has been reported while tracing.
+pub struct Losses {
+    reported: Counts,
+    checked: Instant,
+}
+
+impl Losses {
+    pub fn new() -> Self {
+        Self {
+            reported: Counts::default(),
+            checked: Instant::now(),
+        }
+    }
+
+    /// Reports each count that has grown, at most once a second.
+    pub fn report_growth(&mut self, read: impl FnOnce() -> Result<Counts>) -> Result<()> {
+        if self.checked.elapsed() < QUIET_TIME {
+            return Ok(());
+        }
+        let counts = read()?;
+        for ((loss, count), reported) in Loss::ALL.into_iter().zip(counts).zip(self.reported) {
+            if count > reported {
+                report(loss, count, " so far");
+            }
+        }
+        (self.reported, self.checked) = (counts, Instant::now());
+        Ok(())
+    }
+}
+
+pub fn report_totals(counts: Counts) {
+    for (loss, count) in Loss::ALL
+        .into_iter()
+        .zip(counts)
+        .filter(|&(_, count)| count > 0)
+    {
+        report(loss, count, "");
+    }
+}
+
+fn report(loss: Loss, count: u64, when: &str) {
+    let (what, why) = match loss {
+        Loss::Records => (
+            "record",
+            "the buffer was full; raise -b, or aggregate in place of printing",
+        ),
+        Loss::Aggregations => (
+            "aggregation update",
+            "there was no room for a new key; raise -x aggkeys",
+        ),
+        Loss::Variables => (
+            "variable assignment",
+            "there was no room; raise -x dynvarkeys, or free variables by assigning 0",
+        ),
+        Loss::Stacks => (
+            "stack",
+            "it could not be taken, or there was no room for it; raise -x aggkeys",
+        ),
+        Loss::Probes => (
+            "probe firing",
+            "the probe could not run, as when it interrupts itself on one CPU",
+        ),
+        Loss::Speculations => ("speculation", "every buffer was in use; raise -x nspec"),
+    };
+    notice!("{} dropped{when}: {why}", counted(count, what));
+}

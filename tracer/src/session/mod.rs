@@ -1,0 +1,127 @@
+//! One run of a program: compile it, load it, attach it, and hand what it finds to the consumer.
+
+mod aggregations;
+mod attach;
+mod btf;
+mod compile;
+mod events;
+mod faults;
+mod kernel;
+mod list;
+mod load;
+mod losses;
+mod machine;
+pub mod notice;
+pub mod output;
+pub mod target;
+mod typed;
+pub mod watch;
+
+use std::io::Write;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Result;
+use tracer_common::options::Options;
+use tracer_ebpf::Settings;
+use tracer_lang::{Source, SourceKind};
+
+pub use self::list::list;
+use self::notice::notice;
+use self::output::Destination;
+use self::target::{Target, TargetSpec};
+use crate::consume::Consumer;
+
+/// The exit status under `--fail-on-loss`.
+const LOST: u8 = 3;
+
+/// A D program, and all that decides what it means.
+pub struct Script {
+    pub sources: Vec<Source>,
+    pub options: Options,
+    /// `$0`, `$1` and so on.
+    pub arguments: Vec<String>,
+}
+
+pub struct Request {
+    pub script: Script,
+    pub target: Option<TargetSpec>,
+    pub destination: Destination,
+    /// The session adds what follows from the rest of the request.
+    pub settings: Settings,
+    pub duration: Option<Duration>,
+    pub interval: Option<Duration>,
+    pub fail_on_loss: bool,
+    /// `-S`
+    pub show_code: bool,
+    /// `-e`
+    pub compile_only: bool,
+}
+
+/// Traces until something ends the run, and returns the exit status. Call it before starting any
+/// thread, as it forks.
+pub fn run(request: Request) -> Result<u8> {
+    let mut target = request.target.map(Target::acquire).transpose()?;
+    let loader = (!request.compile_only).then(load::Loader::new);
+
+    let btf = machine::read_btf()?;
+    let tracepoints = btf::Tracepoints::index(&btf);
+    let mut program = compile::check(request.script, btf, target.as_ref().map(Target::pid))?;
+    let settings = Settings {
+        launched: target.as_ref().and_then(Target::launched),
+        record_times: request.destination.format.needs_times(),
+        live_aggregations: request.interval.is_some(),
+        ..request.settings
+    };
+    let mut listing = String::new();
+    let object = program.generate(&settings, request.show_code.then_some(&mut listing))?;
+    let Some(loader) = loader else {
+        std::io::stdout().write_all(listing.as_bytes())?;
+        return Ok(0);
+    };
+    std::io::stderr().write_all(listing.as_bytes())?;
+
+    let options = &program.compiled.program.options;
+    let manifest = Arc::new(object.manifest);
+    let loaded = loader.load(&object.elf, &manifest, &tracepoints)?;
+    let output = request.destination.open(program.identity())?;
+    let consumer = Consumer::new(manifest.clone(), options.clone(), output)?;
+    let faults = faults::Faults::new(&program.sources, &manifest);
+    let mut trace = events::Trace::attach(loaded, &manifest, consumer, faults)?;
+
+    let watch = trace.begin(target.as_ref(), request.duration)?;
+    if !options.quiet {
+        announce(&program);
+    }
+    if let Some(target) = &mut target
+        && !trace.has_exited()?
+    {
+        target.release()?;
+    }
+    let outcome = trace.run(watch, request.interval)?;
+
+    let command = target.map(Target::finish).transpose()?.flatten();
+    let command = command.filter(|_| !outcome.signalled);
+    Ok(match outcome.exit_status.or(command).unwrap_or(0) {
+        0 if request.fail_on_loss && outcome.lost_any => LOST,
+        status => status,
+    })
+}
+
+/// Says what each source matched. Scripts take these lines to mean that tracing is live.
+fn announce(program: &compile::Program) {
+    for ((source, _), &count) in program.sources.iter().zip(&program.compiled.matches) {
+        let (kind, name) = match source.kind {
+            SourceKind::Library => continue,
+            SourceKind::Script => ("script", source.name.as_str()),
+            SourceKind::Inline(_) => {
+                let description = source.name.split(['{', '/', ';']).next();
+                ("description", description.unwrap_or_default())
+            }
+        };
+        notice!(
+            "{kind} '{name}' matched {}",
+            notice::counted(count as u64, "probe")
+        );
+    }
+}

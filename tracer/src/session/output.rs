@@ -1,0 +1,89 @@
+//! Where the results go.
+
+use std::fs::{File, OpenOptions};
+use std::io::{self, IsTerminal, Write};
+use std::os::fd::AsFd;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+
+use crate::render::{Format, Output};
+
+pub struct Destination {
+    /// `None` is standard output.
+    pub path: Option<PathBuf>,
+    pub format: Format,
+}
+
+/// A file whose errors say which it is. It has no buffer: the renderers have their own.
+struct Named {
+    file: File,
+    name: String,
+    /// An old result is kept until there is a new one to write.
+    replace: bool,
+}
+
+impl Destination {
+    /// Whether a command's own output would spoil the results.
+    pub fn needs_stdout_alone(&self) -> bool {
+        self.path.is_none() && self.format != Format::Text
+    }
+
+    /// Text is appended to a file, and any other format replaces it.
+    pub fn open(&self, script: String) -> Result<Output> {
+        let (file, name) = match &self.path {
+            Some(path) => (
+                OpenOptions::new().create(true).append(true).open(path),
+                path.display().to_string(),
+            ),
+            None => (
+                io::stdout().as_fd().try_clone_to_owned().map(File::from),
+                "standard output".to_owned(),
+            ),
+        };
+        let file = file.with_context(|| format!("cannot write to {name}"))?;
+        let replace =
+            self.path.is_some() && self.format != Format::Text && file.metadata()?.is_file();
+        Ok(Output {
+            format: self.format,
+            terminal: file.is_terminal(),
+            writer: Box::new(Named {
+                file,
+                name,
+                replace,
+            }),
+            script,
+        })
+    }
+}
+
+impl Named {
+    fn with_file<T>(
+        &mut self,
+        operation: impl FnOnce(&mut File) -> io::Result<T>,
+    ) -> io::Result<T> {
+        let emptied = if std::mem::take(&mut self.replace) {
+            self.file.set_len(0)
+        } else {
+            Ok(())
+        };
+        emptied
+            .and_then(|()| operation(&mut self.file))
+            .map_err(|error| {
+                io::Error::new(
+                    error.kind(),
+                    format!("cannot write to {}: {error}", self.name),
+                )
+            })
+    }
+}
+
+impl Write for Named {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.with_file(|file| file.write(bytes))
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.with_file(File::flush)
+    }
+}

@@ -1,0 +1,9 @@
+//! The system calls that neither aya nor rustix makes for us. All `unsafe` code is here.
+
+mod bpf;
+pub mod btf;
+pub mod map;
+pub mod process;
+pub mod program;
+pub mod readiness;
+pub mod user;

@@ -1,0 +1,99 @@
+//! Loading, attaching and inspecting programs, where aya is too slow or has no call.
+
+use std::ffi::CStr;
+use std::io;
+use std::mem::MaybeUninit;
+use std::os::fd::{BorrowedFd, OwnedFd};
+
+use aya_obj::Function;
+use aya_obj::generated::{bpf_attach_type, bpf_cmd, bpf_prog_info, bpf_prog_type};
+
+use super::bpf::{attributes, bpf, open, raw};
+
+/// The most that every kernel accepts. Only the pages that the verifier writes are ever touched.
+const LOG_BYTES: usize = (u32::MAX >> 8) as usize;
+
+/// Why a program did not load.
+pub struct Refusal {
+    pub error: io::Error,
+    pub log: String,
+}
+
+pub fn load_btf(btf: &[u8]) -> io::Result<OwnedFd> {
+    let mut attr = attributes();
+    attr.__bindgen_anon_7.btf = btf.as_ptr() as u64;
+    attr.__bindgen_anon_7.btf_size = btf.len() as u32;
+    // SAFETY: `btf` has the size given.
+    unsafe { open(bpf_cmd::BPF_BTF_LOAD, &mut attr) }
+}
+
+/// Loads a linked function as a `tp_btf` program.
+pub fn load_tracepoint(
+    function: &Function,
+    license: &CStr,
+    btf: Option<BorrowedFd<'_>>,
+    type_id: u32,
+) -> Result<OwnedFd, Refusal> {
+    let subprograms = function.func_info.func_info_bytes();
+    let load = |log: &mut [u8]| {
+        let mut attr = attributes();
+        // SAFETY: every member of the union is made of integers.
+        let load = unsafe { &mut attr.__bindgen_anon_3 };
+        load.prog_type = bpf_prog_type::BPF_PROG_TYPE_TRACING as u32;
+        load.expected_attach_type = bpf_attach_type::BPF_TRACE_RAW_TP as u32;
+        load.attach_btf_id = type_id;
+        load.insns = function.instructions.as_ptr() as u64;
+        load.insn_cnt = function.instructions.len() as u32;
+        load.license = license.as_ptr() as u64;
+        let room = load.prog_name.len() - 1;
+        for (letter, byte) in load.prog_name[..room].iter_mut().zip(function.name.bytes()) {
+            *letter = byte as _;
+        }
+        if let Some(btf) = btf.filter(|_| !subprograms.is_empty()) {
+            load.prog_btf_fd = raw(btf);
+            load.func_info = subprograms.as_ptr() as u64;
+            load.func_info_cnt = function.func_info.len() as u32;
+            load.func_info_rec_size = (subprograms.len() / function.func_info.len()) as u32;
+        }
+        if !log.is_empty() {
+            load.log_level = 1;
+            load.log_buf = log.as_mut_ptr() as u64;
+            load.log_size = log.len() as u32;
+        }
+        // SAFETY: each address is of a live buffer of the size given, and `license` is terminated.
+        unsafe { open(bpf_cmd::BPF_PROG_LOAD, &mut attr) }
+    };
+    // Logging slows the verifier, so it is for a second attempt.
+    load(&mut []).or_else(|error| {
+        let mut log = vec![0; LOG_BYTES];
+        load(&mut log).map_err(|_| {
+            let log = CStr::from_bytes_until_nul(&log).unwrap_or_default();
+            Refusal {
+                error,
+                log: log.to_string_lossy().into_owned(),
+            }
+        })
+    })
+}
+
+/// Attaches a `tp_btf` program, until the descriptor returned is closed.
+pub fn attach_tracepoint(program: BorrowedFd<'_>) -> io::Result<OwnedFd> {
+    let mut attr = attributes();
+    attr.raw_tracepoint.prog_fd = raw(program);
+    // SAFETY: `attr` holds no address.
+    unsafe { open(bpf_cmd::BPF_RAW_TRACEPOINT_OPEN, &mut attr) }
+}
+
+/// How often the kernel skipped a program because it was already running on the same CPU.
+pub fn recursion_misses(program: BorrowedFd<'_>) -> io::Result<u64> {
+    let mut info = MaybeUninit::<bpf_prog_info>::zeroed();
+    let mut attr = attributes();
+    attr.info.bpf_fd = raw(program);
+    attr.info.info_len = size_of::<bpf_prog_info>() as u32;
+    attr.info.info = info.as_mut_ptr() as u64;
+    // SAFETY: `info` has the size given, is made of integers, and holds only null addresses.
+    unsafe {
+        bpf(bpf_cmd::BPF_OBJ_GET_INFO_BY_FD, &mut attr)?;
+        Ok(info.assume_init().recursion_misses)
+    }
+}
