@@ -1,0 +1,190 @@
+//! Whatever happens around a run, it ends in a right result or a clear error.
+
+use std::path::Path;
+use std::time::Duration;
+use std::{fs, thread};
+
+use anyhow::{Context, Result, ensure};
+use rustix::process::Signal;
+use tracer_tests::{Job, On, Output, Running, Test, shell, tracer, wait_until};
+
+const PRINT_CALLS: &str = r#"syscall::getpgid:entry /pid == $target/ { printf("%d\n", arg0); }"#;
+/// Far more than a pipe holds, without a pause.
+const FLOOD: &str = r#"tick-1ms { printf("%4000d\n", 1); }"#;
+
+pub fn tests() -> Vec<Test> {
+    vec![
+        Test::new("sigterm_prints_results", || prints_results(Signal::TERM)),
+        Test::new("sighup_prints_results", || prints_results(Signal::HUP)),
+        Test::new("nohup_is_respected", nohup_is_respected),
+        Test::new("a_full_disk_is_named", a_full_disk_is_named),
+        Test::new("a_closed_pipe_ends_quietly", a_closed_pipe_ends_quietly),
+        Test::new("a_stalled_reader", a_stalled_reader).on(On::Both),
+        Test::new("a_second_ctrl_c", a_second_ctrl_c),
+        Test::new("killed_before_the_command", killed_before_the_command),
+        Test::new("a_target_that_is_dying", a_target_that_is_dying),
+        Test::new("few_descriptors", few_descriptors),
+        Test::new("an_offline_cpu", an_offline_cpu).on(On::Guest),
+    ]
+}
+
+fn prints_results(signal: Signal) -> Result<()> {
+    let program = r#"BEGIN { @ = sum(7); } END { trace("end"); }"#;
+    let running = tracer(["-n", program, "-q"]).spawn()?;
+    running.wait_until_tracing()?;
+    running.signal(signal)?;
+    assert_eq!(running.wait()?.success()?.lines(), ["end", "7"]);
+    Ok(())
+}
+
+fn nohup_is_respected() -> Result<()> {
+    let script = r#"exec nohup tracer -qn 'tick-10ms /++n == 50/ { exit(4); }'"#;
+    let running = shell(script).spawn()?;
+    running.wait_until_tracing()?;
+    running.signal(Signal::HUP)?;
+    assert_eq!(running.wait()?.status, 4);
+    Ok(())
+}
+
+fn a_full_disk_is_named() -> Result<()> {
+    let output = tracer(["-qn", FLOOD, "-o", "/dev/full"]).run()?;
+    let named = output.stderr.contains("/dev/full: No space left");
+    ensure!(output.status == 1 && named, "{output}");
+    Ok(())
+}
+
+fn a_closed_pipe_ends_quietly() -> Result<()> {
+    let script = r#"tracer -qn "$PROGRAM" -- sleep 100 | head -1 || echo "${PIPESTATUS[0]}""#;
+    let output = shell(script).env("PROGRAM", FLOOD).succeed()?;
+    assert_eq!(output.lines(), ["1", "141"]);
+    assert_eq!(output.stderr, "");
+    Ok(())
+}
+
+/// Nothing is read until the command has made its last call, whose clause calls `exit()`.
+fn a_stalled_reader() -> Result<()> {
+    const CALLS: u64 = 50_000;
+    let program = format!(
+        r#"syscall::getpgid:entry /pid == $target/ {{ printf("%200d\n", arg0); }}
+           syscall::getpgid:return /pid == $target && ++n == {CALLS}/ {{ exit(3); }}
+           END {{ printf("end\n"); }}"#
+    );
+    let script = format!(
+        r#"tracer -b 16k -qn "$PROGRAM" -- calls 1 {CALLS} | {{
+               read -r first
+               echo "$first"
+               while pgrep -xf 'calls 1 {CALLS}' >/dev/null; do sleep 0.05; done
+               cat
+           }}"#
+    );
+    let output = shell(script).env("PROGRAM", program).run()?;
+    let mut lines = output.lines();
+    ensure!(output.status == 3, "{}", output.stderr);
+    assert_eq!(lines.pop().as_deref(), Some("end"));
+    let dropped = dropped_records(&output)?;
+    // The record of `exit()` prints nothing, and may have been dropped too.
+    let fired = lines.len() as u64 + dropped;
+    ensure!(
+        dropped > 0 && (CALLS..=CALLS + 1).contains(&fired),
+        "{fired}"
+    );
+    Ok(())
+}
+
+fn dropped_records(output: &Output) -> Result<u64> {
+    let mut lines = output.stderr.lines();
+    let total = lines.find_map(|line| line.split_once(" records dropped: "));
+    let (count, advice) = total.with_context(|| output.stderr.clone())?;
+    ensure!(advice.contains("-b"), "{advice}");
+    Ok(count.trim_start_matches("tracer: ").parse()?)
+}
+
+fn a_second_ctrl_c() -> Result<()> {
+    let script = r#"exec tracer -qn "$PROGRAM" > >(sleep 100)"#;
+    let running = shell(script).env("PROGRAM", FLOOD).spawn()?;
+    let call = format!("/proc/{}/syscall", running.pid());
+    let is_writing = format!("{} ", libc::SYS_write);
+    wait_until("the pipe is full", || {
+        Ok(fs::read_to_string(&call)?.starts_with(&is_writing))
+    })?;
+    running.signal(Signal::INT)?;
+    // Any sooner, and it would be taken for an echo of the first.
+    thread::sleep(Duration::from_secs(1));
+    assert_eq!(running.interrupt()?.status, 130);
+    Ok(())
+}
+
+/// Opening a FIFO that nobody reads holds tracer after the fork and before the release.
+fn killed_before_the_command() -> Result<()> {
+    let folder = tempfile::tempdir()?;
+    let script = "mkfifo out; exec tracer -qn 'BEGIN { }' -o out -- touch ran";
+    for signal in [Signal::INT, Signal::KILL] {
+        let running = shell(script).current_dir(&folder).spawn()?;
+        let held = held_command(&running)?;
+        running.signal(signal)?;
+        wait_until("the command has gone", || Ok(is_dead(&held)))?;
+        assert_eq!(running.wait()?.status, 128 + signal.as_raw());
+        ensure!(!folder.path().join("ran").exists(), "the command ran");
+        fs::remove_file(folder.path().join("out"))?;
+    }
+    Ok(())
+}
+
+fn held_command(running: &Running) -> Result<String> {
+    let pid = running.pid().to_string();
+    let mut child = String::new();
+    wait_until("tracer has forked", || {
+        let found = Job::new("pgrep").args(["-P", &pid, "-x", "tracer"]);
+        child = found.run()?.stdout.trim().to_owned();
+        let name = fs::read_to_string(format!("/proc/{pid}/comm"))?;
+        Ok(name == "tracer\n" && !child.is_empty())
+    })?;
+    Ok(child)
+}
+
+fn is_dead(pid: &str) -> bool {
+    let status = fs::read_to_string(Path::new("/proc").join(pid).join("status"));
+    status.map_or(true, |status| status.contains("(zombie)"))
+}
+
+/// The target lives for about as long as tracer takes to start.
+fn a_target_that_is_dying() -> Result<()> {
+    for life in ["0.005", "0.01", "0.02", "0.04"] {
+        let script =
+            format!(r#"sleep {life} & tracer -p $! -qn '{PRINT_CALLS} END {{ trace("end"); }}'"#);
+        let output = shell(script).run()?;
+        let ended = output.status == 0 && output.lines() == ["end"];
+        let refused = output.status == 1 && output.stderr.contains("there is no process");
+        ensure!(ended || refused, "{output}");
+    }
+    Ok(())
+}
+
+fn few_descriptors() -> Result<()> {
+    let run = |limit: &str| {
+        let script = format!("ulimit {limit}; exec tracer -qn '{PRINT_CALLS}' -- emit 7");
+        shell(script).run()
+    };
+    // A soft limit is ours to raise, and the command's to keep.
+    assert_eq!(run("-Sn 16")?.success()?.lines(), ["7"]);
+    for limit in 6..40 {
+        let output = run(&format!("-n {limit}"))?;
+        let worked = output.status == 0 && output.lines() == ["7"];
+        let refused = output.status == 1 && output.stderr.contains("ulimit -n");
+        ensure!(worked || refused, "{output}");
+    }
+    Ok(())
+}
+
+/// The CPU that made the calls is offline when its counts are read, and when the second run starts.
+fn an_offline_cpu() -> Result<()> {
+    let script = r#"
+        online=/sys/devices/system/cpu/cpu1/online
+        trap 'echo 1 >$online' EXIT
+        program='syscall::getpgid:entry /progenyof($target)/ { @ = count(); } profile-97 { n++; }'
+        tracer -qn "$program" -- sh -c "taskset 2 calls 1 100; echo 0 >$online; calls 1 20"
+        tracer -qn "$program" -- calls 1 30
+    "#;
+    assert_eq!(shell(script).succeed()?.lines(), ["120", "30"]);
+    Ok(())
+}
