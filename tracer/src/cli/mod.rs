@@ -49,7 +49,9 @@ fn report(error: anyhow::Error) -> u8 {
         let _ = usage.print();
         return usage.exit_code() as u8;
     }
-    let cause = error.chain().find_map(|cause| cause.downcast_ref::<io::Error>());
+    let cause = error
+        .chain()
+        .find_map(|cause| cause.downcast_ref::<io::Error>());
     if cause.is_some_and(|cause| cause.kind() == io::ErrorKind::BrokenPipe) {
         return READER_GONE;
     }

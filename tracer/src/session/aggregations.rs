@@ -9,7 +9,7 @@ use tracer_common::state::Command;
 
 use super::kernel::Probes;
 use super::machine;
-use crate::consume::Kernel;
+use crate::consume::{Kernel, Sink};
 use crate::sys::map::RawMap;
 
 /// What may still write to the aggregations.
@@ -58,7 +58,7 @@ impl Aggregations {
 }
 
 impl Kernel for Aggregations {
-    fn drain(&mut self, time_ns: u64, sink: &mut dyn FnMut(AggId, &[u8], &[u64])) -> Result<()> {
+    fn drain(&mut self, time_ns: u64, sink: Sink) -> Result<()> {
         if self.maps.is_empty() || self.cut_ns.is_some_and(|cut_ns| cut_ns >= time_ns) {
             return Ok(());
         }

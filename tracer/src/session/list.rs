@@ -25,12 +25,12 @@ pub fn list(
         .all(|source| source.kind == SourceKind::Library);
     script.options.zdefs = true;
     script.options.empty = true;
-    let program = compile::check(
+    let mut program = compile::check(
         script,
         machine::read_btf()?,
         target.as_ref().map(Target::pid),
     )?;
-    let catalog = &program.catalog;
+    let catalog = &mut program.catalog;
     let probes: BTreeSet<ProbeId> = if everything {
         catalog.list(&ProbeName::default()).into_iter().collect()
     } else {
@@ -42,7 +42,7 @@ pub fn list(
             .collect()
     };
 
-    let mut out = BufWriter::new(destination.open(program.identity())?.writer);
+    let mut out = BufWriter::new(destination.open()?);
     row(
         &mut out,
         "ID",

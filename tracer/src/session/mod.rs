@@ -30,7 +30,6 @@ pub use self::list::list;
 use self::notice::notice;
 use self::output::Destination;
 use self::target::{Target, TargetSpec};
-use crate::consume::Consumer;
 
 /// The exit status under `--fail-on-loss`.
 const LOST: u8 = 3;
@@ -84,8 +83,10 @@ pub fn run(request: Request) -> Result<u8> {
     let options = &program.compiled.program.options;
     let manifest = Arc::new(object.manifest);
     let loaded = loader.load(&object.elf, &manifest, &tracepoints)?;
-    let output = request.destination.open(program.identity())?;
-    let consumer = Consumer::new(manifest.clone(), options.clone(), output)?;
+    let consumer =
+        request
+            .destination
+            .consumer(manifest.clone(), options.clone(), program.identity())?;
     let faults = faults::Faults::new(&program.sources, &manifest);
     let mut trace = events::Trace::attach(loaded, &manifest, consumer, faults)?;
 

@@ -4,9 +4,13 @@ use std::fs::{File, OpenOptions};
 use std::io::{self, IsTerminal, Write};
 use std::os::fd::AsFd;
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use anyhow::{Context, Result};
+use tracer_common::manifest::Manifest;
+use tracer_common::options::Options;
 
+use crate::consume::Consumer;
 use crate::render::{Format, Output};
 
 pub struct Destination {
@@ -16,7 +20,7 @@ pub struct Destination {
 }
 
 /// A file whose errors say which it is. It has no buffer: the renderers have their own.
-struct Named {
+pub struct OutputFile {
     file: File,
     name: String,
     /// An old result is kept until there is a new one to write.
@@ -30,7 +34,7 @@ impl Destination {
     }
 
     /// Text is appended to a file, and any other format replaces it.
-    pub fn open(&self, script: String) -> Result<Output> {
+    pub fn open(&self) -> Result<OutputFile> {
         let (file, name) = match &self.path {
             Some(path) => (
                 OpenOptions::new().create(true).append(true).open(path),
@@ -44,20 +48,35 @@ impl Destination {
         let file = file.with_context(|| format!("cannot write to {name}"))?;
         let replace =
             self.path.is_some() && self.format != Format::Text && file.metadata()?.is_file();
-        Ok(Output {
+        Ok(OutputFile {
+            file,
+            name,
+            replace,
+        })
+    }
+
+    /// A consumer that writes here. `script` identifies the script in the results.
+    pub fn consumer(
+        &self,
+        manifest: Arc<Manifest>,
+        options: Options,
+        script: String,
+    ) -> Result<Consumer> {
+        let writer = self.open()?;
+        let file = writer.file.try_clone()?;
+        let output = Output {
             format: self.format,
             terminal: file.is_terminal(),
-            writer: Box::new(Named {
-                file,
-                name,
-                replace,
-            }),
+            writer: Box::new(writer),
             script,
-        })
+        };
+        let mut consumer = Consumer::new(manifest, options, output)?;
+        consumer.set_output_file(file);
+        Ok(consumer)
     }
 }
 
-impl Named {
+impl OutputFile {
     fn with_file<T>(
         &mut self,
         operation: impl FnOnce(&mut File) -> io::Result<T>,
@@ -69,16 +88,11 @@ impl Named {
         };
         emptied
             .and_then(|()| operation(&mut self.file))
-            .map_err(|error| {
-                io::Error::new(
-                    error.kind(),
-                    format!("cannot write to {}: {error}", self.name),
-                )
-            })
+            .map_err(|error| io::Error::new(error.kind(), format!("{}: {error}", self.name)))
     }
 }
 
-impl Write for Named {
+impl Write for OutputFile {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         self.with_file(|file| file.write(bytes))
     }
