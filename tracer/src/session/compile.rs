@@ -6,6 +6,7 @@ use std::thread;
 
 use anyhow::{Context, Result, anyhow};
 use rustix::process::{self, Pid};
+use tracer_common::options::Options;
 use tracer_ebpf::{Catalog, Object, Settings};
 use tracer_lang::{Compiled, Config, Diagnostic, Macro, SourceKind, Sources, Style};
 
@@ -15,63 +16,91 @@ use super::{Script, machine};
 /// Enough for the deepest nesting that the parser allows. Only what is used is ever touched.
 const STACK: usize = 64 << 20;
 
-/// A program that has passed the checker.
-pub struct Program {
-    pub sources: Sources,
+/// A program that has passed the checker. It never leaves the compiler's thread.
+pub struct Checked {
     pub catalog: Catalog,
     pub compiled: Compiled,
+    sources: Sources,
     arguments: Vec<String>,
     style: Style,
 }
 
-pub fn check(script: Script, btf: Cow<'static, [u8]>, target: Option<Pid>) -> Result<Program> {
-    let mut catalog =
-        Catalog::new(btf.into_owned(), machine::describe()?).map_err(|error| anyhow!("{error}"))?;
-    let style = Style {
-        color: notice::in_color(),
-        tags: script.options.errtags,
-    };
-    let sources = Sources::new(script.sources);
-    let config = Config {
-        options: script.options,
-        arguments: script.arguments,
-        macros: macros(target),
-    };
-    let compiled = on_deep_stack(|| tracer_lang::compile(&sources, &config, &mut catalog))?
-        .map_err(|error| anyhow!(sources.render(&error, style)))?;
-    for warning in &compiled.warnings {
-        notice!("{}", sources.render(warning, style));
-    }
-    Ok(Program {
-        sources,
-        catalog,
-        compiled,
-        arguments: config.arguments,
-        style,
+/// A program that is ready to load, and what a run needs to know of its text.
+pub struct Program {
+    pub object: Object,
+    pub sources: Sources,
+    /// As amended by pragmas.
+    pub options: Options,
+    /// For each source, how many probes it enables.
+    pub matches: Vec<usize>,
+    pub identity: String,
+}
+
+/// Checks a script, and hands it to `next` on a thread whose stack suits deep recursion.
+pub fn check<T: Send>(
+    script: Script,
+    btf: Cow<'static, [u8]>,
+    target: Option<Pid>,
+    next: impl FnOnce(Checked) -> Result<T> + Send,
+) -> Result<T> {
+    thread::scope(|scope| {
+        let worker = thread::Builder::new()
+            .stack_size(STACK)
+            .spawn_scoped(scope, || next(Checked::new(script, btf, target)?));
+        let result = worker.context("cannot start the compiler's thread")?.join();
+        result.unwrap_or_else(|panic| std::panic::resume_unwind(panic))
     })
 }
 
-impl Program {
-    pub fn generate(
-        &mut self,
-        settings: &Settings,
-        listing: Option<&mut String>,
-    ) -> Result<Object> {
-        let (program, catalog) = (&self.compiled.program, &mut self.catalog);
-        let object =
-            on_deep_stack(move || tracer_ebpf::compile(program, catalog, settings, listing))?;
-        object.map_err(|error| match error.span() {
+impl Checked {
+    fn new(script: Script, btf: Cow<'static, [u8]>, target: Option<Pid>) -> Result<Self> {
+        let mut catalog = Catalog::new(btf.into_owned(), machine::describe()?)
+            .map_err(|error| anyhow!("{error}"))?;
+        let style = Style {
+            color: notice::in_color(),
+            tags: script.options.errtags,
+        };
+        let sources = Sources::new(script.sources);
+        let config = Config {
+            options: script.options,
+            arguments: script.arguments,
+            macros: macros(target),
+        };
+        let compiled = tracer_lang::compile(&sources, &config, &mut catalog)
+            .map_err(|error| anyhow!(sources.render(&error, style)))?;
+        for warning in &compiled.warnings {
+            notice!("{}", sources.render(warning, style));
+        }
+        Ok(Self {
+            catalog,
+            compiled,
+            sources,
+            arguments: config.arguments,
+            style,
+        })
+    }
+
+    pub fn generate(self, settings: &Settings, listing: Option<&mut String>) -> Result<Program> {
+        let object = tracer_ebpf::compile(&self.compiled.program, &self.catalog, settings, listing);
+        let object = object.map_err(|error| match error.span() {
             Some(span) => {
                 let error = Diagnostic::error(error.to_string(), span);
                 anyhow!(self.sources.render(&error, self.style))
             }
             None => anyhow!("{error}"),
+        })?;
+        Ok(Program {
+            object,
+            identity: self.identity(),
+            sources: self.sources,
+            options: self.compiled.program.options,
+            matches: self.compiled.matches,
         })
     }
 
     /// The same for every run of one script with the same arguments, on any machine: an FNV-1a
     /// hash, which unlike the standard library's does not change between releases.
-    pub fn identity(&self) -> String {
+    fn identity(&self) -> String {
         let sources = self.sources.iter().map(|(source, _)| source);
         let texts = sources
             .filter(|source| source.kind != SourceKind::Library)
@@ -85,16 +114,6 @@ impl Program {
             });
         format!("{hash:016x}")
     }
-}
-
-fn on_deep_stack<T: Send>(work: impl FnOnce() -> T + Send) -> Result<T> {
-    thread::scope(|scope| {
-        let worker = thread::Builder::new()
-            .stack_size(STACK)
-            .spawn_scoped(scope, work);
-        let result = worker.context("cannot start the compiler's thread")?.join();
-        Ok(result.unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
-    })
 }
 
 fn macros(target: Option<Pid>) -> BTreeMap<String, Macro> {

@@ -7,9 +7,10 @@ use anyhow::Result;
 use tracer_common::probe::{ProbeId, ProbeName};
 use tracer_lang::SourceKind;
 
+use super::compile::{self, Checked};
 use super::output::Destination;
 use super::target::{Target, TargetSpec};
-use super::{Script, compile, machine};
+use super::{Script, machine};
 
 /// Lists the probes that a script names, or all if it is empty.
 pub fn list(
@@ -25,16 +26,27 @@ pub fn list(
         .all(|source| source.kind == SourceKind::Library);
     script.options.zdefs = true;
     script.options.empty = true;
-    let mut program = compile::check(
-        script,
-        machine::read_btf()?,
-        target.as_ref().map(Target::pid),
-    )?;
-    let catalog = &mut program.catalog;
+    let pid = target.as_ref().map(Target::pid);
+    compile::check(script, machine::read_btf()?, pid, |checked| {
+        print(checked, everything, &destination, with_arguments)
+    })
+}
+
+fn print(
+    checked: Checked,
+    everything: bool,
+    destination: &Destination,
+    with_arguments: bool,
+) -> Result<()> {
+    let Checked {
+        mut catalog,
+        compiled,
+        ..
+    } = checked;
     let probes: BTreeSet<ProbeId> = if everything {
         catalog.list(&ProbeName::default()).into_iter().collect()
     } else {
-        let clauses = &program.compiled.program.clauses;
+        let clauses = &compiled.program.clauses;
         clauses
             .iter()
             .flat_map(|clause| &clause.probes)

@@ -24,7 +24,7 @@ use std::time::Duration;
 use anyhow::Result;
 use tracer_common::options::Options;
 use tracer_ebpf::Settings;
-use tracer_lang::{Source, SourceKind};
+use tracer_lang::{Source, SourceKind, Sources};
 
 pub use self::list::list;
 use self::notice::notice;
@@ -65,7 +65,6 @@ pub fn run(request: Request) -> Result<u8> {
 
     let btf = machine::read_btf()?;
     let tracepoints = btf::Tracepoints::index(&btf);
-    let mut program = compile::check(request.script, btf, target.as_ref().map(Target::pid))?;
     let settings = Settings {
         launched: target.as_ref().and_then(Target::launched),
         record_times: request.destination.format.needs_times(),
@@ -73,26 +72,29 @@ pub fn run(request: Request) -> Result<u8> {
         ..request.settings
     };
     let mut listing = String::new();
-    let object = program.generate(&settings, request.show_code.then_some(&mut listing))?;
+    let pid = target.as_ref().map(Target::pid);
+    let program = compile::check(request.script, btf, pid, |checked| {
+        checked.generate(&settings, request.show_code.then_some(&mut listing))
+    })?;
     let Some(loader) = loader else {
         std::io::stdout().write_all(listing.as_bytes())?;
         return Ok(0);
     };
     std::io::stderr().write_all(listing.as_bytes())?;
 
-    let options = &program.compiled.program.options;
-    let manifest = Arc::new(object.manifest);
-    let loaded = loader.load(&object.elf, &manifest, &tracepoints)?;
-    let consumer =
-        request
-            .destination
-            .consumer(manifest.clone(), options.clone(), program.identity())?;
+    let manifest = Arc::new(program.object.manifest);
+    let loaded = loader.load(&program.object.elf, &manifest, &tracepoints)?;
+    let consumer = request.destination.consumer(
+        manifest.clone(),
+        program.options.clone(),
+        program.identity,
+    )?;
     let faults = faults::Faults::new(&program.sources, &manifest);
     let mut trace = events::Trace::attach(loaded, &manifest, consumer, faults)?;
 
     let watch = trace.begin(target.as_ref(), request.duration)?;
-    if !options.quiet {
-        announce(&program);
+    if !program.options.quiet {
+        announce(&program.sources, &program.matches);
     }
     if let Some(target) = &mut target
         && !trace.has_exited()?
@@ -110,8 +112,8 @@ pub fn run(request: Request) -> Result<u8> {
 }
 
 /// Says what each source matched. Scripts take these lines to mean that tracing is live.
-fn announce(program: &compile::Program) {
-    for ((source, _), &count) in program.sources.iter().zip(&program.compiled.matches) {
+fn announce(sources: &Sources, matches: &[usize]) {
+    for ((source, _), &count) in sources.iter().zip(matches) {
         let (kind, name) = match source.kind {
             SourceKind::Library => continue,
             SourceKind::Script => ("script", source.name.as_str()),
