@@ -84,6 +84,8 @@ impl Catalog {
         for (provider, probes) in self.providers.iter().zip(enabled) {
             provider.generate(generator, &Enabled(probes));
         }
+        providers::selection::generate(generator);
+        crate::stack::generate(generator);
     }
 
     fn search(&mut self, description: &ProbeName) -> Result<Vec<ProbeId>, Unmatched> {

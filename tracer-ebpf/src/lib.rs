@@ -12,6 +12,7 @@ pub mod ir;
 mod kernel;
 mod lower;
 mod providers;
+mod stack;
 
 pub use catalog::Catalog;
 pub use error::Error;
@@ -30,6 +31,26 @@ pub struct Settings {
     pub live_aggregations: bool,
     /// Whether to log each clause that fires.
     pub debug: bool,
+    /// The process that `$target` names.
+    pub target: Option<u32>,
+    pub filter: Filter,
+}
+
+/// What `selected` asks of a thread, and `b_selected` of an I/O, besides that it be the target's.
+#[derive(Clone, Debug, Default)]
+pub struct Filter {
+    /// The thread's name.
+    pub comm: Option<Vec<u8>>,
+    /// The ID of a version 2 cgroup that the thread is in or below: its folder's inode number.
+    pub cgroup: Option<u64>,
+    /// A disk or a partition.
+    pub device: Option<DeviceNumber>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct DeviceNumber {
+    pub major: u32,
+    pub minor: u32,
 }
 
 pub struct Object {

@@ -66,6 +66,10 @@ impl Builder<'_> {
         Operand::Map(id)
     }
 
+    pub fn has_map(&self, name: &str) -> bool {
+        self.state.borrow().storage.maps.contains_key(name)
+    }
+
     fn data<T>(
         &self,
         name: &str,

@@ -3,10 +3,15 @@
 //!
 //! Names that start with `__` are for the D libraries, and are no part of the language.
 
+mod destructive;
 mod files;
 mod memory;
 mod net;
 mod probe;
+mod process;
+mod registers;
+mod sched;
+mod stack;
 mod strings;
 mod thread;
 
@@ -19,6 +24,11 @@ use crate::lower::{Lowerer, Value};
 
 const GROUPS: &[&[Builtin]] = &[
     files::ALL,
+    destructive::ALL,
+    process::ALL,
+    registers::ALL,
+    sched::ALL,
+    stack::ALL,
     memory::ALL,
     net::ALL,
     probe::ALL,

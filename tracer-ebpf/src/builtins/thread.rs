@@ -2,6 +2,7 @@
 
 use super::Builtin;
 use crate::lower::{Lowerer, Value};
+use crate::providers::selection;
 
 pub const ALL: &[Builtin] = &[
     Builtin::new("string execname", |l, _| l.b.task_name(l.task()).into()).at_most(16),
@@ -14,6 +15,9 @@ pub const ALL: &[Builtin] = &[
     Builtin::new("gid_t gid", |l, _| credential(l, "gid.val")),
     Builtin::new("struct task_struct *curthread", |l, _| {
         l.b.address(l.task()).into()
+    }),
+    Builtin::new("int selected", |l, _| {
+        selection::of_thread(l.generator, l.task()).into()
     }),
     Builtin::new("int progenyof(pid_t)", progeny_of),
 ];

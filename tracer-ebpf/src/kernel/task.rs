@@ -11,9 +11,11 @@ pub enum Own {
     /// How deep that namespace is nested.
     PidLevel,
     MountNamespace,
+    /// As the kernel numbers it.
+    Process,
 }
 
-const OWN_SIZE: u32 = 24;
+const OWN_SIZE: u32 = 32;
 /// More generations than any process has above it.
 const ANCESTORS: u32 = 4096;
 
@@ -42,6 +44,7 @@ impl Builder<'_> {
         let task = self.current_task();
         let pid = self.follow(task, "thread_pid");
         let level = self.field(pid, "level");
+        note(Own::Process, self.field(task, "tgid"));
         note(Own::PidLevel, level);
         note(
             Own::PidNamespace,
@@ -93,6 +96,27 @@ impl Builder<'_> {
     /// The name of the task's thread. The kernel pads it with zeros.
     pub fn task_name(&self, task: Pointer) -> Text {
         Text::Words([0, 1].map(|n| self.array_word(task, "comm", n)))
+    }
+
+    /// 1 if the task is in the version 2 cgroup with this ID or below it, else 0.
+    pub fn in_cgroup(&self, task: Pointer, id: Operand) -> Operand {
+        let own = self.field(self.follow(task, "cgroups"), "dfl_cgrp");
+        self.stable_routine("in_cgroup", [own, id], |[own, id]| {
+            let next = self.cell(own);
+            self.repeat(ANCESTORS, |turn| {
+                let cgroup = self.pointer(self.get(next), "cgroup");
+                self.goto_if(self.is_null(cgroup), turn.stop);
+                self.goto_if(
+                    self.field(self.follow(cgroup, "kn"), "id").is(id),
+                    turn.stop,
+                );
+                self.set(
+                    next,
+                    self.field(self.follow(cgroup, "self.parent"), "cgroup"),
+                );
+            });
+            self.truth(self.get(next).nonzero())
+        })
     }
 
     /// 1 if the task belongs to the process `pid` or to a descendant of it, else 0.

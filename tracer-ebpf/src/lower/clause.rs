@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use tracer_common::action::Action;
 use tracer_common::probe::ProbeId;
 use tracer_common::state::Phase;
-use tracer_lang::hir::{Clause, Span, Stmt, TempId};
+use tracer_lang::hir::{Clause, Expr, ExprKind, Span, Stmt, TempId};
 
 use super::expr::Held;
 use super::record::Draft;
@@ -94,7 +94,7 @@ impl<'l> Lowerer<'l> {
         b.block(|done| {
             for (clause, index) in all() {
                 self.probes = common(&clause.probes, self.firing.probes);
-                if self.probes.is_empty() {
+                if self.probes.is_empty() || !can_run(clause) {
                     continue;
                 }
                 self.declare_locals(clause);
@@ -180,6 +180,17 @@ impl<'l> Lowerer<'l> {
             });
         }
     }
+}
+
+/// A clause that an option has switched off costs nothing: its probes are not even attached.
+pub(super) fn can_run(clause: &Clause) -> bool {
+    !matches!(
+        clause.predicate,
+        Some(Expr {
+            kind: ExprKind::Const(0),
+            ..
+        })
+    )
 }
 
 fn exits(clause: &Clause) -> bool {

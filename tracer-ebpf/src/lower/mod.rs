@@ -108,6 +108,7 @@ impl<'g> Generator<'g> {
         let enabled: BTreeSet<_> = program
             .clauses
             .iter()
+            .filter(|clause| clause::can_run(clause))
             .flat_map(|clause| &clause.probes)
             .collect();
         let manifest = Manifest {
@@ -139,6 +140,23 @@ impl<'g> Generator<'g> {
     /// Every probe that a clause names, in order.
     pub fn enabled(&self) -> Vec<ProbeId> {
         self.manifest.borrow().probes.keys().copied().collect()
+    }
+
+    /// Whether any clause uses this built-in.
+    pub fn uses(&self, builtin: &str) -> bool {
+        let mut used = false;
+        for clause in self
+            .program
+            .clauses
+            .iter()
+            .filter(|clause| clause::can_run(clause))
+        {
+            walk::expressions(clause, &mut |expr| {
+                used |=
+                    matches!(&expr.kind, hir::ExprKind::Builtin { name, .. } if name == builtin);
+            });
+        }
+        used
     }
 
     /// Adds a program that runs `body`, with its context, only while tracing is under way.

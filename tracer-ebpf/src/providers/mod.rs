@@ -1,12 +1,22 @@
 //! Providers. Each names its probes, and builds the programs that make them fire.
 
 pub mod control;
+mod cpc;
 mod dtrace;
+mod fbt;
 mod io;
 pub mod pattern;
+mod proc;
 mod profile;
+pub mod sched;
+mod sdt;
+pub mod selection;
 mod syscall;
+mod sysinfo;
+mod tcp;
 pub mod triggers;
+pub mod user;
+mod vminfo;
 
 use tracer_common::probe::{ProbeId, ProbeName};
 use tracer_lang::env::{ArgumentType, TypeRef};
@@ -21,6 +31,15 @@ pub fn all() -> Vec<Box<dyn Provider>> {
         Box::new(io::Io),
         Box::new(profile::Profile),
         Box::new(syscall::Syscall),
+        Box::<proc::Proc>::default(),
+        Box::<sysinfo::Sysinfo>::default(),
+        Box::<sched::Sched>::default(),
+        Box::<fbt::Fbt>::default(),
+        Box::<user::User>::default(),
+        Box::<cpc::Cpc>::default(),
+        Box::<sdt::Sdt>::default(),
+        Box::<vminfo::Vminfo>::default(),
+        Box::<tcp::Tcp>::default(),
     ]
 }
 
@@ -29,7 +48,16 @@ macro_rules! libraries {
 }
 
 /// The providers' types and constants, in D.
-pub const LIBRARIES: &[(&str, &str)] = libraries!("errno.d", "signal.d", "file.d", "io.d");
+pub const LIBRARIES: &[(&str, &str)] = libraries!(
+    "errno.d",
+    "signal.d",
+    "file.d",
+    "io.d",
+    "process.d",
+    "sched.d",
+    "net.d",
+    "registers.d"
+);
 
 /// What to use in place of a provider that other DTraces have.
 pub fn substitute(provider: &str) -> Option<&'static str> {

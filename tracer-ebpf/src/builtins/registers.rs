@@ -1,0 +1,5 @@
+//! The traced thread's registers.
+
+use super::Builtin;
+
+pub const ALL: &[Builtin] = &[];

@@ -1,0 +1,5 @@
+//! Time spent on a CPU.
+
+use super::Builtin;
+
+pub const ALL: &[Builtin] = &[];

@@ -1,0 +1,5 @@
+//! Stacks and symbols.
+
+use super::Builtin;
+
+pub const ALL: &[Builtin] = &[];

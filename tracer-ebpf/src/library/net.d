@@ -1,0 +1,1 @@
+/* The tcp provider's arguments. */
