@@ -100,6 +100,8 @@ enum Kind {
     Flag,
     Rate,
     Text,
+    /// Of the D language.
+    Version,
     OneOf(&'static [&'static str]),
 }
 
@@ -150,7 +152,7 @@ const OPTIONS: &[(&str, Kind)] = {
         ("agghist", IGNORED_SWITCH), ("aggpack", IGNORED_SWITCH), ("aggpercpu", IGNORED_SWITCH),
         ("aggzoom", IGNORED_SWITCH), ("noresolve", IGNORED_SWITCH), ("quietresize", IGNORED_SWITCH),
         ("bpflog", IGNORED_SWITCH), ("bpflogsize", IGNORED_SIZE), ("cpu", IGNORED_SIZE),
-        ("disasm", IGNORED_SIZE), ("iregs", IGNORED_SIZE), ("jstackframes", IGNORED_SIZE),
+        ("disasm", IGNORED_SIZE), ("iregs", Size(1, 8, |_, _| {})), ("jstackframes", IGNORED_SIZE),
         ("jstackstrsize", IGNORED_SIZE), ("pcapsize", IGNORED_SIZE), ("pgmax", IGNORED_SIZE),
         ("preallocate", IGNORED_SIZE), ("tree", IGNORED_SIZE), ("tregs", IGNORED_SIZE),
         ("nusdtprobes", IGNORED_SIZE),
@@ -162,7 +164,7 @@ const OPTIONS: &[(&str, Kind)] = {
         ("ctypes", Text), ("debugassert", Text), ("define", Text), ("dtypes", Text),
         ("incdir", Text), ("ldpath", Text), ("libdir", Text), ("lockmem", Text), ("modpath", Text),
         ("procfspath", Text), ("setenv", Text), ("syslibdir", Text), ("undef", Text),
-        ("unsetenv", Text), ("useruid", Text), ("version", Text),
+        ("unsetenv", Text), ("useruid", Text), ("version", Version),
         ("bufpolicy", OneOf(&["switch", "fill", "ring"])),
         ("bufresize", OneOf(&["auto", "manual"])),
         ("encoding", OneOf(&["ascii", "utf8"])),
@@ -206,6 +208,10 @@ impl Options {
             Kind::Flag => require(value.is_none(), "no value"),
             Kind::Rate => require(value.is_some_and(is_rate), "a rate, such as `10hz` or `1s`"),
             Kind::Text => require(value.is_some(), "a value"),
+            Kind::Version => require(
+                matches!(value.and_then(split_number), Some((1 | 2, _))),
+                "a version of D: 1.x or 2.x",
+            ),
             Kind::OneOf(words) => require(
                 value.is_some_and(|value| words.contains(&value)),
                 &format!("one of: {}", words.join(", ")),

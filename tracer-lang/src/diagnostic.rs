@@ -68,20 +68,19 @@ impl Diagnostic {
             return self;
         }
         let tolerance = (word.len() / 3).max(1);
+        let rank = |name: &str| {
+            let gap = name.len().abs_diff(word.len());
+            let may_be_meant = gap <= tolerance && !name.starts_with("__") && name != word;
+            let distance = may_be_meant.then(|| strsim::osa_distance(word, name))?;
+            (distance <= tolerance && distance < word.len())
+                .then(|| (distance, gap, name.to_owned()))
+        };
         let nearest = candidates
             .into_iter()
-            .filter(|name| !name.as_ref().starts_with("__") && name.as_ref() != word)
-            .filter(|name| name.as_ref().len().abs_diff(word.len()) <= tolerance)
-            .map(|name| {
-                (
-                    strsim::osa_distance(word, name.as_ref()),
-                    name.as_ref().to_owned(),
-                )
-            })
-            .filter(|&(distance, _)| distance <= tolerance && distance < word.len())
+            .filter_map(|name| rank(name.as_ref()))
             .min();
         match nearest {
-            Some((_, name)) => self.with_hint(format!("did you mean `{name}`?")),
+            Some((.., name)) => self.with_hint(format!("did you mean `{name}`?")),
             None => self,
         }
     }

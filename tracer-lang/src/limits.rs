@@ -11,8 +11,10 @@ pub const NESTING: u32 = 256;
 pub const HEIGHT: u32 = 2048;
 /// Operations that all uses of inlines and translators expand to.
 pub const EXPANSION: u32 = 400_000;
-/// The keys of an inline.
-pub const PARAMETERS: usize = 32;
+/// Characters in an identifier.
+pub const NAME: usize = 512;
+/// Keys in one pair of brackets.
+pub const KEYS: usize = 32;
 /// Pairs of a clause and a probe.
 pub const ENABLINGS: usize = 4_000_000;
 /// Bytes in a type.
@@ -26,4 +28,11 @@ pub fn too_high(span: Span) -> Diagnostic {
         span,
     )
     .with_hint("keep a part of it in a `this->` variable")
+}
+
+pub fn too_nested(span: Span) -> Diagnostic {
+    Diagnostic::error(
+        format!("nesting is past the limit of {NESTING} levels"),
+        span,
+    )
 }

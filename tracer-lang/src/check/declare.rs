@@ -209,6 +209,12 @@ impl Checker<'_> {
         derived: &[Derived],
         span: Span,
     ) -> Result<TypeId> {
+        if self.frame.expanding {
+            self.spend(1 + derived.len(), span)?;
+        }
+        if !derived.is_empty() && self.types.depth(ty) + derived.len() > limits::NESTING as usize {
+            return Err(limits::too_nested(span));
+        }
         for step in derived {
             ty = match step {
                 Derived::Pointer => self.types.pointer(ty),

@@ -58,7 +58,13 @@ impl Checker<'_> {
             }
         }
         let size = layout.end.div_ceil(8).next_multiple_of(layout.align.into()) as u32;
-        let kind = Kind::Record(Record::new(layout.members, None).into());
+        let kind = Kind::Record(
+            Record {
+                members: layout.members,
+                kernel: None,
+            }
+            .into(),
+        );
         if !matches!(self.types.kind(record), Kind::Incomplete) {
             let span = members
                 .first()

@@ -2,6 +2,7 @@
 
 mod action;
 mod aggregate;
+mod assign;
 mod builtin;
 mod clause;
 mod convert;
@@ -9,6 +10,8 @@ mod declare;
 mod expand;
 mod expr;
 mod fold;
+mod histogram;
+mod inline;
 mod label;
 mod layout;
 mod names;
@@ -18,6 +21,7 @@ mod place;
 mod printf;
 mod probe;
 mod shape;
+mod translator;
 mod value;
 mod variable;
 
@@ -42,7 +46,10 @@ struct Checker<'a> {
     bodies: HashMap<Span, TypeId>,
     variables: variable::Variables<'a>,
     aggregations: aggregate::Aggregations,
-    expansions: expand::Expansions<'a>,
+    inlines: Vec<inline::Inline<'a>>,
+    translators: translator::Translators<'a>,
+    /// By [`hir::TempId`]. What no expansion needs is never computed.
+    temp_is_used: Vec<bool>,
     builtins: HashMap<Name, std::rc::Rc<builtin::Signature>>,
     probes: probe::Probes,
     clause: clause::ClauseState,
@@ -74,7 +81,9 @@ pub fn check(parsed: &Parsed, options: Options, env: &mut dyn Environment) -> Re
         bodies: Default::default(),
         variables: Default::default(),
         aggregations: Default::default(),
-        expansions: Default::default(),
+        inlines: Vec::new(),
+        translators: Default::default(),
+        temp_is_used: Vec::new(),
         builtins: Default::default(),
         probes: Default::default(),
         clause: Default::default(),
@@ -107,7 +116,9 @@ pub fn check(parsed: &Parsed, options: Options, env: &mut dyn Environment) -> Re
         .enumerate()
         .map(|(number, clause)| checker.clause(number, clause));
     let typed = typed.collect::<Result<_>>()?;
-    checker.check_definitions()?;
+    checker.clause = clause::ClauseState::new(clauses.len());
+    checker.check_inlines()?;
+    checker.check_translators()?;
     checker.warn_of_open(&clauses);
     let program = hir::Program {
         aggregations: checker.finish_aggregations()?,

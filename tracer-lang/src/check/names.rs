@@ -87,12 +87,12 @@ impl<'a> Checker<'a> {
                 }
             }
             Item::Inline(inline) => {
-                let entity = self.expansions.add_inline(inline, true);
+                let entity = self.add_inline(inline, true);
                 self.names
                     .library
                     .insert((GLOBAL, inline.name.name.clone()), entity);
             }
-            Item::Translator(translator) => self.expansions.add_library_translator(translator),
+            Item::Translator(translator) => self.translators.unresolved.push(translator),
             Item::Clause(_) => {}
         }
     }

@@ -141,6 +141,19 @@ impl Checker<'_> {
         right: Value,
         span: Span,
     ) -> Result<Value> {
+        let skips = |text: &Value, count: &Value| {
+            self.types.is_string(text.ty) && self.types.is_int(count.ty)
+        };
+        if op == Arithmetic::Add && (skips(&left, &right) || skips(&right, &left)) {
+            let rest = fold::binary(
+                Op::Add,
+                self.scalar(left)?,
+                self.scalar(right)?,
+                Ty::Pointer,
+                span,
+            );
+            return Ok(Value::computed(fold::string_of(rest), TypeId::STRING));
+        }
         let (left_element, right_element) =
             (self.types.element(left.ty), self.types.element(right.ty));
         if op == Arithmetic::Sub

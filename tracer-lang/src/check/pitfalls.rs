@@ -38,8 +38,12 @@ pub struct StringReads {
 }
 
 impl Checker<'_> {
+    pub(super) fn has_room_to_warn(&self) -> bool {
+        self.warnings.len() < MOST_WARNINGS
+    }
+
     pub(super) fn warn(&mut self, warning: Diagnostic) {
-        if self.warnings.len() < MOST_WARNINGS {
+        if self.has_room_to_warn() {
             self.warnings.push(warning);
         }
     }

@@ -179,19 +179,22 @@ impl Checker<'_> {
         name: &Ident,
         tag: &'static str,
     ) -> Result<(Member, TypeId)> {
-        self.types
-            .member(self.env, record, &name.name)
-            .ok_or_else(|| {
-                let message = format!(
-                    "`{}` has no member `{}`",
-                    self.types.name(record),
-                    name.name
-                );
-                let names = self.types.member_names(self.env, record);
-                Diagnostic::error(message, self.at(name.span))
-                    .with_tag(tag)
-                    .suggesting(&name.name, names)
-            })
+        let Some(member) = self
+            .types
+            .members(self.env, record)
+            .get(&name.name)
+            .cloned()
+        else {
+            let message = format!(
+                "`{}` has no member `{}`",
+                self.types.name(record),
+                name.name
+            );
+            let error = Diagnostic::error(message, self.at(name.span)).with_tag(tag);
+            return Err(error.suggesting(&name.name, self.types.members(self.env, record).keys()));
+        };
+        let ty = self.types.member_type(self.env, &member);
+        Ok((member, ty))
     }
 
     pub(super) fn member(

@@ -135,12 +135,17 @@ impl Checker<'_> {
 
     pub(super) fn printf(&mut self, call: Call, action: fn(Format) -> Action) -> Result<Stmt> {
         let text = self.fitting(call, 0, TypeId::STRING)?;
-        let (format, arguments) = (self.format(call, &text)?, &call.arguments[1..]);
+        let arguments = &call.arguments[1..];
+        let values = arguments
+            .iter()
+            .map(|argument| self.expr(&argument.value))
+            .collect::<Result<Vec<_>>>()?;
+        let format = self.format(call, &text)?;
         if conversions(&format).any(|conversion| conversion.aggregated) {
             bail!(D_PRINTF_AGG_CONV, text.span, "`%@` is only for `printa()`");
         }
         let labels = self.clause.labels.assign(arguments, "value")?;
-        let mut given = arguments.iter().zip(labels);
+        let mut given = values.into_iter().zip(labels);
         let mut columns = Vec::new();
         if let Some((_, is_star)) = slots(&format).nth(arguments.len()) {
             return Err(too_few(
@@ -150,8 +155,7 @@ impl Checker<'_> {
             )
             .with_hint("give a value for each conversion"));
         }
-        for ((conversion, is_star), (argument, label)) in slots(&format).zip(&mut given) {
-            let value = self.expr(&argument.value)?;
+        for ((conversion, is_star), (value, label)) in slots(&format).zip(&mut given) {
             let as_text = !is_star && wants_text(conversion) && self.types.is_text(value.ty);
             let value = match self.types.element(value.ty) {
                 Some(element) if !as_text && self.types.is_array(value.ty) => {
@@ -186,7 +190,7 @@ impl Checker<'_> {
         if let Some((extra, _)) = given.next() {
             return Err(error!(
                 D_PRINTF_ARG_EXTRA,
-                extra.value.span,
+                extra.span,
                 "{}",
                 format::mismatch(&format, arguments.len())
             )

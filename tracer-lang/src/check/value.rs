@@ -4,8 +4,8 @@ use std::rc::Rc;
 
 use tracer_common::value::Unit;
 
-use super::expand::Translation;
-use super::{Checker, fold};
+use super::translator::Translation;
+use super::{Checker, aggregate, fold};
 use crate::diagnostic::{Result, bail, error};
 use crate::hir::{Expr, ExprKind, Place, Root, Span, Ty};
 use crate::types::{Kind, TypeId};
@@ -176,7 +176,7 @@ impl Checker<'_> {
                 D_OP_ACT,
                 span, "`{name}()` cannot be part of an expression"
             )
-            .with_hint(match super::aggregate::function(name) {
+            .with_hint(match aggregate::function(name) {
                 Some(_) => format!("assign it to an aggregation: `@name = {name}(...)`"),
                 None => "make it a statement, under an `if` where needed".into(),
             })),

@@ -1,27 +1,24 @@
-//! Variables and assignment. A variable that is not declared takes its type from its first value.
+//! Variables. One that is not declared takes its type from its first value.
 
 use std::collections::HashMap;
 
-use tracer_common::value::{IntType, Unit};
-
 use super::names::{Entity, Space};
-use super::operator::Operation;
-use super::value::{Access, CommonUnit, Form, Value};
+use super::value::{Access, CommonUnit, Value};
 use super::{Checker, Frame, fold};
 use crate::diagnostic::{Diagnostic, Result, bail, counted, error};
 use crate::hir::{self, Place, Root, Scope, Span, Ty, VarId};
-use crate::syntax::ast::{Argument, Arithmetic, Clause, Expr, ExprKind, Ident, Name, Stmt};
-use crate::types::{Kind, TypeId, Types};
+use crate::syntax::ast::{Argument, Clause, Expr, ExprKind, Ident, Name, Stmt};
+use crate::types::{TypeId, Types};
 
-struct Variable {
-    name: Name,
-    scope: Scope,
+pub struct Variable {
+    pub name: Name,
+    pub scope: Scope,
     keys: Vec<TypeId>,
-    ty: TypeId,
-    declared: bool,
-    unit: CommonUnit,
+    pub ty: TypeId,
+    pub declared: bool,
+    pub unit: CommonUnit,
     /// Given on first use, so that unused declarations cost nothing.
-    id: Option<VarId>,
+    pub id: Option<VarId>,
 }
 
 /// Where a variable that is read too early can learn its type.
@@ -34,11 +31,11 @@ struct Assignment<'a> {
 
 #[derive(Default)]
 pub struct Variables<'a> {
-    all: Vec<Variable>,
+    pub all: Vec<Variable>,
     /// Indices into `all`, by [`VarId`].
     used: Vec<usize>,
     assignments: HashMap<(Scope, Name), Assignment<'a>>,
-    inferring: bool,
+    pub inferring: bool,
 }
 
 pub fn spell(scope: Scope, name: &str) -> String {
@@ -186,7 +183,7 @@ impl Checker<'_> {
     }
 
     /// Makes a variable that was not declared, unless checking its keys or value has made it.
-    fn create(
+    pub(super) fn create(
         &mut self,
         scope: Scope,
         name: &Name,
@@ -256,6 +253,17 @@ impl Checker<'_> {
             return Ok(None);
         }
         let keys = self.keys(keys)?;
+        if assignment.is_none() && self.has_room_to_warn() {
+            let message = format!(
+                "`{}` is never assigned, so it is always 0",
+                spell(scope, name)
+            );
+            let names = self
+                .variables
+                .assigned(scope)
+                .chain(self.names_in(Space::Value(scope)));
+            self.warn(Diagnostic::warning(message, span).suggesting(name, names));
+        }
         let mut first = None;
         if let Some(Assignment {
             clause,
@@ -287,7 +295,7 @@ impl Checker<'_> {
         self.element_of(variable, keys, span).map(Some)
     }
 
-    fn type_to_hold(&mut self, value: &Value) -> Result<TypeId> {
+    pub(super) fn type_to_hold(&mut self, value: &Value) -> Result<TypeId> {
         if self.types.repr(value.ty) == Ty::Void {
             let error = error!(
                 D_OP_INCOMPAT,
@@ -301,13 +309,13 @@ impl Checker<'_> {
         Ok(self.implied_type(value))
     }
 
-    fn note_unit(&mut self, variable: usize, value: &Value) {
+    pub(super) fn note_unit(&mut self, variable: usize, value: &Value) {
         if value.constant().is_none() || value.unit.is_some() {
             self.variables.all[variable].unit.add(value.unit);
         }
     }
 
-    fn keys(&mut self, keys: &[Argument]) -> Result<Vec<Value>> {
+    pub(super) fn keys(&mut self, keys: &[Argument]) -> Result<Vec<Value>> {
         keys.iter().map(|key| self.unlabelled(key)).collect()
     }
 
@@ -326,7 +334,12 @@ impl Checker<'_> {
         self.element_of(variable, keys, span)
     }
 
-    fn element_of(&mut self, variable: usize, keys: Vec<Value>, span: Span) -> Result<Value> {
+    pub(super) fn element_of(
+        &mut self,
+        variable: usize,
+        keys: Vec<Value>,
+        span: Span,
+    ) -> Result<Value> {
         let Variable {
             scope,
             ref name,
@@ -378,178 +391,5 @@ impl Checker<'_> {
             self.types.repr(all[index].ty),
             span,
         )
-    }
-
-    /// What is assigned to. A new variable is made to hold `value`, or else a 64-bit integer.
-    fn target(&mut self, target: &Expr, value: Option<&Value>) -> Result<Value> {
-        let (span, (base, keys)) = (self.at(target.span), target.subscripted());
-        let ExprKind::Name(scope, name) = &base.kind else {
-            return self.expr(target);
-        };
-        if !self.is_known(*scope, name, span)? {
-            let keys = self.keys(keys)?;
-            let ty = value.map_or(Ok(TypeId::LONG), |value| self.type_to_hold(value))?;
-            let variable = self.create(*scope, name, &keys, ty, span)?;
-            return self.element_of(variable, keys, span);
-        }
-        // A string's address would not outlive the firing, so such a `char *` keeps the text.
-        if let Some(Entity::Variable(variable)) = self.lookup_here(Space::Value(*scope), name)
-            && let variable = &mut self.variables.all[variable]
-            && variable.id.is_none()
-            && variable.scope != Scope::Clause
-            && self.types.is_pointer(variable.ty)
-            && self.types.is_chars(variable.ty)
-            && value
-                .is_some_and(|value| value.is_string_address() || self.types.is_string(value.ty))
-        {
-            variable.ty = TypeId::STRING;
-        }
-        self.expr(target)
-    }
-
-    fn writable(&self, target: Value) -> Result<(Box<Place>, Access)> {
-        let span = target.span;
-        match target.form {
-            Form::Stored(_, Access::ReadOnly) | Form::Translated(_) => {
-                bail!(D_OP_WRITE, span, "this can only be read")
-            }
-            Form::Stored(place, access) => Ok((place, access)),
-            Form::Computed(hir::Expr {
-                kind: hir::ExprKind::Builtin { name, arguments },
-                ..
-            }) if arguments.is_empty() => Err(error!(
-                D_OP_WRITE,
-                span, "`{name}` is built in, and can only be read"
-            )
-            .with_hint(format!("use another name, or `this->{name}`"))),
-            Form::Aggregation => Err(error!(
-                D_OP_DYN,
-                span, "an aggregation is updated only by a statement of its own"
-            )
-            .with_hint("write `@name = count();` or `@name = sum(value);`")),
-            _ => bail!(
-                D_OP_LVAL,
-                span,
-                "this is not a variable, and cannot be assigned to"
-            ),
-        }
-    }
-
-    pub(super) fn assign(&mut self, target: &Expr, value: &Expr, span: Span) -> Result<Value> {
-        let value = self.expr(value)?;
-        let target = self.target(target, Some(&value))?;
-        let (ty, unit) = (target.ty, value.unit);
-        let (place, access) = self.writable(target)?;
-        let variable = if let Access::Variable(variable) = access {
-            Some(variable)
-        } else {
-            None
-        };
-        if !self.fits(&value, ty) {
-            return Err(self.misassigned(variable, ty, &value));
-        }
-        if let Some(variable) = variable {
-            self.warn_of_truncation(variable, &value);
-            self.note_unit(variable, &value);
-        }
-        let value = self.convert_to_store(value, ty)?.into();
-        Ok(self
-            .typed(hir::ExprKind::Assign { place, value }, ty, span)
-            .with_unit(unit))
-    }
-
-    fn misassigned(&self, variable: Option<usize>, ty: TypeId, value: &Value) -> Diagnostic {
-        let Some(variable) = variable.map(|variable| &self.variables.all[variable]) else {
-            return self.misfit("this assignment", ty, value, "D_OP_INCOMPAT");
-        };
-        let error = self.misfit(
-            &format!("`{}`", spell(variable.scope, &variable.name)),
-            ty,
-            value,
-            "D_OP_INCOMPAT",
-        );
-        if variable.declared {
-            error
-        } else {
-            error.with_hint("a variable keeps the type of its first value, unless it is declared")
-        }
-    }
-
-    /// After `t = 0`, `t = timestamp` loses the top half without a word from DTrace.
-    fn warn_of_truncation(&mut self, variable: usize, value: &Value) {
-        let Variable {
-            scope,
-            ref name,
-            ty,
-            declared,
-            ..
-        } = self.variables.all[variable];
-        let is_cut = self.types.int(ty) == Some(IntType::I32) && self.types.size(value.ty) == 8;
-        if is_cut && !declared && value.unit == Some(Unit::Nanoseconds) && !self.variables.inferring
-        {
-            let message = format!(
-                "`{}` is an `int`, which holds only two seconds of nanoseconds",
-                spell(scope, name)
-            );
-            self.warn(
-                Diagnostic::warning(message, value.span)
-                    .with_hint("its first value made it so; declare it as `uint64_t`"),
-            );
-        }
-    }
-
-    /// `target op= operand`; or, with no operand, `++` or `--`.
-    pub(super) fn update(
-        &mut self,
-        op: Arithmetic,
-        target: &Expr,
-        operand: Option<&Expr>,
-        postfix: bool,
-        span: Span,
-    ) -> Result<Value> {
-        let target = self.target(target, None)?;
-        let is_number = matches!(
-            self.types.kind(target.ty),
-            Kind::Int(_) | Kind::Enum(..) | Kind::Pointer(_)
-        );
-        if !is_number && !matches!(target.form, Form::Aggregation) {
-            let message = format!(
-                "expected a number or a pointer, not {}",
-                self.describe(&target)
-            );
-            return Err(
-                Diagnostic::error(message, target.span).with_tag(if operand.is_some() {
-                    "D_OP_INCOMPAT"
-                } else {
-                    "D_OP_SCALAR"
-                }),
-            );
-        }
-        let left = Value {
-            unit: target.unit,
-            ..self.integer(0, target.ty, target.span)
-        };
-        let (place, access) = self.writable(target)?;
-        let operand = match operand {
-            Some(operand) => self.expr(operand)?,
-            None => self.integer(1, TypeId::INT, span),
-        };
-        let only_counts =
-            matches!(op, Arithmetic::Add | Arithmetic::Sub) && operand.constant().is_some();
-        let Operation {
-            op, right, unit, ..
-        } = self.operation(op, &left, operand, span)?;
-        if let Access::Variable(variable) = access
-            && !only_counts
-        {
-            self.variables.all[variable].unit.add(unit);
-        }
-        let kind = hir::ExprKind::Update {
-            place,
-            op,
-            operand: right.into(),
-            postfix,
-        };
-        Ok(self.typed(kind, left.ty, span).with_unit(unit))
     }
 }

@@ -152,6 +152,10 @@ impl Parser<'_, '_> {
                 }
             } else if self.eat("[") {
                 let keys = self.separated(Self::argument)?;
+                if let Some(extra) = keys.get(limits::KEYS) {
+                    let message = format!("this is past the limit of {} keys", limits::KEYS);
+                    return Err(Diagnostic::error(message, extra.value.span));
+                }
                 self.expect("]")?;
                 ExprKind::Index(base.into(), keys)
             } else if self.at("->") || self.at(".") {
@@ -280,7 +284,12 @@ impl Parser<'_, '_> {
                 }
                 ExprKind::Call(word, arguments)
             }
-            _ => ExprKind::Name(Scope::Global, word.name),
+            _ => {
+                if matches!(self.spelling(), "=" | "+=" | "++") {
+                    self.note_variable(&word.name);
+                }
+                ExprKind::Name(Scope::Global, word.name)
+            }
         })
     }
 

@@ -8,6 +8,7 @@ use super::ast::Name;
 use super::{Context, literal};
 use crate::diagnostic::{Diagnostic, Result, bail};
 use crate::hir::Span;
+use crate::limits;
 use crate::source::SourceKind;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -149,6 +150,16 @@ impl<'a, 'c> Lexer<'a, 'c> {
         }
     }
 
+    fn name(&mut self, accept: fn(char) -> bool) -> Result<&'a str> {
+        let start = self.position;
+        let name = self.take_while(accept);
+        if name.len() > limits::NAME {
+            let message = format!("this name is past the limit of {} characters", limits::NAME);
+            return Err(Diagnostic::error(message, self.span_from(start)));
+        }
+        Ok(name)
+    }
+
     fn token(&mut self) -> Result<TokenKind> {
         let (start, rest) = (self.position, self.rest());
         let Some(first) = rest.chars().next() else {
@@ -159,9 +170,9 @@ impl<'a, 'c> Lexer<'a, 'c> {
             return literal::integer(digits, self.span_from(start));
         }
         if is_word_char(first) || first == '`' {
-            return Ok(TokenKind::Word(
-                self.take_while(|c| is_word_char(c) || c == '`').into(),
-            ));
+            return self
+                .name(|c| is_word_char(c) || c == '`')
+                .map(|name| TokenKind::Word(name.into()));
         }
         if DOUBLE_QUOTES.contains(&first) {
             return self.string();
@@ -174,7 +185,7 @@ impl<'a, 'c> Lexer<'a, 'c> {
         }
         if first == '@' {
             self.position += 1;
-            let name = self.take_while(is_word_char);
+            let name = self.name(is_word_char)?;
             return Ok(TokenKind::Aggregation(
                 if name.is_empty() { "_" } else { name }.into(),
             ));

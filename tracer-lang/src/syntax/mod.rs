@@ -9,6 +9,7 @@ mod lexer;
 mod literal;
 mod macros;
 mod parser;
+mod specifier;
 
 use std::collections::HashSet;
 
@@ -28,6 +29,7 @@ pub struct Context<'a> {
     pub options: Options,
     /// C cannot be parsed without knowing which names are types.
     type_names: HashSet<ast::Name>,
+    variable_names: HashSet<ast::Name>,
     /// The highest `$n` that has been used.
     last_argument: usize,
     /// The bytes that macros have expanded to.
@@ -45,6 +47,7 @@ impl<'a> Context<'a> {
             env,
             options: config.options.clone(),
             type_names: type_names.map(Into::into).collect(),
+            variable_names: HashSet::new(),
             last_argument: 0,
             expanded: 0,
         }

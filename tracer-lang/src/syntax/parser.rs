@@ -117,17 +117,12 @@ impl<'a, 'c> Parser<'a, 'c> {
     pub(super) fn nested<T>(&mut self, parse: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
         // The clause's own braces and its statement are not the user's nesting.
         if self.nesting > limits::NESTING + 2 {
-            return Err(self.too_nested());
+            return Err(limits::too_nested(self.token.span));
         }
         self.nesting += 1;
         let parsed = parse(self);
         self.nesting -= 1;
         parsed
-    }
-
-    pub(super) fn too_nested(&self) -> Diagnostic {
-        let message = format!("nesting is past the limit of {} levels", limits::NESTING);
-        Diagnostic::error(message, self.token.span)
     }
 
     pub(super) fn separated<T>(
@@ -280,7 +275,7 @@ impl<'a, 'c> Parser<'a, 'c> {
         if (self.at_declaration_keyword() && !is_variable)
             || matches!(self.token.kind, TokenKind::Word(_))
                 && matches!(self.peek(), TokenKind::Word(_))
-                && (is_variable || self.at_type())
+                && (is_variable || self.at_type(true))
         {
             return Err(error!(
                 D_SYNTAX,

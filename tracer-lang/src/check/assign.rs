@@ -1,0 +1,187 @@
+//! `=`, `+=`, `++` and their like.
+
+use super::Checker;
+use super::names::{Entity, Space};
+use super::operator::Operation;
+use super::value::{Access, Form, Value};
+use super::variable::{Variable, spell};
+use crate::diagnostic::{Diagnostic, Result, bail, error};
+use crate::hir::{self, Place, Scope, Span};
+use crate::syntax::ast::{Arithmetic, Expr, ExprKind};
+use crate::types::{Kind, TypeId};
+use tracer_common::value::{IntType, Unit};
+
+impl Checker<'_> {
+    /// What is assigned to. A new variable is made to hold `value`, or else a 64-bit integer.
+    fn target(&mut self, target: &Expr, value: Option<&Value>) -> Result<Value> {
+        let (span, (base, keys)) = (self.at(target.span), target.subscripted());
+        let ExprKind::Name(scope, name) = &base.kind else {
+            return self.expr(target);
+        };
+        if !self.is_known(*scope, name, span)? {
+            let keys = self.keys(keys)?;
+            let ty = value.map_or(Ok(TypeId::LONG), |value| self.type_to_hold(value))?;
+            let variable = self.create(*scope, name, &keys, ty, span)?;
+            return self.element_of(variable, keys, span);
+        }
+        // A string's address would not outlive the firing, so such a `char *` keeps the text.
+        if let Some(Entity::Variable(variable)) = self.lookup_here(Space::Value(*scope), name)
+            && let variable = &mut self.variables.all[variable]
+            && variable.id.is_none()
+            && variable.scope != Scope::Clause
+            && self.types.is_pointer(variable.ty)
+            && self.types.is_chars(variable.ty)
+            && value
+                .is_some_and(|value| value.is_string_address() || self.types.is_string(value.ty))
+        {
+            variable.ty = TypeId::STRING;
+        }
+        self.expr(target)
+    }
+
+    fn writable(&self, target: Value) -> Result<(Box<Place>, Access)> {
+        let span = target.span;
+        match target.form {
+            Form::Stored(_, Access::ReadOnly) | Form::Translated(_) => {
+                bail!(D_OP_WRITE, span, "this can only be read")
+            }
+            Form::Stored(place, access) => Ok((place, access)),
+            Form::Computed(hir::Expr {
+                kind: hir::ExprKind::Builtin { name, arguments },
+                ..
+            }) if arguments.is_empty() => Err(error!(
+                D_OP_WRITE,
+                span, "`{name}` is built in, and can only be read"
+            )
+            .with_hint(format!("use another name, or `this->{name}`"))),
+            Form::Aggregation => Err(error!(
+                D_OP_DYN,
+                span, "an aggregation is updated only by a statement of its own"
+            )
+            .with_hint("write `@name = count();` or `@name = sum(value);`")),
+            _ => bail!(
+                D_OP_LVAL,
+                span,
+                "this is not a variable, and cannot be assigned to"
+            ),
+        }
+    }
+
+    pub(super) fn assign(&mut self, target: &Expr, value: &Expr, span: Span) -> Result<Value> {
+        let value = self.expr(value)?;
+        let target = self.target(target, Some(&value))?;
+        let (ty, unit) = (target.ty, value.unit);
+        let (place, access) = self.writable(target)?;
+        let variable = if let Access::Variable(variable) = access {
+            Some(variable)
+        } else {
+            None
+        };
+        if !self.fits(&value, ty) {
+            return Err(self.misassigned(variable, ty, &value));
+        }
+        if let Some(variable) = variable {
+            self.warn_of_truncation(variable, &value);
+            self.note_unit(variable, &value);
+        }
+        let value = self.convert_to_store(value, ty)?.into();
+        Ok(self
+            .typed(hir::ExprKind::Assign { place, value }, ty, span)
+            .with_unit(unit))
+    }
+
+    fn misassigned(&self, variable: Option<usize>, ty: TypeId, value: &Value) -> Diagnostic {
+        let Some(variable) = variable.map(|variable| &self.variables.all[variable]) else {
+            return self.misfit("this assignment", ty, value, "D_OP_INCOMPAT");
+        };
+        let error = self.misfit(
+            &format!("`{}`", spell(variable.scope, &variable.name)),
+            ty,
+            value,
+            "D_OP_INCOMPAT",
+        );
+        if variable.declared {
+            error
+        } else {
+            error.with_hint("a variable keeps the type of its first value, unless it is declared")
+        }
+    }
+
+    /// After `t = 0`, `t = timestamp` loses the top half without a word from DTrace.
+    fn warn_of_truncation(&mut self, variable: usize, value: &Value) {
+        let Variable {
+            scope,
+            ref name,
+            ty,
+            declared,
+            ..
+        } = self.variables.all[variable];
+        let is_cut = self.types.int(ty) == Some(IntType::I32) && self.types.size(value.ty) == 8;
+        if is_cut && !declared && value.unit == Some(Unit::Nanoseconds) && !self.variables.inferring
+        {
+            let message = format!(
+                "`{}` is an `int`, which holds only two seconds of nanoseconds",
+                spell(scope, name)
+            );
+            self.warn(
+                Diagnostic::warning(message, value.span)
+                    .with_hint("its first value made it so; declare it as `uint64_t`"),
+            );
+        }
+    }
+
+    /// `target op= operand`; or, with no operand, `++` or `--`.
+    pub(super) fn update(
+        &mut self,
+        op: Arithmetic,
+        target: &Expr,
+        operand: Option<&Expr>,
+        postfix: bool,
+        span: Span,
+    ) -> Result<Value> {
+        let target = self.target(target, None)?;
+        let is_number = matches!(
+            self.types.kind(target.ty),
+            Kind::Int(_) | Kind::Enum(..) | Kind::Pointer(_)
+        );
+        if !is_number && !matches!(target.form, Form::Aggregation) {
+            let message = format!(
+                "expected a number or a pointer, not {}",
+                self.describe(&target)
+            );
+            return Err(
+                Diagnostic::error(message, target.span).with_tag(if operand.is_some() {
+                    "D_OP_INCOMPAT"
+                } else {
+                    "D_OP_SCALAR"
+                }),
+            );
+        }
+        let left = Value {
+            unit: target.unit,
+            ..self.integer(0, target.ty, target.span)
+        };
+        let (place, access) = self.writable(target)?;
+        let operand = match operand {
+            Some(operand) => self.expr(operand)?,
+            None => self.integer(1, TypeId::INT, span),
+        };
+        let only_counts =
+            matches!(op, Arithmetic::Add | Arithmetic::Sub) && operand.constant().is_some();
+        let Operation {
+            op, right, unit, ..
+        } = self.operation(op, &left, operand, span)?;
+        if let Access::Variable(variable) = access
+            && !only_counts
+        {
+            self.variables.all[variable].unit.add(unit);
+        }
+        let kind = hir::ExprKind::Update {
+            place,
+            op,
+            operand: right.into(),
+            postfix,
+        };
+        Ok(self.typed(kind, left.ty, span).with_unit(unit))
+    }
+}
