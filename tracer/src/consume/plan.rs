@@ -10,7 +10,7 @@ use tracer_common::aggregation::AggId;
 use tracer_common::format::{Count, Format, Piece};
 use tracer_common::manifest::Manifest;
 use tracer_common::record::RecordLayout;
-use tracer_common::value::{Field, Repr};
+use tracer_common::value::{Field, Repr, Unit};
 
 use super::{Reference, shell};
 use crate::render::model::{Column, Contents, Outline, Schema, unique_label};
@@ -56,10 +56,19 @@ fn slots(fields: &[Field]) -> Vec<Slot> {
     fields.iter().map(slot).collect()
 }
 
+/// The unit that the compiler found, or else the one that a name ends in.
+fn unit(name: &str, found: Option<Unit>) -> Option<Unit> {
+    found.or(match name.rsplit('_').next() {
+        Some("ns") => Some(Unit::Nanoseconds),
+        Some("bytes") => Some(Unit::Bytes),
+        _ => None,
+    })
+}
+
 fn column(field: &Field) -> Column {
     Column {
         label: field.label.clone(),
-        unit: field.unit,
+        unit: unit(&field.label, field.unit),
         repr: field.repr,
     }
 }
@@ -189,7 +198,7 @@ impl Plan {
         let schemas = self.manifest.aggregations.iter().map(|layout| Schema {
             name: layout.name.clone(),
             function: layout.function,
-            unit: layout.unit,
+            unit: unit(&layout.name, layout.unit),
             keys: layout.keys.iter().map(column).collect(),
         });
         Outline {

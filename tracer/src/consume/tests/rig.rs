@@ -11,7 +11,7 @@ use tracer_common::manifest::Manifest;
 use tracer_common::options::Options;
 use tracer_common::probe::{ProbeId, ProbeName};
 use tracer_common::record::{ActionLayout, RecordLayout};
-use tracer_common::value::{Field, Repr, Unit};
+use tracer_common::value::{Field, Repr};
 
 use crate::consume::{Consumer, Kernel, Sink};
 use crate::render::{Format, Output, Summary};
@@ -47,26 +47,18 @@ impl Kernel for Waiting {
     }
 }
 
-/// Fields back to back from `offset`. A label's ending gives its unit.
+/// Fields back to back from `offset`.
 fn fields(mut offset: u32, list: &[(&str, Repr)]) -> Vec<Field> {
     let field = |&(label, repr): &(&str, Repr)| {
         offset += repr.size();
         Field {
             label: label.into(),
-            unit: unit(label),
+            unit: None,
             offset: offset - repr.size(),
             repr,
         }
     };
     list.iter().map(field).collect()
-}
-
-fn unit(label: &str) -> Option<Unit> {
-    let bytes = label.ends_with("bytes").then_some(Unit::Bytes);
-    label
-        .ends_with("_ns")
-        .then_some(Unit::Nanoseconds)
-        .or(bytes)
 }
 
 pub fn action(action: Action, list: &[(&str, Repr)]) -> ActionLayout {
@@ -82,7 +74,7 @@ pub fn aggregation(name: &str, function: AggFunction, key: (&str, Repr)) -> AggL
     AggLayout {
         name: name.into(),
         function,
-        unit: unit(name),
+        unit: None,
         keys: fields(0, &[key]),
         map: String::new(),
         storage: Storage::Hash {

@@ -52,7 +52,7 @@ pub fn lines(out: &mut Vec<u8>, aggregation: &Aggregation, cell: &Cell, units: b
 fn shown(buckets: Buckets, cell: &Cell) -> Vec<u32> {
     let centre = match buckets {
         Buckets::Powers => POWERS_ZERO,
-        Buckets::LogLinear(scale) => scale.middle(),
+        Buckets::LogLinear(scale) => buckets.index(scale.power(scale.low) as i64),
         _ => 1,
     };
     let first = cell.filled().next().map_or(centre, |(bucket, _)| bucket);
