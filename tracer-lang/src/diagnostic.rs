@@ -64,6 +64,7 @@ impl Diagnostic {
         candidates: impl IntoIterator<Item = S>,
     ) -> Self {
         const LONGEST_NAME: usize = 64;
+        const MOST_CANDIDATES: usize = 10_000;
         if word.len() > LONGEST_NAME {
             return self;
         }
@@ -77,6 +78,7 @@ impl Diagnostic {
         };
         let nearest = candidates
             .into_iter()
+            .take(MOST_CANDIDATES)
             .filter_map(|name| rank(name.as_ref()))
             .min();
         match nearest {

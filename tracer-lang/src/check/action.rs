@@ -45,10 +45,12 @@ impl Call<'_> {
     }
 }
 
+type Check = fn(&mut Checker, Call) -> Result<Stmt>;
+
 pub struct Descriptor {
     pub usage: Usage,
     effect: Effect,
-    check: fn(&mut Checker, Call) -> Result<Stmt>,
+    check: Check,
 }
 
 const MANY: usize = usize::MAX;
@@ -56,7 +58,7 @@ const MANY: usize = usize::MAX;
 #[rustfmt::skip]
 static ACTIONS: [Descriptor; 19] = {
     use Effect::*;
-    const fn action(usage: Usage, effect: Effect, check: fn(&mut Checker, Call) -> Result<Stmt>) -> Descriptor {
+    const fn action(usage: Usage, effect: Effect, check: Check) -> Descriptor {
         Descriptor { usage, effect, check }
     }
     [
@@ -77,8 +79,10 @@ static ACTIONS: [Descriptor; 19] = {
             |c, call| c.on_aggregation(call, Action::Denormalize, NORMALIZE_TAGS)),
         action(Usage("exit(status)", 1, 1), Exit, |c, call| c.on_integer(call, Action::Exit)),
         action(Usage("setopt(name, [value])", 1, 2), Record, |c, call| c.setopt(call)),
-        action(Usage("system(format, ...)", 1, MANY), Destructive, |c, call| c.printf(call, Action::System)),
-        action(Usage("freopen(format, ...)", 1, MANY), Destructive, |c, call| c.printf(call, Action::Freopen)),
+        action(Usage("system(format, ...)", 1, MANY), Destructive,
+            |c, call| c.printf(call, Action::System)),
+        action(Usage("freopen(format, ...)", 1, MANY), Destructive,
+            |c, call| c.printf(call, Action::Freopen)),
         action(Usage("ftruncate()", 0, 0), Record, |_, call| Ok(call.record(Action::Ftruncate, Vec::new()))),
         action(Usage("speculate(id)", 1, 1), Speculate,
             |c, call| c.argument(call, 0, TypeId::INT).map(Stmt::Speculate)),
@@ -335,8 +339,7 @@ impl Checker<'_> {
             );
         }
         let shape = self.shape(ty, span)?;
-        if matches!(&value.form, Form::Stored(place, _) if !is_pointer && matches!(place.root, Root::Memory { .. }))
-        {
+        if !is_pointer && value.is_in_memory() {
             value = self.address_of(value, span)?;
         } else if !is_pointer || matches!(value.form, Form::Translated(_)) {
             let bytes = self.read(Value { ty, ..value })?;

@@ -17,17 +17,19 @@ use crate::hir::{self, Column, Span, Stmt, Ty};
 use crate::syntax::ast::{Argument, Expr, ExprKind, Name};
 use crate::types::TypeId;
 
+type Check = fn(&mut Checker, Call) -> Result<AggFunction>;
+
 pub struct Descriptor {
     pub usage: Usage,
     /// Which argument is the increment, for those that have one.
     increment: Option<usize>,
-    function: fn(&mut Checker, Call) -> Result<AggFunction>,
+    function: Check,
 }
 
 #[rustfmt::skip]
 static FUNCTIONS: [Descriptor; 10] = {
     use AggFunction::*;
-    const fn function(usage: Usage, increment: Option<usize>, function: fn(&mut Checker, Call) -> Result<AggFunction>) -> Descriptor {
+    const fn function(usage: Usage, increment: Option<usize>, function: Check) -> Descriptor {
         Descriptor { usage, increment, function }
     }
     [
@@ -41,7 +43,7 @@ static FUNCTIONS: [Descriptor; 10] = {
         function(Usage("quantize(value, [increment])", 1, 2), Some(1), |_, _| Ok(Histogram(Buckets::Powers))),
         function(Usage("lquantize(value, low, high, [step], [increment])", 3, 5), Some(4),
             |c, call| c.linear(call).map(Histogram)),
-        function(Usage("llquantize(value, factor, low_magnitude, high_magnitude, steps, [increment])", 5, 6), Some(5),
+        function(Usage("llquantize(value, factor, low, high, steps, [increment])", 5, 6), Some(5),
             |c, call| c.log_linear(call).map(Histogram)),
     ]
 };

@@ -1,5 +1,7 @@
 //! `=`, `+=`, `++` and their like.
 
+use tracer_common::value::{IntType, Unit};
+
 use super::Checker;
 use super::names::{Entity, Space};
 use super::operator::Operation;
@@ -9,7 +11,6 @@ use crate::diagnostic::{Diagnostic, Result, bail, error};
 use crate::hir::{self, Place, Scope, Span};
 use crate::syntax::ast::{Arithmetic, Expr, ExprKind};
 use crate::types::{Kind, TypeId};
-use tracer_common::value::{IntType, Unit};
 
 impl Checker<'_> {
     /// What is assigned to. A new variable is made to hold `value`, or else a 64-bit integer.
@@ -156,6 +157,10 @@ impl Checker<'_> {
                     "D_OP_SCALAR"
                 }),
             );
+        }
+        if self.types.is_pointer(target.ty) {
+            self.stride(target.ty, span)
+                .map_err(|error| error.with_tag("D_OP_VFPTR"))?;
         }
         let left = Value {
             unit: target.unit,

@@ -1,5 +1,7 @@
 //! Declarations, and the types that specifiers and declarators spell.
 
+use tracer_common::value::IntType;
+
 use super::names::{Entity, GLOBAL, Space};
 use super::{Checker, Frame};
 use crate::diagnostic::{Result, bail, error};
@@ -11,7 +13,6 @@ use crate::syntax::ast::{
     Class, Declaration, Derived, Expr, Ident, Specifier, SpecifierKind, TypeName,
 };
 use crate::types::{Kind, TypeId, tagged_name};
-use tracer_common::value::IntType;
 
 impl Checker<'_> {
     pub(super) fn declare(&mut self, declaration: &Declaration) -> Result<()> {

@@ -1,12 +1,14 @@
 //! The parameters of `lquantize` and `llquantize`.
 
+use std::mem::discriminant;
+use std::ops::RangeInclusive;
+
+use tracer_common::aggregation::AggFunction;
+use tracer_common::buckets::{Buckets, LogLinear};
+
 use super::Checker;
 use super::action::Call;
 use crate::diagnostic::{Diagnostic, Result, bail, error};
-use std::mem::discriminant;
-use std::ops::RangeInclusive;
-use tracer_common::aggregation::AggFunction;
-use tracer_common::buckets::{Buckets, LogLinear};
 
 const SHORT: i64 = u16::MAX as i64;
 

@@ -196,7 +196,7 @@ impl Checker<'_> {
     }
 
     /// The distance between the elements that a pointer steps over.
-    fn stride(&self, pointer: TypeId, span: Span) -> Result<i64> {
+    pub(super) fn stride(&self, pointer: TypeId, span: Span) -> Result<i64> {
         match self
             .types
             .element(pointer)

@@ -1,5 +1,7 @@
 //! The probes of each clause, and their `args[]`.
 
+use tracer_common::probe::ProbeId;
+
 use super::Checker;
 use super::value::Value;
 use crate::diagnostic::{Diagnostic, Result, bail, counted, error};
@@ -8,7 +10,6 @@ use crate::hir::{Expr, ExprKind, Span, Ty};
 use crate::limits;
 use crate::syntax::ast::{Argument, Clause};
 use crate::types::TypeId;
-use tracer_common::probe::ProbeId;
 
 #[derive(Default)]
 pub struct Probes {

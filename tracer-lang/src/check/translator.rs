@@ -1,20 +1,21 @@
 //! Translators: structs whose members are expressions over an input.
 
+use std::collections::HashMap;
+
 use super::expand::{Bindings, apart_from_probes, bind};
 use super::value::{Form, Value};
 use super::{Checker, Frame, fold};
-use crate::diagnostic::{Result, bail, error};
+use crate::diagnostic::{Diagnostic, Result, bail, error};
 use crate::hir::{Expr, ExprKind, Span, Ty};
 use crate::syntax::ast::{self, Ident, Name};
 use crate::types::TypeId;
-use std::collections::HashMap;
 
 struct Translator<'a> {
     definition: &'a ast::Translator,
     in_library: bool,
     output: TypeId,
     /// A library's is resolved only when its output is asked for.
-    input: Option<TypeId>,
+    input: Option<Result<TypeId>>,
     members: HashMap<Name, &'a ast::Expr>,
 }
 
@@ -69,9 +70,7 @@ impl<'a> Checker<'a> {
         let mut rivals = rivals.iter().map(|&rival| &self.translators.all[rival]);
         if rivals.any(|rival| {
             !rival.in_library
-                && rival
-                    .input
-                    .is_some_and(|other| self.types.same(other, input))
+                && matches!(rival.input, Some(Ok(other)) if self.types.same(other, input))
         }) {
             let (from, to) = (self.types.name(input), self.types.name(output));
             bail!(
@@ -104,7 +103,7 @@ impl<'a> Checker<'a> {
             definition,
             in_library: input.is_none(),
             output,
-            input,
+            input: input.map(Ok),
             members,
         });
     }
@@ -178,19 +177,19 @@ impl<'a> Checker<'a> {
     fn translator_input(&mut self, index: usize, span: Span) -> Result<TypeId> {
         let Translator {
             definition,
-            input,
+            ref input,
             output,
             ..
         } = self.translators.all[index];
-        if let Some(input) = input {
-            return Ok(input);
+        if let Some(known) = input {
+            return known.clone().map_err(|error| Diagnostic { span, ..error });
         }
         let name = self.types.name(output);
         let input = self.within_library(&name, span, Frame::default(), |checker| {
             checker.type_name(&definition.input)
-        })?;
-        self.translators.all[index].input = Some(input);
-        Ok(input)
+        });
+        self.translators.all[index].input = Some(input.clone());
+        input
     }
 
     fn expand_member(
@@ -292,7 +291,7 @@ impl<'a> Checker<'a> {
             let Translator {
                 definition,
                 in_library: false,
-                input: Some(input),
+                input: Some(Ok(input)),
                 ..
             } = self.translators.all[index]
             else {

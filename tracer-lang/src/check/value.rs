@@ -89,6 +89,14 @@ impl Value {
         self.constant() == Some(0)
     }
 
+    /// Whether this lies behind a pointer.
+    pub fn is_in_memory(&self) -> bool {
+        let Form::Stored(place, _) = &self.form else {
+            return false;
+        };
+        matches!(place.root, Root::Memory { .. })
+    }
+
     /// Whether this is a string that has been cast to a pointer.
     pub fn is_string_address(&self) -> bool {
         matches!(
@@ -218,7 +226,7 @@ impl Checker<'_> {
             return self.read(value);
         }
         // An array that is flexible, or longer than any string, is read in place.
-        let in_place = matches!(&value.form, Form::Stored(place, _) if matches!(place.root, Root::Memory { .. }))
+        let in_place = value.is_in_memory()
             && !(1..=self.options.strsize).contains(&self.types.size(value.ty));
         if self.types.is_array(value.ty) && !in_place {
             return Ok(fold::string_of(self.read(value)?));

@@ -1,7 +1,6 @@
 //! The words at the start of a declaration, and telling a type from an expression.
 
-use super::ast::Name;
-use super::ast::{Class, Ident, Member, Specifier, SpecifierKind};
+use super::ast::{Class, Ident, Member, Name, Specifier, SpecifierKind};
 use super::lexer::TokenKind;
 use super::parser::Parser;
 use crate::diagnostic::{Result, bail, error};

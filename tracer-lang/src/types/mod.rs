@@ -12,6 +12,7 @@ use tracer_common::value::{Handle, IntType, Unit};
 use crate::env::{KernelTypeId, Namespace};
 use crate::hir::Ty;
 use crate::syntax::ast::Name;
+
 pub use predefined::predefined_names;
 pub use record::{Member, MemberType, Record};
 

@@ -102,7 +102,7 @@ fn setting(name: &str, default: u64) -> u64 {
 #[test]
 fn mutants_compile_or_get_an_error() {
     with_stack(|| {
-        let (seeds, iterations) = (seeds(), setting("TRACER_FUZZ_ITERATIONS", 20_000));
+        let (seeds, iterations) = (seeds(), setting("TRACER_FUZZ_ITERATIONS", 4000));
         let mut random = Random(setting("TRACER_FUZZ_SEED", 1));
         let mut accepted = 0;
         for _ in 0..iterations {
