@@ -1,7 +1,5 @@
 //! Which registers are live on entry to each block.
 
-use std::mem;
-
 use super::operands::Inputs;
 use crate::ir::{Function, Reg};
 
@@ -41,7 +39,7 @@ pub(super) fn live_in(function: &Function, predecessors: &[Vec<usize>]) -> Vec<V
         }
         pending.push(block);
         while let Some(block) = pending.pop() {
-            if mem::replace(&mut visited[block], Some(reg)) != Some(reg) {
+            if visited[block].replace(reg) != Some(reg) {
                 live[block].push(reg);
                 let from = predecessors[block].iter();
                 pending.extend(from.filter(|&&from| defines[from] != Some(reg)));
