@@ -209,7 +209,8 @@ impl Plan {
                 .into_owned(),
             start_ns,
             start,
-            has_records: contents().any(|contents| contents.bare)
+            // A clause that only aggregates has the same empty layout as one with no body.
+            has_records: self.manifest.aggregations.is_empty()
                 || self.steps().any(|step| is_data(&step.action)),
             has_printf: self
                 .steps()

@@ -32,6 +32,8 @@ struct Csv {
     /// The first column of each aggregation, by name.
     results: HashMap<String, usize>,
     text_column: Option<usize>,
+    /// How many of the time, probe and CPU have a column.
+    own_columns: usize,
     /// The line being built, already quoted.
     cells: Vec<Vec<u8>>,
     /// The time, probe and CPU of the present record.
@@ -68,7 +70,8 @@ fn open(outline: &Outline, page: &mut Page) -> io::Result<Box<dyn Renderer>> {
     };
     // The script's own labels keep their names, and other headings make way.
     let mut taken: HashSet<_> = labels().cloned().collect();
-    let own = &["time_ns", "probe", "cpu"][..if outline.has_records { 3 } else { 1 }];
+    csv.own_columns = if outline.has_records { 3 } else { 1 };
+    let own = &["time_ns", "probe", "cpu"][..csv.own_columns];
     let mut headings: Vec<_> = own
         .iter()
         .map(|name| unique_label(name, &mut taken))
@@ -131,8 +134,13 @@ impl Csv {
         if !std::mem::take(&mut self.pending) {
             return;
         }
-        for at in [TIME, PROBE, CPU] {
-            self.cells[at].clone_from(&self.firing[at]);
+        for (cell, own) in self
+            .cells
+            .iter_mut()
+            .zip(&self.firing)
+            .take(self.own_columns)
+        {
+            cell.clone_from(own);
         }
         if let Some(at) = self.text_column {
             escape::csv(
