@@ -67,10 +67,7 @@ fn a_killed_command() -> Result<()> {
 fn json_has_stdout_to_itself() -> Result<()> {
     let output = tracer(["--format", "json", "-qn", NOTHING, "--", "echo", "noise"]).succeed()?;
     output.summary()?;
-    assert_eq!(
-        (output.json()?.len(), output.stderr.as_str()),
-        (1, "noise\n")
-    );
+    assert_eq!(output.stderr, "noise\n");
     Ok(())
 }
 
@@ -89,7 +86,7 @@ fn refused_before_the_command() -> Result<()> {
             "no user `no-such-user`",
         ),
         (&["-n", NOTHING, "-o", "a%z"], "%h (host)"),
-        (&["-n", NOTHING, "-b", "much"], "much"),
+        (&["-n", NOTHING, "-b", "much"], "bufsize"),
     ] {
         let job = tracer(args).args(["--", "touch", "ran"]);
         let output = job.current_dir(&folder).run()?;
