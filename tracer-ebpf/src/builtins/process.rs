@@ -1,5 +1,197 @@
-//! What `psinfo_t` and `lwpsinfo_t` are made from.
+//! What `psinfo_t`, `lwpsinfo_t` and `cpuinfo_t` are made from, and the names of errors.
 
 use super::Builtin;
+use crate::build::{Builder, Text};
+use crate::ir::{Operand, Width, helpers};
+use crate::kernel::Kernel;
+use crate::kernel::access::Pointer;
+use crate::lower::{Lowerer, Value};
 
-pub const ALL: &[Builtin] = &[];
+/// Ends arguments that do not all fit.
+const CUT: &[u8] = b"...\0";
+const ERROR_NAME_SIZE: u32 = 16;
+const PF_KTHREAD: u32 = 0x20_0000;
+
+/// Bits of a task's `__state`.
+const STOPPED_OR_TRACED: u32 = 0x4 | 0x8;
+const DEAD: u32 = 0x80;
+const WAKING: u32 = 0x200;
+const NEW: u32 = 0x800;
+
+/// The values of `pr_state`.
+#[derive(Clone, Copy)]
+enum State {
+    Sleeping = 1,
+    Runnable = 2,
+    Zombie = 3,
+    Stopped = 4,
+    New = 5,
+    Running = 6,
+}
+
+pub const ALL: &[Builtin] = &[
+    Builtin::new("pid_t __process_id(uintptr_t)", |l, of| {
+        l.b.process_id(task(l, of)).into()
+    }),
+    Builtin::new("id_t __thread_id(uintptr_t)", |l, of| {
+        l.b.thread_id(task(l, of)).into()
+    }),
+    Builtin::new("pid_t __pid_number(uintptr_t)", |l, pid| {
+        l.b.pid_number(l.b.pointer(pid[0].number(), "pid")).into()
+    }),
+    Builtin::new("string __task_name(uintptr_t)", |l, of| {
+        l.b.task_name(task(l, of)).into()
+    })
+    .at_most(16),
+    Builtin::new("string __task_arguments(uintptr_t)", arguments),
+    Builtin::new("int __task_state(uintptr_t)", state),
+    Builtin::new("string errnoname(int)", error_name).at_most(ERROR_NAME_SIZE),
+    Builtin::new("int __cpu_socket(int)", |l, cpu| {
+        let table = sockets(l.b.kernel);
+        l.b.table_entry(&table, cpu[0].number()).into()
+    }),
+    Builtin::new("int __cpu_node(int)", |l, cpu| {
+        l.b.table_entry(&nodes(l.b.kernel), cpu[0].number()).into()
+    }),
+];
+
+fn task(l: &Lowerer, arguments: &[Value]) -> Pointer {
+    l.b.pointer(arguments[0].number(), "task_struct")
+}
+
+/// A preempted task can have marked itself asleep. So a provider that knows a task to be waiting
+/// for a CPU gives its address as the fact `runnable_task`.
+fn state(l: &mut Lowerer, of: &[Value]) -> Value {
+    let (b, task) = (l.b, task(l, of));
+    let bits = b.field(task, "__state");
+    let awake = b.select(
+        b.field(task, "on_cpu").nonzero(),
+        State::Running as u32,
+        State::Runnable as u32,
+    );
+    let mut state = b.select(bits.zero(), awake, State::Sleeping as u32);
+    for (mask, meaning) in [
+        (WAKING, State::Runnable),
+        (STOPPED_OR_TRACED, State::Stopped),
+        (NEW, State::New),
+        (DEAD, State::Zombie),
+    ] {
+        state = b.select(b.and(bits, mask).nonzero(), meaning as u32, state);
+    }
+    if let Some(runnable) = l.firing.event.fact(b, "runnable_task") {
+        state = b.select(b.address(task).is(runnable), State::Runnable as u32, state);
+    }
+    state.into()
+}
+
+/// The task's arguments joined by spaces, or its name if they are out of reach.
+fn arguments(l: &mut Lowerer, of: &[Value]) -> Value {
+    let (b, size) = (l.b, l.string_size().max(16));
+    let at = b.scratch(size);
+    let operands = [b.address(task(l, of)), at];
+    b.routine("task_arguments", operands, |[task, at]| {
+        let (task, at) = (b.pointer(task, "task_struct"), b.scratch_at(at, size + 8));
+        b.block(|unreadable| {
+            let memory = b.follow(task, "mm");
+            b.goto_if(b.is_null(memory), unreadable);
+            b.goto_if(
+                b.and(b.field(task, "flags"), PF_KTHREAD).nonzero(),
+                unreadable,
+            );
+            // Only the running process's memory can be read. A child that it is making is a copy.
+            b.when(b.field(task, "__state").differs(NEW), || {
+                let running = b.field(b.current_task(), "mm");
+                b.goto_if(b.address(memory).differs(running), unreadable);
+            });
+            let start = b.field(memory, "arg_start");
+            let length = b.sub(b.field(memory, "arg_end"), start);
+            b.goto_if(!length.greater(0), unreadable);
+            let kept = b.bound(length, size);
+            let error = b.call(helpers::PROBE_READ_USER, &[at, kept, start]);
+            b.goto_if(error.nonzero(), unreadable);
+
+            zeros_to_spaces(b, at, kept);
+            b.store(b.add(at, b.bound(b.sub(kept, 1), size - 1)), 0, Width::W8, 0);
+            b.when(length.above(size), || {
+                b.store_bytes(b.add(at, size - CUT.len() as u32), CUT)
+            });
+            b.ret(0);
+        });
+        b.copy_text(at, size, &b.task_name(task));
+        0.into()
+    });
+    Text::Scratch { at, size }.into()
+}
+
+/// Works on whole words, in scratch memory.
+fn zeros_to_spaces(b: &Builder, text: Operand, length: Operand) {
+    const LOW_BITS: u64 = 0x7f7f_7f7f_7f7f_7f7f;
+    let text = b.scalar(text);
+    b.repeat(b.lshr(b.add(length, 7), 3), |turn| {
+        let at = b.scratch_at(b.add(text, b.shl(turn.index, 3)), 8);
+        let word = b.load(at, 0, Width::W64);
+        // A byte's top bit ends up clear only if the byte is zero.
+        let carried = b.or(b.add(b.and(word, LOW_BITS), LOW_BITS), word);
+        let zeros = b.xor(b.or(carried, LOW_BITS), -1);
+        b.store(at, 0, Width::W64, b.or(word, b.lshr(zeros, 2)));
+    });
+}
+
+/// `ENOENT` for 2. It is empty for 0, and `E?` for a number that has no name.
+fn error_name(l: &mut Lowerer, number: &[Value]) -> Value {
+    const UNKNOWN: &str = "E?";
+    let mut names = vec![""];
+    // In reverse, so that of two names for a number the first wins.
+    for line in include_str!("../library/errno.d").lines().rev() {
+        if let ["inline", "int", name, "=", value] = line.split(' ').collect::<Vec<_>>()[..]
+            && let Ok(value) = value.trim_end_matches(';').parse::<usize>()
+        {
+            names.resize(names.len().max(value + 2), UNKNOWN);
+            names[value] = name;
+        }
+    }
+    let (b, size) = (l.b, ERROR_NAME_SIZE as usize);
+    let table: String = names.iter().map(|name| format!("{name:\0<size$}")).collect();
+    let offset = b.mul(b.bound(number[0].number(), names.len() - 1), size);
+    Text::Memory {
+        at: b.add(b.constant(table.as_bytes()), offset),
+        size: ERROR_NAME_SIZE,
+    }
+    .into()
+}
+
+fn system_file(kernel: &Kernel, name: &str) -> String {
+    let bytes = (kernel.machine.system).read(&format!("/sys/devices/system/{name}"));
+    String::from_utf8_lossy(&bytes.unwrap_or_default()).into_owned()
+}
+
+/// The numbers in a list such as `0-3,8`.
+fn listed(list: &str) -> impl Iterator<Item = u32> {
+    let range = |range: &str| {
+        let (first, last) = range.split_once('-').unwrap_or((range, range));
+        Some(first.parse().ok()?..=last.parse().ok()?)
+    };
+    list.trim().split(',').filter_map(range).flatten()
+}
+
+/// By CPU. One that is offline has -1.
+fn sockets(kernel: &Kernel) -> Vec<u32> {
+    let socket = |cpu| {
+        let text = system_file(kernel, &format!("cpu/cpu{cpu}/topology/physical_package_id"));
+        text.trim().parse().unwrap_or(u32::MAX)
+    };
+    (0..kernel.machine.cpus).map(socket).collect()
+}
+
+/// By CPU. A kernel without NUMA lists no nodes.
+fn nodes(kernel: &Kernel) -> Vec<u32> {
+    let mut table = vec![0; kernel.machine.cpus as usize];
+    for node in listed(&system_file(kernel, "node/online")) {
+        for cpu in listed(&system_file(kernel, &format!("node/node{node}/cpulist"))) {
+            if let Some(entry) = table.get_mut(cpu as usize) {
+                *entry = node;
+            }
+        }
+    }
+    table
+}

@@ -1,11 +1,305 @@
-//! Processes and threads as they are created, run new programs, and end.
+//! Processes and threads as they are created, run new programs, take signals and end.
 
-use super::{Enabled, Provider};
-use crate::lower::Generator;
+use tracer_lang::env::ArgumentType;
+
+use super::triggers::tracepoint;
+use super::{Enabled, Probe, Provider, native, translated};
+use crate::build::{Builder, Label};
+use crate::ir::{AtomicOp, Operand, Width, helpers};
+use crate::kernel::access::Pointer;
+use crate::kernel::{Kernel, arch};
+use crate::lower::{Arguments, Generator};
+
+const NAMES: [&str; 12] = [
+    "create",
+    "lwp-create",
+    "start",
+    "lwp-start",
+    "exec",
+    "exec-success",
+    "exec-failure",
+    "exit",
+    "lwp-exit",
+    "signal-send",
+    "signal-discard",
+    "signal-handle",
+];
+const FORKS: &[&str] = &["fork", "vfork", "clone", "clone3"];
+const PATH_MAX: u32 = 4096;
+/// The task storage that is 1 while a thread's `exec` probe has yet to fire.
+const EXEC_OWED: &str = "exec_owed";
+/// How many processes are remembered to have just ended.
+const RECENT_EXITS: u32 = 512;
+
+/// In `signal_struct.flags`.
+const SIGNAL_GROUP_EXIT: u32 = 4;
+/// Parts of a wait status.
+const FATAL_SIGNAL: u32 = 0x7f;
+const CORE_DUMPED: u32 = 0x80;
+/// What became of a signal, as `signal_generate` tells it.
+const IGNORED: u32 = 1;
+const QUEUE_FULL: u32 = 3;
 
 #[derive(Default)]
 pub struct Proc {}
 
 impl Provider for Proc {
-    fn generate(&self, _: &Generator, _: &Enabled) {}
+    fn probes(&self, _: &Kernel) -> Vec<Probe> {
+        NAMES
+            .map(|name| Probe::new("proc", "vmlinux", "", name))
+            .into()
+    }
+
+    fn arguments(&self, _: &Kernel, probe: &Probe) -> Vec<ArgumentType> {
+        let thread = |index| translated(index, "struct task_struct *", "lwpsinfo_t *");
+        let process = |index| translated(index, "struct task_struct *", "psinfo_t *");
+        match probe.name.name.as_str() {
+            "create" => vec![process(0)],
+            "lwp-create" => vec![thread(0), process(1)],
+            "exec" => vec![native(0, "string")],
+            "exec-failure" | "exit" => vec![native(0, "int")],
+            "signal-send" | "signal-discard" => vec![thread(0), process(1), native(2, "int")],
+            "signal-handle" => vec![
+                native(0, "int"),
+                translated(1, "struct kernel_siginfo *", "siginfo_t *"),
+                native(2, "void *"),
+            ],
+            _ => Vec::new(),
+        }
+    }
+
+    fn generate(&self, generator: &Generator, enabled: &Enabled) {
+        let hooks = Hooks {
+            b: generator.b,
+            generator,
+            enabled,
+        };
+        hooks.creation();
+        hooks.exec();
+        hooks.returns();
+        hooks.exit();
+        hooks.signals();
+    }
+}
+
+/// Goes to `other` unless the current thread's system call, of this number, is one of these.
+pub(super) fn unless_call(b: &Builder, number: Operand, names: &[&str], other: Label) {
+    let known = arch::syscalls();
+    b.block(|found| {
+        for abi in 0..2 {
+            for call in names.iter().filter_map(|name| known.get(name)?[abi]) {
+                b.when(number.is(call), || {
+                    b.goto_if(b.in_compat_syscall(b.current_task()).is(abi), found)
+                });
+            }
+        }
+        b.goto(other);
+    });
+}
+
+struct Hooks<'h> {
+    b: &'h Builder<'h>,
+    generator: &'h Generator<'h>,
+    enabled: &'h Enabled<'h>,
+}
+
+impl Hooks<'_> {
+    fn wants(&self, probes: &[&str]) -> bool {
+        probes.iter().any(|name| self.enabled.named(name).is_some())
+    }
+
+    /// Adds a program on a tracepoint, if any of these probes is enabled.
+    fn hook(&self, name: &str, probes: &[&str], body: impl FnOnce(Operand)) {
+        if self.wants(probes) {
+            self.generator.hook(tracepoint(name), body);
+        }
+    }
+
+    fn fire(&self, name: &str, context: Operand, arguments: &[Operand]) {
+        let probe = self.enabled.named(name);
+        (self.generator).fire_one(probe, context, &Arguments(arguments));
+    }
+
+    fn when_first_thread(&self, task: Pointer, body: impl FnOnce()) {
+        let b = self.b;
+        b.when(b.field(task, "pid").is(b.field(task, "tgid")), body);
+    }
+
+    fn creation(&self) {
+        let b = self.b;
+        self.hook("sched_process_fork", &["create", "lwp-create"], |context| {
+            let child = b.tracepoint_pointer(context, 1, "task_struct");
+            self.when_first_thread(child, || self.fire("create", context, &[b.address(child)]));
+            self.fire("lwp-create", context, &[b.address(child); 2]);
+        });
+    }
+
+    /// A path is often in a page that a new child has not touched yet. Where the kernel tells of
+    /// an `exec` while the old program is still there, the probe can wait for the kernel to read it.
+    fn can_defer_exec(&self) -> bool {
+        self.wants(&["exec"]) && self.b.kernel.tracepoint("sched_prepare_exec").is_some()
+    }
+
+    fn exec(&self) {
+        let b = self.b;
+        self.hook("sys_enter", &["exec"], |context| {
+            b.block(|other| {
+                let number = b.tracepoint_argument(context, 1);
+                let (path, unread) = self.exec_path(context, number, other);
+                if self.can_defer_exec() {
+                    b.rarely(unread.less(0), || {
+                        let owed = b.task_storage(EXEC_OWED, 8, b.current_task().operand(), true);
+                        b.when(owed.nonzero(), || {
+                            b.store(owed, 0, Width::W64, 1);
+                            b.goto(other);
+                        });
+                    });
+                }
+                self.fire("exec", context, &[path]);
+            });
+        });
+        if self.can_defer_exec() {
+            self.hook("sched_prepare_exec", &["exec"], |context| {
+                let program = b.tracepoint_pointer(context, 1, "linux_binprm");
+                self.when_exec_is_owed(|| {
+                    self.fire("exec", context, &[b.field(program, "filename")])
+                });
+            });
+        }
+        self.hook("sched_process_exec", &["exec-success"], |context| {
+            self.fire("exec-success", context, &[])
+        });
+    }
+
+    /// The address of a copy of the path, and a negative number if it could not be read. Then the
+    /// address is the caller's, so that using it is a fault. Goes to `other` for any other call.
+    fn exec_path(&self, context: Operand, number: Operand, other: Label) -> (Operand, Operand) {
+        let (b, registers) = (self.b, self.b.tracepoint_pointer(context, 0, "pt_regs"));
+        let compat = || b.in_compat_syscall(b.current_task());
+        let given = b.var(0);
+        b.block(|found| {
+            for (call, position) in [("execve", 0), ("execveat", 1)] {
+                b.block(|next| {
+                    unless_call(b, number, &[call], next);
+                    b.assign(given, b.syscall_argument(registers, compat(), position));
+                    b.goto(found);
+                });
+            }
+            b.goto(other);
+        });
+        let (given, copy) = (b.read(given), b.scratch(PATH_MAX));
+        let outcome = b.call(
+            helpers::PROBE_READ_USER_STR,
+            &[copy, PATH_MAX.into(), given],
+        );
+        (b.select(outcome.less(0), given, b.scalar(copy)), outcome)
+    }
+
+    fn when_exec_is_owed(&self, body: impl FnOnce()) {
+        let b = self.b;
+        let owed = b.task_storage(EXEC_OWED, 8, b.current_task().operand(), false);
+        b.block(|paid| {
+            b.goto_if(owed.zero(), paid);
+            b.goto_if(b.load(owed, 0, Width::W64).zero(), paid);
+            b.store(owed, 0, Width::W64, 0);
+            body();
+        });
+    }
+
+    /// A new thread starts by returning 0 from the call that made it.
+    fn returns(&self) {
+        let b = self.b;
+        let starts = self.wants(&["start", "lwp-start"]);
+        let failures = self.wants(&["exec-failure"]) || self.can_defer_exec();
+        if !starts && !failures {
+            return;
+        }
+        self.generator.hook(tracepoint("sys_exit"), |context| {
+            let number = b.syscall_number(b.tracepoint_pointer(context, 0, "pt_regs"));
+            let result = b.tracepoint_argument(context, 1);
+            if starts {
+                b.block(|other| {
+                    b.goto_if(result.nonzero(), other);
+                    unless_call(b, number, FORKS, other);
+                    self.when_first_thread(b.current_task(), || self.fire("start", context, &[]));
+                    self.fire("lwp-start", context, &[]);
+                });
+            }
+            if failures {
+                b.block(|other| {
+                    b.goto_if(!result.less(0), other);
+                    let (path, _) = self.exec_path(context, number, other);
+                    if self.can_defer_exec() {
+                        self.when_exec_is_owed(|| self.fire("exec", context, &[path]));
+                    }
+                    self.fire("exec-failure", context, &[b.sub(0, result)]);
+                });
+            }
+        });
+    }
+
+    fn exit(&self) {
+        let b = self.b;
+        self.hook("sched_process_exit", &["exit", "lwp-exit"], |context| {
+            self.fire("lwp-exit", context, &[]);
+            if !self.wants(&["exit"]) {
+                return;
+            }
+            b.block(|others_live| {
+                let (task, shared) = (b.current_task(), b.follow(b.current_task(), "signal"));
+                self.unless_last_thread(context, others_live);
+                let status = b.select(
+                    b.and(b.field(shared, "flags"), SIGNAL_GROUP_EXIT).nonzero(),
+                    b.field(shared, "group_exit_code"),
+                    b.field(task, "exit_code"),
+                );
+                let has = |bits| b.truth(b.and(status, bits).nonzero());
+                let reason = b.add(b.add(has(FATAL_SIGNAL), has(CORE_DUMPED)), 1);
+                self.fire("exit", context, &[reason]);
+            });
+        });
+    }
+
+    fn unless_last_thread(&self, context: Operand, other: Label) {
+        let (b, task) = (self.b, self.b.current_task());
+        let arguments = b.kernel.tracepoint("sched_process_exit");
+        if arguments.is_some_and(|arguments| arguments.len() > 1) {
+            return b.goto_if(b.tracepoint_argument(context, 1).zero(), other);
+        }
+        b.goto_if(
+            b.field(b.follow(task, "signal"), "live.counter").nonzero(),
+            other,
+        );
+        // Threads that end together can all find none left. The first to say so counts.
+        let slot = b.shl(b.and(b.field(task, "tgid"), RECENT_EXITS - 1), 3);
+        let slot = b.add(b.section("exits", 8 * RECENT_EXITS), slot);
+        let born = b.add(b.field(b.follow(task, "group_leader"), "start_time"), 1);
+        let before = b.atomic(AtomicOp::Exchange, slot, 0, Width::W64, born);
+        b.goto_if(before.is(born), other);
+    }
+
+    fn signals(&self) {
+        let b = self.b;
+        let sending = ["signal-send", "signal-discard"];
+        self.hook("signal_generate", &sending, |context| {
+            let [signal, receiver, outcome] = [0, 2, 4].map(|n| b.tracepoint_argument(context, n));
+            let fire = |name| self.fire(name, context, &[receiver, receiver, signal]);
+            b.either(
+                outcome.is(IGNORED),
+                || fire("signal-discard"),
+                || b.when(outcome.differs(QUEUE_FULL), || fire("signal-send")),
+            );
+        });
+        self.hook("signal_deliver", &["signal-handle"], |context| {
+            let [signal, details, action] = [0, 1, 2].map(|n| b.tracepoint_argument(context, n));
+            // A process that is ending sends its threads a SIGKILL with no details, whatever the
+            // cause: another signal, or none.
+            let status = b.field(b.follow(b.current_task(), "signal"), "group_exit_code");
+            let signal = b.select(details.zero(), b.and(status, FATAL_SIGNAL), signal);
+            let handler = b.field(b.pointer(action, "k_sigaction"), "sa.sa_handler");
+            b.when(signal.nonzero(), || {
+                self.fire("signal-handle", context, &[signal, details, handler])
+            });
+        });
+    }
 }
