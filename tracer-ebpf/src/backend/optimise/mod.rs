@@ -16,7 +16,7 @@ use std::mem;
 
 use super::graph::Graph;
 use super::operands::Inputs;
-use crate::ir::{Block, BlockId, Function, Module, Operand, Terminator};
+use crate::ir::{Block, BlockId, Function, Inst, Module, Operand, Terminator};
 pub(super) use compare::negation;
 
 /// One round exposes work for the next, but almost nothing is left after three.
@@ -43,6 +43,7 @@ pub(super) fn run(module: &Module, function: &mut Function) {
     dead::remove(function);
     sink::run(function, &graph);
     blocks::tidy(function);
+    function.blocks.iter_mut().for_each(test_the_copy);
     rename::run(function);
 
     let mut uses_frame = false;
@@ -89,5 +90,20 @@ fn isolate_entry(function: &mut Function) {
     function.blocks.push(body);
     for block in &mut function.blocks {
         block.end.retarget(|to| if to == 0 { moved } else { to });
+    }
+}
+
+/// In `copy = value; if value …`, tests the copy, so that the two can share a register.
+fn test_the_copy(block: &mut Block) {
+    if let Some(&Inst::Copy {
+        dst,
+        src: Operand::Reg(src),
+    }) = block.insts.last()
+    {
+        block.end.reads_mut(|reg| {
+            if *reg == src {
+                *reg = dst;
+            }
+        });
     }
 }

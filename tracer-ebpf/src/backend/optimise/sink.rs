@@ -88,10 +88,13 @@ fn arrivals(function: &Function, graph: &Graph, movable: &mut [bool]) -> Vec<Vec
                 inst.reads(|reg| uses[reg.at()].push(index));
                 continue;
             };
-            let cheap = match inst {
-                Inst::Call { callee, .. } => matches!(callee, Callee::Helper(_)),
-                _ => true,
-            };
+            let cheap = !matches!(
+                inst,
+                Inst::Call {
+                    callee: Callee::Function(_),
+                    ..
+                }
+            );
             let homes = homes(
                 graph,
                 index,
