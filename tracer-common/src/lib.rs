@@ -9,5 +9,6 @@ pub mod manifest;
 pub mod options;
 pub mod probe;
 pub mod record;
+pub mod stack;
 pub mod state;
 pub mod value;

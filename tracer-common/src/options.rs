@@ -19,6 +19,8 @@ pub struct Options {
     pub stackframes: u32,
     pub ustackframes: u32,
     pub stackindent: u32,
+    /// `-x unwind=fp`: user stacks follow frame pointers, and no unwind table is built.
+    pub frame_pointers: bool,
     /// The most bytes of a value that `print()` shows.
     pub printsize: u32,
     pub quiet: bool,
@@ -53,6 +55,7 @@ impl Default for Options {
             stackframes: 127,
             ustackframes: 127,
             stackindent: 14,
+            frame_pointers: false,
             printsize: 8192,
             quiet: false,
             flowindent: false,
@@ -96,6 +99,8 @@ enum Kind {
     Switch(fn(&mut Options, bool)),
     /// A number within these bounds, with an optional `k`, `m`, `g` or `t`.
     Size(u64, u64, fn(&mut Options, u64)),
+    /// One of these words, given by its position.
+    Choice(&'static [&'static str], fn(&mut Options, usize)),
     // The rest mean nothing on Linux, and are only checked.
     Flag,
     Rate,
@@ -146,6 +151,7 @@ const OPTIONS: &[(&str, Kind)] = {
         ("stackframes", Size(1, 1 << 16, |o, n| o.stackframes = n.min(127) as u32)),
         ("stackindent", Size(0, 1024, |o, n| o.stackindent = n as u32)),
         ("strsize", Size(2, 4096, |o, n| o.strsize = n as u32)),
+        ("unwind", Choice(&["dwarf", "fp"], |o, n| o.frame_pointers = n == 1)),
         ("ustackframes", Size(1, 1 << 16, |o, n| o.ustackframes = n.min(127) as u32)),
         ("zdefs", Switch(|o, on| o.zdefs = on)),
 
@@ -203,6 +209,11 @@ impl Options {
                     _ => bad(&format!("a number from {least} to {most}")),
                 })?;
                 store(self, size);
+                Ok(())
+            }
+            Kind::Choice(words, store) => {
+                let chosen = words.iter().position(|&word| Some(word) == value);
+                store(self, chosen.ok_or_else(|| bad(&words.join(" or ")))?);
                 Ok(())
             }
             Kind::Flag => require(value.is_none(), "no value"),

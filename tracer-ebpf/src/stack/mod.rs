@@ -1,6 +1,71 @@
-//! Taking stacks at probe time.
+//! Taking stacks at probe time. [`tracer_common::stack`] is the contract with the consumer.
 
+pub mod image;
+mod intern;
+pub mod kernel;
+mod step;
+pub mod user;
+mod vma;
+
+use tracer_common::manifest::Trigger;
+use tracer_common::stack::{ANSWER, MAX_FRAMES};
+pub use user::Wanted;
+
+use crate::ir::Width;
+use crate::kernel::file::Tag;
+use crate::kernel::path::PathPart;
 use crate::lower::Generator;
 
-/// Builds the programs that the stacks taken so far depend on.
-pub fn generate(_: &Generator) {}
+const PATH_SIZE: u32 = 4096;
+/// The commands of the control program are below this, and addresses are not.
+const FIRST_ADDRESS: u32 = 4096;
+
+/// The most frames to take.
+#[derive(Clone, Copy)]
+pub struct Depth {
+    frames: u32,
+    /// The script wants no more than these, so that a cut loses nothing.
+    chosen: bool,
+}
+
+impl Depth {
+    pub const MOST: Self = Self::limit(MAX_FRAMES);
+
+    pub const fn limit(frames: u32) -> Self {
+        Self {
+            frames,
+            chosen: false,
+        }
+    }
+
+    pub fn chosen(frames: u64) -> Self {
+        match u32::try_from(frames) {
+            Ok(frames @ ..=MAX_FRAMES) => Self {
+                frames,
+                chosen: true,
+            },
+            _ => Self::MOST,
+        }
+    }
+}
+
+/// Builds the program that answers the consumer's questions about images: see [`ANSWER`].
+pub fn generate(generator: &Generator) {
+    let b = generator.b;
+    if !b.has_map(image::NUMBERS) {
+        return;
+    }
+    generator.ungated_hook(Trigger::Control, |context| {
+        let address = b.tracepoint_argument(context, 0);
+        let answer = b.section(ANSWER.trim_start_matches(".bss."), PATH_SIZE);
+        b.when(address.less(0), || {
+            let inode = b.file_word(address, Tag::Inode);
+            let path = b.file_path(inode, PathPart::Whole, PATH_SIZE);
+            b.copy_text(answer, PATH_SIZE, &path);
+        });
+        b.when(address.greater(FIRST_ADDRESS), || {
+            let number = image::number_at(b, b.current_task(), address);
+            b.store(answer, 0, Width::W64, number);
+        });
+    });
+}

@@ -1,0 +1,141 @@
+//! Kernel stacks, from the kernel's own unwinder.
+
+use std::collections::HashMap;
+
+use tracer_common::stack::stack_message::{CHOSEN_DEPTH, KERNEL, SAMPLED};
+use tracer_common::stack::{EMPTY, LOST, MAX_FRAMES, TRACING_FRAMES, is_tracing_function};
+use tracer_common::state::Loss;
+
+use super::{Depth, intern};
+use crate::build::Builder;
+use crate::ir::{Helper, Operand, Width};
+use crate::kernel::Kernel;
+use crate::lower::Lowerer;
+
+const GET_STACK: Helper = Helper {
+    number: 67,
+    name: "get_stack",
+};
+const GET_TASK_STACK: Helper = Helper {
+    number: 141,
+    name: "get_task_stack",
+};
+
+/// Whether the probes fire from an interrupt, whose registers the stack starts at.
+fn is_sampled(l: &Lowerer) -> bool {
+    let provider = |&probe| l.generator.catalog.name(probe).provider.as_str();
+    (l.probes.iter().map(provider)).all(|provider| matches!(provider, "profile" | "cpc"))
+}
+
+/// Writes up to `frames` addresses to `to`, then zeros. Yields their bytes, or an error.
+fn take(l: &Lowerer, to: Operand, frames: u32) -> Operand {
+    let (b, task) = (l.b, l.task());
+    let call = |helper, subject| b.call(helper, &[subject, to, (8 * frames).into(), 0.into()]);
+    let Some(context) = l.firing.context else {
+        return call(GET_TASK_STACK, task.operand());
+    };
+    let bytes = b.cell(0);
+    b.either(
+        b.address(task).is(b.address(b.current_task())),
+        || b.set(bytes, call(GET_STACK, context)),
+        || b.set(bytes, call(GET_TASK_STACK, task.operand())),
+    );
+    b.get(bytes)
+}
+
+/// The consumer leaves off the tracing frames, as it knows their names at no cost to the probe.
+pub fn handle(l: &Lowerer, depth: Depth) -> Operand {
+    let b = l.b;
+    let flag = |set, flag| if set { flag } else { 0 };
+    let shape = KERNEL
+        | u64::from(depth.frames)
+        | flag(depth.chosen, CHOSEN_DEPTH)
+        | flag(is_sampled(l), SAMPLED);
+    let frames = (depth.frames + TRACING_FRAMES + 1).min(MAX_FRAMES);
+    b.scope(|| {
+        let message = b.scratch(intern::MESSAGE_SIZE);
+        let bytes = take(l, b.add(message, intern::FRAMES_OFFSET), frames);
+        let arguments = [message, bytes, shape.into()];
+        b.routine("kernel_stack", arguments, |[message, bytes, shape]| {
+            b.return_if(bytes.zero(), EMPTY);
+            b.rarely(bytes.less(0), || {
+                b.lose(Loss::Stacks);
+                b.ret(LOST);
+            });
+            intern::handle(b, message, b.lshr(bytes, 3), shape)
+        })
+    })
+}
+
+pub fn depth(l: &Lowerer) -> Operand {
+    let b = l.b;
+    b.scope(|| {
+        let frames = b.scratch(8 * MAX_FRAMES);
+        let count = b.ashr(take(l, frames, MAX_FRAMES), 3);
+        let depth = b.sub(count, tracing_frames(l, frames));
+        b.select(depth.less(0), 0, depth)
+    })
+}
+
+pub fn caller(l: &Lowerer) -> Operand {
+    let b = l.b;
+    b.scope(|| {
+        let frames = b.scratch(8 * (TRACING_FRAMES + 2));
+        take(l, frames, TRACING_FRAMES + 2);
+        let first = b.bound(tracing_frames(l, frames), TRACING_FRAMES);
+        b.load(b.add(frames, b.shl(first, 3)), 8, Width::W64)
+    })
+}
+
+/// How many of the first `frames` are in tracing code.
+fn tracing_frames(l: &Lowerer, frames: Operand) -> Operand {
+    let b = l.b;
+    if is_sampled(l) {
+        return 0.into();
+    }
+    b.routine("tracing_frames", [frames], |[frames]| {
+        let frames = b.scratch_at(frames, 8 * TRACING_FRAMES);
+        let (edges, count) = (ordinary_code(b.kernel), b.cell(0));
+        b.repeat(TRACING_FRAMES, |turn| {
+            let index = b.bound(turn.index, TRACING_FRAMES - 1);
+            let address = b.load(b.add(frames, b.shl(index, 3)), 0, Width::W64);
+            b.when(is_between(b, &edges, address).nonzero(), || {
+                b.set(count, index);
+                b.goto(turn.stop);
+            });
+        });
+        b.get(count)
+    })
+}
+
+/// 1 if an odd number of the sorted `edges` are below the low half of `address`, else 0.
+fn is_between(b: &Builder, edges: &[u32], address: Operand) -> Operand {
+    let mut table = vec![0];
+    table.extend(edges);
+    table.resize(table.len().next_power_of_two(), u32::MAX);
+    let (address, mut position) = (b.bits(address, 0, 32, false), Operand::Imm(0));
+    for bit in (0..table.len().ilog2()).rev() {
+        let edge = b.table_entry(&table, b.add(position, 1 << bit));
+        position = b.add(position, b.shl(b.lshr(b.sub(edge, address), 63), bit));
+    }
+    b.and(position, 1)
+}
+
+/// Where the kernel's and the modules' code starts and stops, less the tracing functions. All code
+/// is in the last 4 GiB, so the low halves of the addresses are enough.
+fn ordinary_code(kernel: &Kernel) -> Vec<u32> {
+    let mut symbols: Vec<_> = kernel
+        .symbols()
+        .filter(|symbol| symbol.address >> 32 == u64::from(u32::MAX))
+        .collect();
+    symbols.sort_by_key(|symbol| symbol.address);
+    let last: HashMap<_, _> = symbols.iter().map(|s| (s.module, s.address)).collect();
+    let mut edges = Vec::new();
+    for symbol in symbols {
+        let ordinary = !is_tracing_function(symbol.name) && last[symbol.module] != symbol.address;
+        if ordinary == edges.len().is_multiple_of(2) {
+            edges.push(symbol.address as u32);
+        }
+    }
+    edges
+}

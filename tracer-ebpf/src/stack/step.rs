@@ -1,0 +1,252 @@
+//! One step from an x86-64 frame to its caller's: by an unwind table, or by the frame pointer.
+
+use tracer_common::stack::{Ending, NODES, Rule, Step, Table, UserFrame, node};
+
+use crate::build::Builder;
+use crate::ir::{MapKind, Operand, Width, helpers};
+use crate::kernel::access::Pointer;
+
+/// The members of `pt_regs`, in the order of DWARF's numbers.
+const REGISTER_NAMES: [&str; Rule::REGISTERS as usize] = [
+    "ax", "dx", "cx", "bx", "si", "di", "bp", "sp", "r8", "r9", "r10", "r11", "r12", "r13", "r14",
+    "r15",
+];
+/// Where a `ucontext_t` has its general registers, and each one's place there. `rip` follows them.
+const SIGNAL_REGISTERS: u32 = 40;
+const SIGNAL_ORDER: [u32; Rule::REGISTERS as usize] =
+    [13, 12, 14, 11, 9, 8, 10, 15, 0, 1, 2, 3, 4, 5, 6, 7];
+/// `__USER32_CS`
+const COMPAT_CODE_SEGMENT: u32 = 0x23;
+/// The registers that are followed from frame to frame. The rest are known only in the first.
+const FOLLOWED: u32 = 1 << Rule::BX | 1 << Rule::BP | 1 << Rule::SP;
+
+/// The state of a walk, in scratch memory: the registers by their DWARF numbers, then the rest.
+#[derive(Clone, Copy)]
+pub struct Cursor(Operand);
+
+#[derive(Clone, Copy)]
+pub enum Slot {
+    Bx = Rule::BX as isize,
+    Bp = Rule::BP as isize,
+    Sp = Rule::SP as isize,
+    Pc = Rule::REGISTERS as isize,
+    /// 1 if `Pc` is a return address, and 0 if the code was interrupted there.
+    Returns,
+    /// 1 if a frame pointer led here.
+    Chained,
+    /// 1 in a 32-bit process.
+    Narrow,
+    /// The stack pointer with which the process began.
+    FirstSp,
+    /// An [`Ending`], should the walk stop here.
+    Ending,
+    /// Not 0 once a frame pointer has stood in for a table that is missing.
+    Guessed,
+}
+
+impl Cursor {
+    const SIZE: u32 = 8 * (Slot::Guessed as u32 + 1);
+
+    /// At the place where `task` entered the kernel. `registers` is the address of a `pt_regs`.
+    pub fn start(b: &Builder, task: Pointer, registers: Operand) -> Self {
+        let cursor = Self(b.scratch(Self::SIZE));
+        let saved = b.scratch(b.size_of("pt_regs"));
+        b.read_kernel(saved, b.size_of("pt_regs"), registers);
+        let register = |name, width| b.load(saved, b.offset_of("pt_regs", name), width);
+        for (name, number) in REGISTER_NAMES.into_iter().zip(0..) {
+            b.store(cursor.0, 8 * number, Width::W64, register(name, Width::W64));
+        }
+        cursor.set(b, Slot::Pc, register("ip", Width::W64));
+        let narrow = register("cs", Width::W16).is(COMPAT_CODE_SEGMENT);
+        cursor.set(b, Slot::Narrow, b.truth(narrow));
+        let first_sp = b.field(b.follow(task, "mm"), "start_stack");
+        cursor.set(b, Slot::FirstSp, first_sp);
+        cursor.set(b, Slot::Ending, Ending::Incomplete as u32);
+        for slot in [Slot::Returns, Slot::Chained, Slot::Guessed] {
+            cursor.set(b, slot, 0);
+        }
+        cursor
+    }
+
+    pub fn get(self, b: &Builder, slot: Slot) -> Operand {
+        b.load(self.0, 8 * slot as u32, Width::W64)
+    }
+
+    pub fn set(self, b: &Builder, slot: Slot, value: impl Into<Operand>) {
+        b.store(self.0, 8 * slot as u32, Width::W64, value);
+    }
+
+    /// Returns 0 from the routine if this frame has lost the register.
+    fn register(self, b: &Builder, number: Operand) -> Operand {
+        let number = b.and(number, Rule::REGISTERS - 1);
+        let followed = b.and(b.lshr(FOLLOWED, number), 1);
+        b.return_if(followed.below(self.get(b, Slot::Returns)), 0);
+        b.load(b.add(self.0, b.shl(number, 3)), 0, Width::W64)
+    }
+
+    /// Returns 0 from the routine, at the end of a whole stack.
+    fn finish(self, b: &Builder) {
+        self.set(b, Slot::Ending, Ending::Whole as u32);
+        b.ret(0);
+    }
+
+    fn arrive(self, b: &Builder, pc: Operand, sp: Operand, chained: u32) {
+        self.set(b, Slot::Pc, pc);
+        self.set(b, Slot::Sp, sp);
+        self.set(b, Slot::Returns, 1);
+        self.set(b, Slot::Chained, chained);
+    }
+}
+
+/// Returns 0 from the routine if the memory is not resident.
+fn read(b: &Builder, to: Operand, size: impl Into<Operand>, address: Operand) {
+    let error = b.call(helpers::PROBE_READ_USER, &[to, size.into(), address]);
+    b.return_if(error.nonzero(), 0);
+}
+
+fn read_word(b: &Builder, address: Operand) -> Operand {
+    let word = b.scratch(8);
+    read(b, word, 8, address);
+    b.load(word, 0, Width::W64)
+}
+
+/// Moves the cursor and yields 1, or yields 0.
+pub fn by_frame_pointer(b: &Builder, cursor: Cursor) -> Operand {
+    b.routine("step_by_pointer", [cursor.0], |[cursor]| {
+        let cursor = Cursor(b.scratch_at(cursor, Cursor::SIZE));
+        let (bp, sp) = (cursor.get(b, Slot::Bp), cursor.get(b, Slot::Sp));
+        b.rarely(bp.below(sp), || {
+            // The dynamic loader's entry point has no unwind information, and pushes nothing.
+            let is_first = b.sub(cursor.get(b, Slot::FirstSp), sp).below(16);
+            b.when(is_first, || cursor.finish(b));
+            b.return_if(bp.nonzero(), 0);
+            b.return_if(cursor.get(b, Slot::Chained).zero(), 0);
+            cursor.finish(b);
+        });
+        let link = b.scratch(16);
+        let follow = |width: Width| {
+            let size = width as u32;
+            b.return_if(b.and(bp, size - 1).nonzero(), 0);
+            read(b, link, 2 * size, bp);
+            cursor.set(b, Slot::Bp, b.load(link, 0, width));
+            cursor.arrive(b, b.load(link, size, width), b.add(bp, 2 * size), 1);
+            b.ret(1);
+        };
+        b.rarely(cursor.get(b, Slot::Narrow).nonzero(), || follow(Width::W32));
+        follow(Width::W64);
+        1.into()
+    })
+}
+
+/// As [`by_frame_pointer`], by what `table` says of the code at the [`UserFrame`] `place`.
+pub fn by_table(b: &Builder, cursor: Cursor, table: Operand, place: Operand) -> Operand {
+    let arguments = [cursor.0, table, place];
+    b.routine("step_by_table", arguments, |[cursor, table, place]| {
+        let cursor = Cursor(b.scratch_at(cursor, Cursor::SIZE));
+        b.rarely(table.below(Table::NONE.0), || {
+            cursor.set(b, Slot::Guessed, 1);
+        });
+        let offset = b.bits(place, 0, UserFrame::IMAGE_SHIFT as u8, false);
+        let rule = find_rule(b, table, offset);
+        let byte = |index: u8| b.bits(rule, 8 * index, 8, false);
+        let (step, distance) = (byte(0), b.ashr(rule, 32));
+        let sp = || cursor.get(b, Slot::Sp);
+        let base = || b.add(cursor.register(b, byte(1)), distance);
+        let cfa = b.cell(0);
+        b.block(|known| {
+            let on = |which: Step, body: &dyn Fn()| {
+                b.when(step.is(which as u32), || {
+                    body();
+                    b.goto(known);
+                });
+            };
+            on(Step::Offset, &|| b.set(cfa, base()));
+            on(Step::FramePointer, &|| b.ret(by_frame_pointer(b, cursor)));
+            on(Step::Outermost, &|| cursor.finish(b));
+            on(Step::Plt, &|| {
+                let pushed = b.truth(!b.and(cursor.get(b, Slot::Pc), 15).below(distance));
+                b.set(cfa, b.add(b.add(sp(), 8), b.shl(pushed, 3)));
+            });
+            on(Step::Indirect, &|| {
+                b.set(cfa, b.add(read_word(b, base()), 8));
+            });
+            on(Step::Realigned, &|| {
+                b.set(cfa, read_word(b, base()));
+                cursor.set(b, Slot::Bp, read_word(b, cursor.get(b, Slot::Bp)));
+            });
+            on(Step::Popped, &|| {
+                cursor.arrive(b, cursor.register(b, byte(1)), b.add(sp(), distance), 0);
+                b.ret(1);
+            });
+            on(Step::Signal, &|| {
+                leave_signal_handler(b, cursor);
+                b.ret(1);
+            });
+            b.ret(0);
+        });
+        b.return_if(!b.get(cfa).above(sp()), 0);
+        pop_frame(b, cursor, b.get(cfa), [byte(2), byte(3)]);
+        1.into()
+    })
+}
+
+/// Takes the return address and the saved `rbp` and `rbx` from below the CFA, in one read.
+fn pop_frame(b: &Builder, cursor: Cursor, cfa: Operand, saved: [Operand; 2]) {
+    let deepest = b.select(saved[0].above(saved[1]), saved[0], saved[1]);
+    let bytes = |words| b.shl(b.and(words, Rule::MAX_SAVED), 3);
+    let span = b.add(deepest, b.truth(deepest.zero()));
+    let copy = b.scratch(8 * (u32::from(Rule::MAX_SAVED) + 1));
+    read(b, copy, bytes(span), b.sub(cfa, bytes(span)));
+    let word = |below: Operand| b.load(b.add(copy, bytes(b.sub(span, below))), 0, Width::W64);
+    for (slot, below) in [Slot::Bp, Slot::Bx].into_iter().zip(saved) {
+        b.when(below.nonzero(), || cursor.set(b, slot, word(below)));
+    }
+    cursor.arrive(b, word(1.into()), cfa, 0);
+}
+
+fn leave_signal_handler(b: &Builder, cursor: Cursor) {
+    let count = u32::from(Rule::REGISTERS);
+    let saved = b.scratch(8 * (count + 1));
+    let context = b.add(cursor.get(b, Slot::Sp), SIGNAL_REGISTERS);
+    read(b, saved, 8 * (count + 1), context);
+    for (place, number) in SIGNAL_ORDER.into_iter().chain([count]).zip(0..) {
+        let value = b.load(saved, 8 * place, Width::W64);
+        b.store(cursor.0, 8 * number, Width::W64, value);
+    }
+    cursor.set(b, Slot::Returns, 0);
+    cursor.set(b, Slot::Chained, 0);
+}
+
+/// The bits of the [`Rule`] for an offset in an image.
+fn find_rule(b: &Builder, table: Operand, offset: Operand) -> Operand {
+    b.routine("find_rule", [table, offset], |[table, offset]| {
+        let uncovered = Rule::only(Step::FramePointer).bits();
+        let levels = b.lshr(table, Table::LEVELS_SHIFT);
+        b.return_if(levels.zero(), uncovered);
+        b.return_if(!offset.below(u32::MAX), uncovered);
+        let nodes = b.map(NODES, MapKind::Hash, 4, node::SIZE as u32, node::LIMIT);
+        let mut value = table;
+        for level in 1..=Table::MAX_LEVELS {
+            let node = b.with_key(value, |key| b.lookup(nodes, key));
+            b.return_if(node.zero(), Rule::only(Step::Unknown).bits());
+            value = search(b, node, offset);
+            b.return_if(levels.is(level), value);
+        }
+        value
+    })
+}
+
+/// The value of a node's last entry that starts at or before `offset`: a binary search with no
+/// branch, whose strides add up to the last index, so that the verifier sees it stay in bounds.
+fn search(b: &Builder, node: Operand, offset: Operand) -> Operand {
+    let (mut index, mut candidates) = (Operand::Imm(0), node::ENTRIES as u32);
+    let after = b.add(offset, 1);
+    while candidates > 1 {
+        let stride = candidates / 2;
+        let start = b.load(b.add(node, b.shl(index, 2)), 4 * stride, Width::W32);
+        index = b.add(index, b.mul(b.lshr(b.sub(start, after), 63), stride));
+        candidates -= stride;
+    }
+    let entry = b.add(node, b.shl(index, 3));
+    b.load(entry, node::VALUES as u32, Width::W64)
+}

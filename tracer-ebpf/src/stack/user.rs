@@ -1,0 +1,221 @@
+//! Walking a user stack, frame by frame.
+
+use tracer_common::stack::{COUNTS, COUNTS_STRIDE, EMPTY, Ending, MAX_FRAMES, UserFrame};
+
+use super::image::{self, Fact, Mapping, Purpose};
+use super::step::{self, Cursor, Slot};
+use super::{Depth, intern};
+use crate::build::{Builder, Cell, Label};
+use crate::ir::{Helper, Operand, Width};
+use crate::kernel::access::Pointer;
+use crate::lower::Lowerer;
+
+const TASK_PT_REGS: Helper = Helper {
+    number: 175,
+    name: "task_pt_regs",
+};
+const PF_KTHREAD: u32 = 0x0020_0000;
+/// More return probes than the kernel lets a thread have pending.
+const PENDING_RETURNS: u32 = 65;
+
+/// What a walk yields.
+#[derive(Clone, Copy)]
+pub enum Wanted {
+    Handle,
+    Depth,
+    /// The address in the last frame, if the walk got that far.
+    Caller,
+}
+
+const CHOSEN_DEPTH: u32 = 1 << 8;
+
+pub fn walk(l: &Lowerer, depth: Depth, wanted: Wanted) -> Operand {
+    let (b, task) = (l.b, l.task());
+    let tables = !l.generator.program.options.frame_pointers;
+    let registers = b.call_stable(TASK_PT_REGS, &[task.operand()]);
+    let depth = depth.frames | if depth.chosen { CHOSEN_DEPTH } else { 0 };
+    let arguments = [
+        b.address(task),
+        registers,
+        depth.into(),
+        (wanted as u32).into(),
+    ];
+    b.stable_routine(
+        "user_stack",
+        arguments,
+        |[task, registers, depth, wanted]| {
+            let task = b.pointer(task, "task_struct");
+            return_unless_in_user_code(b, task);
+            let walk = Walk::new(b, task, registers, b.and(depth, MAX_FRAMES), tables);
+            b.repeat(MAX_FRAMES + 1, |turn| walk.frame(turn.stop));
+
+            let count = b.get(walk.count);
+            b.return_if(wanted.is(Wanted::Depth as u32), count);
+            b.return_if(wanted.is(Wanted::Caller as u32), b.get(walk.last_address));
+            let ending = walk.cursor.get(b, Slot::Ending);
+            let satisfied = b.and(
+                b.truth(ending.is(Ending::Truncated as u32)),
+                b.truth(b.and(depth, CHOSEN_DEPTH).nonzero()),
+            );
+            let ending = b.select(satisfied.nonzero(), Ending::Whole as u32, ending);
+            // Frame pointers in code that may not keep them can skip callers unnoticed.
+            let guessed = walk.cursor.get(b, Slot::Guessed);
+            let ending = b.select(guessed.nonzero(), Ending::Incomplete as u32, ending);
+            count_ending(b, ending);
+            intern::handle(b, walk.message, count, ending)
+        },
+    )
+}
+
+/// Kernel threads have no user stack, nor has a process that is ending or between two programs.
+fn return_unless_in_user_code(b: &Builder, task: Pointer) {
+    let mm = b.follow(task, "mm");
+    b.return_if(b.is_null(mm), EMPTY);
+    b.return_if(b.and(b.field(task, "flags"), PF_KTHREAD).nonzero(), EMPTY);
+    b.return_if(b.field(mm, "start_code").zero(), EMPTY);
+}
+
+fn count_ending(b: &Builder, ending: Operand) {
+    let cpus = b.kernel.machine.cpus.next_power_of_two();
+    let all = b.section(COUNTS.trim_start_matches(".bss."), cpus * COUNTS_STRIDE);
+    let own = b.add(all, b.mul(b.and(b.cpu(), cpus - 1), COUNTS_STRIDE));
+    b.atomic_add(b.add(own, b.shl(b.and(ending, 3), 3)), 0, 1);
+}
+
+struct Walk<'b> {
+    b: &'b Builder<'b>,
+    tables: bool,
+    task: Cell,
+    limit: Cell,
+    /// Whether the task's memory is the one that this CPU has in use.
+    readable: Cell,
+    /// The innermost call whose return address a uprobe has replaced, or 0.
+    hijacked: Cell,
+    count: Cell,
+    /// Of the frame that reaches the limit.
+    last_address: Cell,
+    cursor: Cursor,
+    /// The last two that were used, since stacks go to and fro between a program and a library.
+    mappings: Operand,
+    message: Operand,
+}
+
+impl<'b> Walk<'b> {
+    fn new(
+        b: &'b Builder<'b>,
+        task: Pointer,
+        registers: Operand,
+        limit: Operand,
+        tables: bool,
+    ) -> Self {
+        let cursor = Cursor::start(b, task, registers);
+        // As for the kernel's I/O workers, which share a process's memory and run none of it.
+        b.return_if(cursor.get(b, Slot::Pc).zero(), EMPTY);
+        let mappings = b.scratch(2 * Mapping::SIZE);
+        b.zero(mappings, 2 * Mapping::SIZE);
+        let hijacked = b.cell(0);
+        if b.kernel.has("task_struct", "utask") {
+            let state = b.follow(task, "utask");
+            b.rarely(!b.is_null(state), || {
+                b.set(hijacked, b.field(state, "return_instances"));
+            });
+        }
+        let own_memory = b.field(b.current_task(), "mm");
+        Self {
+            b,
+            tables,
+            task: b.cell(b.address(task)),
+            limit: b.cell(limit),
+            readable: b.cell(b.truth(b.field(task, "mm").is(own_memory))),
+            hijacked,
+            count: b.cell(0),
+            last_address: b.cell(0),
+            cursor,
+            mappings,
+            message: b.scratch(intern::MESSAGE_SIZE),
+        }
+    }
+
+    /// Notes the frame at the cursor, and moves to its caller.
+    fn frame(&self, stop: Label) {
+        let (b, cursor) = (self.b, self.cursor);
+        b.rarely(b.get(self.hijacked).nonzero(), || self.restore_return());
+        let mapping = self.mapping(stop);
+        b.rarely(b.get(self.count).is(b.get(self.limit)), || {
+            cursor.set(b, Slot::Ending, Ending::Truncated as u32);
+            b.goto(stop);
+        });
+        let frame = b.add(cursor.get(b, Slot::Pc), mapping.get(b, Fact::Bias));
+        let returns = b.and(cursor.get(b, Slot::Returns), b.truth(!frame.less(0)));
+        self.push(b.or(frame, b.mul(returns, UserFrame::RETURN)));
+        b.goto_if(b.get(self.readable).zero(), stop);
+        let moved = if self.tables {
+            let table = mapping.get(b, Fact::Table);
+            step::by_table(b, cursor, table, b.sub(frame, returns))
+        } else {
+            step::by_frame_pointer(b, cursor)
+        };
+        b.goto_if(moved.zero(), stop);
+    }
+
+    fn push(&self, frame: Operand) {
+        let b = self.b;
+        let count = b.get(self.count);
+        let at = b.add(self.message, b.shl(b.bound(count, MAX_FRAMES - 1), 3));
+        b.store(at, intern::FRAMES_OFFSET, Width::W64, frame);
+        b.set(self.count, b.add(count, 1));
+        let is_last = b.add(count, 1).is(b.get(self.limit));
+        b.rarely(is_last, || {
+            b.set(self.last_address, self.cursor.get(b, Slot::Pc));
+        });
+    }
+
+    /// The mapping at the cursor. An address that is not in code ends the walk.
+    fn mapping(&self, stop: Label) -> Mapping {
+        let (b, cursor) = (self.b, self.cursor);
+        let address = b.sub(cursor.get(b, Slot::Pc), cursor.get(b, Slot::Returns));
+        let mapping = Mapping(self.mappings);
+        let holds = || {
+            b.sub(address, mapping.get(b, Fact::Start))
+                .below(mapping.get(b, Fact::Length))
+        };
+        b.block(|found| {
+            b.goto_if(holds(), found);
+            for offset in (0..Mapping::SIZE).step_by(8) {
+                let places = [offset, offset + Mapping::SIZE];
+                let words = places.map(|place| b.load(self.mappings, place, Width::W64));
+                b.store(self.mappings, places[0], Width::W64, words[1]);
+                b.store(self.mappings, places[1], Width::W64, words[0]);
+            }
+            b.goto_if(holds(), found);
+            let given = [b.get(self.task), address, (Purpose::Code as u32).into()];
+            b.goto_if(image::locate(b, given, mapping).nonzero(), found);
+            b.when(b.get(self.count).zero(), || {
+                self.push(b.or(cursor.get(b, Slot::Pc), UserFrame::BARE));
+            });
+            b.goto(stop);
+        });
+        mapping
+    }
+
+    /// Puts back a return address that the kernel has replaced with its trampoline's.
+    fn restore_return(&self) {
+        let (b, cursor) = (self.b, self.cursor);
+        if !b.kernel.has("task_struct", "utask") {
+            return;
+        }
+        let mm = b.follow(b.pointer(b.get(self.task), "task_struct"), "mm");
+        let trampoline = b.field(b.follow(mm, "uprobes_state.xol_area"), "vaddr");
+        b.when(cursor.get(b, Slot::Pc).is(trampoline), || {
+            b.repeat(PENDING_RETURNS, |turn| {
+                let call = b.pointer(b.get(self.hijacked), "return_instance");
+                b.goto_if(b.is_null(call), turn.stop);
+                b.set(self.hijacked, b.field(call, "next"));
+                let caller_sp = b.add(b.field(call, "stack"), 8);
+                b.goto_if(caller_sp.differs(cursor.get(b, Slot::Sp)), turn.next);
+                cursor.set(b, Slot::Pc, b.field(call, "orig_ret_vaddr"));
+                b.goto(turn.stop);
+            });
+        });
+    }
+}
