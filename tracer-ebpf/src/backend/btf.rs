@@ -101,6 +101,7 @@ impl Btf {
         let (kind, flags) = match map.kind {
             MapKind::Hash => (1, NO_PREALLOC),
             MapKind::PreallocatedHash => (1, 0),
+            MapKind::LruHash => (9, 0),
             MapKind::Array => (2, 0),
             MapKind::PerCpuHash => (5, NO_PREALLOC),
             MapKind::PerCpuArray => (6, 0),

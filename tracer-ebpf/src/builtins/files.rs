@@ -3,15 +3,13 @@
 use super::Builtin;
 use crate::build::Text;
 use crate::ir::Operand;
-use crate::kernel::device;
+use crate::kernel::device::{self, MINOR_BITS};
 use crate::kernel::file::{Label, Tag};
 use crate::kernel::path::PathPart;
 use crate::lower::{Lowerer, Value};
 
 /// The longest name of a file system type.
 const TYPE_SIZE: u32 = 32;
-/// The low bits of a device number, as the kernel holds one.
-const MINOR_BITS: u8 = 20;
 
 pub const ALL: &[Builtin] = &[
     Builtin::new("string __file_path(uint64_t)", |l, word| {
@@ -33,6 +31,10 @@ pub const ALL: &[Builtin] = &[
     Builtin::new("uint64_t __descriptor(int)", |l, number| {
         l.b.descriptor_word(l.task(), number[0].number()).into()
     }),
+    Builtin::new("string __task_name(uint64_t, uint64_t)", |_, words| {
+        Text::Words([0, 1].map(|n| words[n].number())).into()
+    })
+    .at_most(16),
     Builtin::new("string cwd", |l, _| process_directory(l, "pwd")),
     Builtin::new("string root", |l, _| process_directory(l, "root")),
     Builtin::new("uint32_t getmajor(dev_t)", |l, device| {

@@ -37,6 +37,8 @@ pub enum MapKind {
     PreallocatedHash,
     /// Elements are allocated as they are inserted.
     PerCpuHash,
+    /// Preallocated; when it is full, the least recently used element makes room.
+    LruHash,
     Array,
     PerCpuArray,
     RingBuffer,

@@ -4,6 +4,8 @@ use super::access::Pointer;
 use crate::build::{Builder, Text};
 use crate::ir::{Operand, Width};
 
+/// The low bits of a device number, as the kernel holds one.
+pub const MINOR_BITS: u8 = 20;
 /// `DISK_NAME_LEN`, and room for a partition's suffix.
 pub const NAME_SIZE: u32 = 40;
 

@@ -76,6 +76,13 @@ impl Kernel {
         id.map(|id| self.btf.get(id))
     }
 
+    /// `vmlinux`, or the loaded module that has the tracepoint.
+    pub fn tracepoint_module(&self, name: &str) -> Option<&str> {
+        self.btf
+            .find(Kind::Typedef, &format!("btf_trace_{name}"))
+            .map(Type::module)
+    }
+
     /// The types of a tracepoint's arguments.
     pub fn tracepoint(&self, name: &str) -> Option<Vec<Type<'_>>> {
         let prototype = self

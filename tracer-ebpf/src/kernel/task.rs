@@ -95,7 +95,11 @@ impl Builder<'_> {
 
     /// The name of the task's thread. The kernel pads it with zeros.
     pub fn task_name(&self, task: Pointer) -> Text {
-        Text::Words([0, 1].map(|n| self.array_word(task, "comm", n)))
+        Text::Words(self.task_name_words(task))
+    }
+
+    pub fn task_name_words(&self, task: Pointer) -> [Operand; 2] {
+        [0, 1].map(|n| self.array_word(task, "comm", n))
     }
 
     /// 1 if the task is in the version 2 cgroup with this ID or below it, else 0.

@@ -22,6 +22,18 @@ typedef struct bufinfo {
 	caddr_t b_iodone;
 	int b_error;
 	dev_t b_edev;
+
+	string b_op;		/* read, write, flush, discard or other */
+	nsec_t b_latency;	/* since the start */
+	nsec_t b_queue_time;	/* at done: the part before the driver took it */
+	nsec_t b_device_time;	/* at done: the rest */
+	pid_t b_pid;		/* the process that submitted it */
+	string b_execname;
+	pid_t b_owner_pid;	/* for writeback, who dirtied the data; else the same */
+	string b_owner;
+	int b_passed_down;	/* it serves an I/O to a device stacked on this one */
+	int b_selected;		/* it passes -p, --comm, --cgroup and --device */
+	int b_counted;		/* it is selected, and belongs in a total */
 } bufinfo_t;
 
 typedef struct devinfo {
@@ -39,31 +51,56 @@ inline int __io_operation = __fact("flags") & 0xff;
 inline int __io_kind =
 	__io_operation == REQ_OP_READ ? B_READ :
 	__io_operation == REQ_OP_DISCARD || __io_operation == REQ_OP_SECURE_ERASE ? B_DISCARD :
-	__fact("bytes") == 0 ? B_FLUSH : B_WRITE;
+	__fact("bytes") ? B_WRITE :
+	__io_operation == REQ_OP_WRITE ? B_FLUSH : 0;
+
+inline string __io_name[int kind] = kind == B_READ ? "read" : kind == B_WRITE ? "write" :
+	kind == B_FLUSH ? "flush" : kind == B_DISCARD ? "discard" : "other";
 
 /* Read-ahead, and writes that no thread is waiting for. */
 inline int __io_async = __io_operation == REQ_OP_READ ?
 	__fact("flags") >> __REQ_RAHEAD & 1 : ~__fact("flags") >> __REQ_SYNC & 1;
 
+/* A driver that takes bios, and an empty flush, have no time in a queue. */
+inline nsec_t __io_issued = __fact("issue_time") > __fact("start_time") ?
+	__fact("issue_time") : __fact("start_time");
+
+inline int __io_selected =
+	__fact("on_device") && (__fact("issuer_selected") || __fact("owner_selected"));
+
 translator bufinfo_t < struct bio *B > {
-	b_flags = __io_kind | __io_async * B_ASYNC |
-	    (__fact("done") ? B_DONE : B_BUSY) | (__fact("status") != 0) * B_ERROR;
+	b_flags = !B ? 0 : __io_kind | __io_async * B_ASYNC |
+	    (__fact("done") ? B_DONE : B_BUSY) | (__fact("error") != 0) * B_ERROR;
 	b_bcount = __fact("bytes");
 	b_addr = (caddr_t)B;
 	b_lblkno = __fact("sector");
 	b_blkno = __fact("sector");
-	b_resid = __fact("status") ? __fact("bytes") : 0;
+	b_resid = __fact("error") ? __fact("bytes") : __fact("short");
 	b_bufsize = __fact("bytes");
 	b_iodone = (caddr_t)0;
-	b_error = __fact("status") ? EIO : 0;
+	b_error = __fact("error");
 	b_edev = __fact("device_number");
+
+	b_op = __io_name[__io_kind];
+	b_latency = __fact("start_time") ? timestamp - __fact("start_time") : 0;
+	b_queue_time = __fact("done") ? __io_issued - __fact("start_time") : 0;
+	b_device_time = __fact("done") ? timestamp - __io_issued : 0;
+	b_pid = __fact("issuer_pid");
+	b_execname = __task_name(__fact("issuer_name_0"), __fact("issuer_name_1"));
+	b_owner_pid = __fact("owner_pid");
+	b_owner = __task_name(__fact("owner_name_0"), __fact("owner_name_1"));
+	b_passed_down = __fact("passed_down");
+	b_selected = __io_selected;
+	b_counted = __io_selected && __fact("counted");
 };
 
+inline string __io_no_device = __fact("device_number") ? "nfs" : "<none>";
+
 translator devinfo_t < struct block_device *D > {
-	dev_major = __fact("device_number") >> 20;
-	dev_minor = __fact("device_number") & 0xfffff;
+	dev_major = getmajor(__fact("device_number"));
+	dev_minor = getminor(__fact("device_number"));
 	dev_instance = 0;
-	dev_name = stringof(D->bd_disk->disk_name);
-	dev_statname = __device_name(D);
-	dev_pathname = strjoin("/dev/", __device_name(D));
+	dev_name = D ? stringof(D->bd_disk->disk_name) : __io_no_device;
+	dev_statname = D ? __device_name(D) : __io_no_device;
+	dev_pathname = D ? strjoin("/dev/", __device_name(D)) : __io_no_device;
 };

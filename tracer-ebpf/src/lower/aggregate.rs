@@ -47,7 +47,8 @@ impl Writers {
 }
 
 impl Generator<'_> {
-    pub(super) fn aggregation_map(&self, layout: &AggLayout) -> Operand {
+    /// The map, with room for `keys` keys if this makes it.
+    pub(super) fn aggregation_map(&self, layout: &AggLayout, keys: u32) -> Operand {
         let cell_size = cell_size(layout.function);
         match layout.storage {
             Storage::Array { cells, halves } => self.b.map(
@@ -58,7 +59,6 @@ impl Generator<'_> {
                 halves,
             ),
             Storage::Hash { key_size, half, .. } => {
-                let keys = self.program.options.aggkeys;
                 let entries = match layout.function {
                     AggFunction::Histogram(buckets) if layout.keys.is_empty() => buckets.count(),
                     AggFunction::Histogram(_) => keys.saturating_mul(ENTRIES_PER_HISTOGRAM_KEY),
@@ -125,7 +125,11 @@ impl Lowerer<'_> {
 
     /// Completes the key and finds its cell, or goes to `full`.
     fn find_cell(&self, layout: &AggLayout, key: Operand, value: Operand, full: Label) -> Operand {
-        let (b, map) = (self.b, self.generator.aggregation_map(layout));
+        let (b, map) = (
+            self.b,
+            self.generator
+                .aggregation_map(layout, self.generator.program.options.aggkeys),
+        );
         let bucket = match layout.function {
             AggFunction::Histogram(buckets) => buckets::index(b, buckets, value),
             _ => 0.into(),

@@ -169,7 +169,8 @@ impl<'g> Generator<'g> {
 
     /// Adds a program that runs whenever it is attached.
     pub fn ungated_hook(&self, trigger: Trigger, body: impl FnOnce(Operand)) {
-        let (stem, section, nesting) = crate::providers::triggers::describe(&trigger);
+        let (stem, section, nesting) =
+            crate::providers::triggers::describe(self.b.kernel, &trigger);
         let index = self.manifest.borrow().hooks.len();
         let program = format!("d{index}_{stem}");
         self.hook.set((index, nesting));
@@ -210,7 +211,8 @@ impl<'g> Generator<'g> {
         self.ring();
         for (writers, layout) in self.writers.borrow().iter().zip(&self.layout.aggregations) {
             writers.resolve(self.b);
-            self.aggregation_map(layout);
+            // The consumer opens the map even of one that no clause can update.
+            self.aggregation_map(layout, 1);
         }
         Manifest {
             records: self

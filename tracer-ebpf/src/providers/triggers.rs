@@ -2,15 +2,24 @@
 
 use tracer_common::manifest::Trigger;
 
+use crate::kernel::Kernel;
 use crate::lower::Nesting;
 
 /// A word for the program's name, its ELF section, and how it nests.
-pub fn describe(trigger: &Trigger) -> (String, String, Nesting) {
+pub fn describe(kernel: &Kernel, trigger: &Trigger) -> (String, String, Nesting) {
     let run = |name: &str| (name.into(), format!("raw_tp/{name}"), Nesting::Alone);
     match trigger {
         Trigger::Control => run("control"),
         Trigger::Begin => run("begin"),
         Trigger::End => run("end"),
+        // A module's tracepoint is attached by name, and its arguments are plain numbers.
+        Trigger::Tracepoint { name }
+            if kernel
+                .tracepoint_module(name)
+                .is_some_and(|module| module != "vmlinux") =>
+        {
+            (name.clone(), format!("raw_tp/{name}"), Nesting::Ordinary)
+        }
         Trigger::Tracepoint { name } => (name.clone(), format!("tp_btf/{name}"), Nesting::Ordinary),
         Trigger::Timer { .. } => ("timer".into(), "perf_event".into(), Nesting::Interrupting),
     }

@@ -1,39 +1,78 @@
 //! What can be known about a bio as it is submitted.
 
-use super::file;
+use super::flight::Flight;
+use super::stacking::{Stacking, disk_number};
+use super::{Facts, file, origin};
 use crate::build::Builder;
 use crate::ir::Operand;
 use crate::kernel::access::Pointer;
-use crate::lower::Event;
-
-/// The facts behind `arg0`, `arg1` and `arg2`.
-pub const ARGUMENTS: [&str; 3] = ["bio", "device", "file"];
+use crate::kernel::device::MINOR_BITS;
+use crate::lower::Generator;
 
 /// `REQ_OP_MASK`
 const OPERATION_MASK: u32 = 0xff;
 
-pub struct Submitted(pub Pointer);
+pub struct Submitted<'s> {
+    generator: &'s Generator<'s>,
+    bio: Pointer,
+    stacking: Stacking<'s>,
+}
 
-impl Event for Submitted {
-    fn argument(&self, b: &Builder, index: u32) -> Operand {
-        ARGUMENTS
-            .get(index as usize)
-            .and_then(|name| self.fact(b, name))
-            .unwrap_or(Operand::Imm(0))
+impl<'s> Submitted<'s> {
+    pub fn new(generator: &'s Generator<'s>, bio: Pointer, flight: Option<&'s Flight<'s>>) -> Self {
+        Self {
+            generator,
+            bio,
+            stacking: Stacking::new(generator.b, bio, flight),
+        }
     }
 
-    fn fact(&self, b: &Builder, name: &str) -> Option<Operand> {
-        let bio = self.0;
+    /// Tells whether any clause needed to know of stacking.
+    pub fn finish(self) -> bool {
+        self.stacking.finish()
+    }
+
+    /// The facts that I/O passed down by a stacked device takes from the I/O above it.
+    fn inheritable(&self, name: &str) -> Option<Operand> {
+        let (b, bio) = (self.generator.b, self.bio);
+        match name {
+            "file" => Some(file::word(b, bio)),
+            "file_offset" => Some(file::offset(b, bio)),
+            _ => origin::fact(self.generator, name, &|| file::origin(b, bio)),
+        }
+    }
+}
+
+impl Facts for Submitted<'_> {
+    fn get(&self, name: &str) -> Option<Operand> {
+        let (b, bio) = (self.generator.b, self.bio);
+        let device = b.follow(bio, "bi_bdev");
         Some(match name {
-            "bio" => b.address(bio),
-            "device" => b.field(bio, "bi_bdev"),
-            "device_number" => b.field(b.follow(bio, "bi_bdev"), "bd_dev"),
-            "file" => file::word(b, bio),
-            "file_offset" => file::offset(b, bio),
+            "handle" => b.address(bio),
+            "device" => b.address(device),
+            "device_number" => b.field(device, "bd_dev"),
+            "disk_number" => disk_number(b, bio),
             "bytes" => b.field(bio, "bi_iter.bi_size"),
             "sector" => b.field(bio, "bi_iter.bi_sector"),
             "flags" => b.field(bio, "bi_opf"),
-            _ => return None,
+            "passed_down" => self.stacking.passed_down(),
+            "on_device" => self
+                .generator
+                .settings
+                .filter
+                .device
+                .map_or(1.into(), |wanted| {
+                    let is_wanted = |number: Operand| {
+                        b.truth(number.is(wanted.major << MINOR_BITS | wanted.minor))
+                    };
+                    b.or(
+                        is_wanted(b.field(device, "bd_dev")),
+                        is_wanted(disk_number(b, bio)),
+                    )
+                }),
+            "counted" if self.generator.settings.filter.device.is_some() => 1.into(),
+            "counted" => b.xor(self.stacking.passed_down(), 1),
+            _ => self.stacking.inherit(name, self.inheritable(name)?),
         })
     }
 }

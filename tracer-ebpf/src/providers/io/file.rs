@@ -4,6 +4,7 @@
 //! first page. Direct I/O is tried first, because its pages can be a mapping of some other file.
 
 use super::bio::{flag, operation};
+use super::origin::Origin;
 use crate::build::Builder;
 use crate::ir::{Operand, Width};
 use crate::kernel::access::Pointer;
@@ -12,6 +13,7 @@ use crate::kernel::file::{Label, Tag};
 
 /// `BDEVFS_MAGIC`: the file system of block devices' own page caches.
 const BLOCK_DEVICE_MAGIC: u32 = 0x6264_6576;
+const BTRFS_MAGIC: u32 = 0x9123_683e;
 /// `PAGE_MAPPING_FLAGS`: set in `mapping` when it is not a file's.
 const NOT_A_FILE: u32 = 3;
 
@@ -27,6 +29,8 @@ pub fn word(b: &Builder, bio: Pointer) -> Operand {
             b.return_if(is_block_device(b, b.follow(file, "f_inode")), Label::None);
             b.ret(b.file_word(b.address(file), Tag::File));
         });
+
+        b.block(|other| b.ret(b.file_word(b.address(btrfs_inode(b, bio, other)), Tag::Inode)));
 
         let folio = folio_of(b, first_page(b, bio));
         let flags = b.field(folio, "flags");
@@ -47,11 +51,14 @@ pub fn word(b: &Builder, bio: Pointer) -> Operand {
         });
 
         let mapping = b.follow(folio, "mapping");
-        b.return_if(b.and(b.address(mapping), NOT_A_FILE).nonzero(), Label::None);
+        let claimed = b.field(b.follow(bio, "bi_bdev"), "bd_holder").nonzero();
+        b.return_if(
+            b.and(b.address(mapping), NOT_A_FILE).nonzero(),
+            b.select(claimed, Label::Unknown, Label::None),
+        );
         let inode = b.follow(mapping, "host");
         // Journals and the like write from pages of their own, or from the device's cache.
-        let mounted = b.field(b.follow(bio, "bi_bdev"), "bd_holder").nonzero();
-        let no_file = b.select(mounted, Label::Metadata, Label::None);
+        let no_file = b.select(claimed, Label::Metadata, Label::None);
         b.return_if(
             b.field(inode, "i_mapping").differs(b.address(mapping)),
             no_file,
@@ -84,6 +91,12 @@ pub fn offset(b: &Builder, bio: Pointer) -> Operand {
                 0,
             );
             b.ret(b.sub(b.add(start, submitted), own));
+        });
+        b.block(|other| {
+            btrfs_inode(b, bio, other);
+            if b.kernel.has("btrfs_bio", "inode") {
+                b.ret(b.field(btrfs_bio(b, bio), "file_offset"));
+            }
         });
         let page = first_page(b, bio);
         let folio = folio_of(b, page);
@@ -119,6 +132,57 @@ fn direct_file(b: &Builder, bio: Pointer, indirect: crate::build::Label) -> Poin
         indirect,
     );
     file
+}
+
+fn btrfs_bio(b: &Builder, bio: Pointer) -> Pointer {
+    b.container(b.address(bio), "btrfs_bio", "bio")
+}
+
+/// The inode that btrfs keeps in front of its bios, or goes to `other`. It is the only way to the
+/// file of a direct or compressed I/O there.
+fn btrfs_inode(b: &Builder, bio: Pointer, other: crate::build::Label) -> Pointer {
+    let inode = if b.kernel.has("btrfs_bio", "inode") {
+        b.inside(b.follow(btrfs_bio(b, bio), "inode"), "vfs_inode")
+    } else if b.kernel.has("btrfs_dio_private", "inode") {
+        b.follow(
+            b.pointer(b.field(btrfs_bio(b, bio), "private"), "btrfs_dio_private"),
+            "inode",
+        )
+    } else {
+        b.pointer(0.into(), "inode")
+    };
+    b.goto_if(b.address(inode).below(1 << PAGE_SHIFT), other);
+    b.goto_if(
+        b.field(b.follow(inode, "i_mapping"), "host")
+            .differs(b.address(inode)),
+        other,
+    );
+    b.goto_if(
+        b.field(b.follow(inode, "i_sb"), "s_magic")
+            .differs(BTRFS_MAGIC),
+        other,
+    );
+    inode
+}
+
+/// The cached data that the bio writes back, if it does.
+pub fn origin(b: &Builder, bio: Pointer) -> Origin {
+    let folio = folio_of(b, first_page(b, bio));
+    let inode = b.stable_routine(
+        "bio_writeback",
+        [b.address(bio), word(b, bio)],
+        |[bio, word]| {
+            let bio = b.pointer(bio, "bio");
+            b.return_if(operation(b, bio).is(b.enumerator("REQ_OP_READ")), 0);
+            b.return_if(b.is_label(word), 0);
+            let mapping = b.follow(folio_of(b, first_page(b, bio)), "mapping");
+            b.select(b.field(mapping, "host").is(word), word, 0)
+        },
+    );
+    Origin {
+        inode,
+        page: b.choose(inode.nonzero(), || b.field(folio, "index"), 0),
+    }
 }
 
 fn is_block_device(b: &Builder, inode: Pointer) -> crate::build::Test {

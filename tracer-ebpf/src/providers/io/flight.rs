@@ -1,212 +1,148 @@
-//! Following each bio from its submission to its end.
-//!
-//! By then the kernel has used up its size and sector, so the start notes them in a table. A
-//! request's completion does not say which bios it ends: a request can hold many, or one piece
-//! of one. So each entry counts its bytes down, and `done` fires when none are left.
+//! The table of I/O in flight. By the time that an I/O ends the kernel has used up its size and
+//! sector, and another thread is running, so the start notes what will be wanted.
 
 use std::cell::RefCell;
 
-use tracer_common::probe::ProbeId;
 use tracer_common::state::Loss;
 
-use super::bio::{ARGUMENTS, Submitted};
-use crate::build::{Builder, Label};
-use crate::ir::{AtomicOp, MapKind, Operand, Width};
-use crate::kernel::access::Pointer;
-use crate::lower::{Event, Generator};
-use crate::providers::triggers::tracepoint;
+use super::Facts;
+use crate::build::{Builder, Label, Late};
+use crate::ir::{AtomicOp, MapKind, Operand, Width, helpers};
 
+const TABLE: &str = "io_in_flight";
 const CAPACITY: u32 = 1 << 17;
-/// An entry's words: the bytes still in flight, whether `done` has fired, the device, and then
-/// the facts that the clauses of `done` use.
-const REMAINING: u32 = 0;
-const FINISHED: u32 = 8;
-const DEVICE: u32 = 16;
+/// An entry's words: the bytes not yet completed, whether it has ended, its error number, and
+/// then the facts.
+pub const REMAINING: u32 = 0;
+const ENDED: u32 = 8;
+pub const ERROR: u32 = 16;
 const FACTS: u32 = 24;
-/// How many times a piece of a bio may itself have been split.
-const SPLIT_DEPTH: u32 = 3;
-const BIOS_PER_REQUEST: u32 = 1 << 16;
-/// `RQF_FLUSH_SEQ`, on kernels where it is a macro.
-const FLUSH_SEQUENCE_BIT: i64 = 4;
+/// More than the D library has names for.
+const MOST_FACTS: u32 = 32;
 
-#[derive(Default)]
-pub struct Flight {
+pub struct Flight<'b> {
+    b: &'b Builder<'b>,
     facts: RefCell<Vec<String>>,
+    pub entry_size: Late,
 }
 
-impl Flight {
-    /// Builds the programs that fire `done`.
-    pub fn follow(generator: &Generator, done: ProbeId) -> Self {
-        let (b, flight) = (generator.b, Self::default());
-        let finish = |context, bio: Operand, entry: Operand, status: Operand, skip: Label| {
-            b.goto_if(
-                b.atomic(AtomicOp::Exchange, entry, FINISHED, Width::W64, 1)
-                    .nonzero(),
-                skip,
-            );
-            generator.fire_one(
-                Some(done),
-                context,
-                &Completed {
-                    flight: &flight,
-                    entry,
-                    status,
-                },
-            );
-            b.with_key(bio, |key| b.delete(flight.table(b), key));
-        };
-
-        generator.hook(tracepoint("block_rq_complete"), |context| {
-            let request = b.tracepoint_pointer(context, 0, "request");
-            let status = b.cell(b.and(b.tracepoint_argument(context, 1), 0xff));
-            let left = b.cell(b.bits(b.tracepoint_argument(context, 2), 0, 32, false));
-            // A write that needs a flush completes twice: its data, and then, empty, the whole.
-            let bit = b
-                .kernel
-                .btf
-                .enumerator("__RQF_FLUSH_SEQ")
-                .unwrap_or(FLUSH_SEQUENCE_BIT);
-            let flushing = b.cell(b.and(b.field(request, "rq_flags"), 1i64 << bit));
-            let (next, whole) = (b.cell(b.field(request, "bio")), b.cell(0));
-            b.repeat(BIOS_PER_REQUEST, |turn| {
-                let piece = b.pointer(b.get(next), "bio");
-                b.goto_if(b.is_null(piece), turn.stop);
-                let (size, available) = (b.field(piece, "bi_iter.bi_size"), b.get(left));
-                let bytes = b.select(size.below(available), size, available);
-                b.set(left, b.sub(available, bytes));
-                b.set(
-                    next,
-                    b.select(b.get(left).zero(), 0, b.field(piece, "bi_next")),
-                );
-
-                let entry = flight.entry_of_piece(b, piece, whole, turn.next);
-                b.goto_if(
-                    b.atomic(AtomicOp::Add, entry, REMAINING, Width::W64, b.sub(0, bytes))
-                        .greater(bytes),
-                    turn.next,
-                );
-                b.goto_if(b.get(flushing).nonzero(), turn.next);
-                finish(context, b.get(whole), entry, b.get(status), turn.next);
-            });
-        });
-
-        // Drivers that take bios and not requests, such as device mapper, report each whole.
-        generator.hook(tracepoint("block_bio_complete"), |context| {
-            let bio = b.tracepoint_pointer(context, 1, "bio");
-            b.block(|skip| {
-                let entry = b.with_key(b.address(bio), |key| b.lookup(flight.table(b), key));
-                b.goto_if(entry.zero(), skip);
-                finish(
-                    context,
-                    b.address(bio),
-                    entry,
-                    b.field(bio, "bi_status"),
-                    skip,
-                );
-            });
-        });
-        flight
+impl<'b> Flight<'b> {
+    pub fn new(b: &'b Builder<'b>) -> Self {
+        Self {
+            b,
+            facts: RefCell::default(),
+            entry_size: b.late(),
+        }
     }
 
-    fn entry_size(&self) -> u32 {
+    /// Of the facts asked for so far.
+    pub fn size(&self) -> u32 {
         FACTS + 8 * self.facts.borrow().len() as u32
     }
 
-    fn table(&self, b: &Builder) -> Operand {
-        b.map("bios", MapKind::Hash, 8, self.entry_size(), CAPACITY)
+    pub fn finish(&self) {
+        self.b.resolve(self.entry_size, self.size());
+        if self.b.has_map(TABLE) {
+            self.table();
+        }
     }
 
-    /// The entry of the bio that `piece` is or was split from, whose address goes in `whole`.
-    fn entry_of_piece(
-        &self,
-        b: &Builder,
-        piece: Pointer,
-        whole: crate::build::Cell,
-        none: Label,
-    ) -> Operand {
-        let entry = b.var(0);
-        b.set(whole, b.address(piece));
-        b.block(|found| {
-            for _ in 0..=SPLIT_DEPTH {
-                b.assign(
-                    entry,
-                    b.with_key(b.get(whole), |key| b.lookup(self.table(b), key)),
-                );
-                b.goto_if(b.read(entry).nonzero(), found);
-                // A piece is chained to the rest of its bio, which is on the same device. So can
-                // be a bio of another driver's, but then the device differs.
-                let parent =
-                    b.pointer(b.field(b.pointer(b.get(whole), "bio"), "bi_private"), "bio");
-                b.goto_if(
-                    b.field(parent, "bi_bdev")
-                        .differs(b.field(piece, "bi_bdev")),
-                    none,
-                );
-                b.set(whole, b.address(parent));
-            }
-            b.goto(none);
-        });
-        b.read(entry)
+    fn table(&self) -> Operand {
+        self.b.map(TABLE, MapKind::Hash, 8, self.size(), CAPACITY)
     }
 
-    pub fn remember(&self, b: &Builder, submitted: &Submitted) {
+    /// Where a fact is in an entry. From now on the start notes it.
+    pub fn offset(&self, name: &str) -> u32 {
+        let mut facts = self.facts.borrow_mut();
+        let index = facts
+            .iter()
+            .position(|known| known == name)
+            .unwrap_or_else(|| {
+                facts.push(name.into());
+                facts.len() - 1
+            });
+        FACTS + 8 * index as u32
+    }
+
+    pub fn wants(&self, name: &str) -> bool {
+        self.facts.borrow().iter().any(|known| known == name)
+    }
+
+    pub fn add(&self, io: &dyn Facts) {
+        let b = self.b;
         b.scope(|| {
-            let entry = b.temporary(self.entry_size());
-            let note = |offset, name: &str| {
-                b.store(
-                    entry,
-                    offset,
-                    Width::W64,
-                    submitted.fact(b, name).unwrap_or(Operand::Imm(0)),
-                )
-            };
-            note(REMAINING, "bytes");
-            note(DEVICE, "device");
-            b.store(entry, FINISHED, Width::W64, 0);
-            self.facts
-                .borrow()
-                .iter()
-                .zip((FACTS..).step_by(8))
-                .for_each(|(name, offset)| note(offset, name));
-            let error = b.with_key(b.address(submitted.0), |key| {
-                b.update(self.table(b), key, entry)
+            let entry = b.scratch(FACTS + 8 * MOST_FACTS);
+            b.zero(entry, FACTS);
+            b.store(entry, REMAINING, Width::W64, io.or_zero("bytes"));
+            // Working out one fact can ask for another, so the list can grow as we go.
+            for (index, offset) in (FACTS..).step_by(8).enumerate() {
+                let Some(name) = self.facts.borrow().get(index).cloned() else {
+                    break;
+                };
+                let value = match name.as_str() {
+                    "start_time" => b.call(helpers::KTIME_GET_NS, &[]),
+                    "submitter" => b.address(b.current_task()),
+                    name => io.or_zero(name),
+                };
+                b.store(entry, offset, Width::W64, value);
+            }
+            let error = b.with_key(io.or_zero("handle"), |key| {
+                b.update(self.table(), key, entry)
             });
             b.rarely(error.nonzero(), || b.lose(Loss::Probes));
         });
     }
-}
 
-struct Completed<'f> {
-    flight: &'f Flight,
-    entry: Operand,
-    status: Operand,
-}
-
-impl Event for Completed<'_> {
-    fn argument(&self, b: &Builder, index: u32) -> Operand {
-        ARGUMENTS
-            .get(index as usize)
-            .and_then(|name| self.fact(b, name))
-            .unwrap_or(Operand::Imm(0))
+    /// The entry, or 0.
+    pub fn find(&self, handle: Operand) -> Operand {
+        self.b
+            .with_key(handle, |key| self.b.lookup(self.table(), key))
     }
 
-    fn fact(&self, b: &Builder, name: &str) -> Option<Operand> {
-        let offset = match name {
-            "done" => return Some(1.into()),
-            "status" => return Some(self.status),
-            "device" => DEVICE,
-            _ => {
-                let mut facts = self.flight.facts.borrow_mut();
-                let index = facts
-                    .iter()
-                    .position(|known| known == name)
-                    .unwrap_or_else(|| {
-                        facts.push(name.into());
-                        facts.len() - 1
-                    });
-                FACTS + 8 * index as u32
-            }
-        };
-        Some(b.load_stable(self.entry, offset, Width::W64))
+    /// Runs `last` and removes the entry; or goes to `ended` if another CPU is doing so.
+    pub fn end(&self, handle: Operand, entry: Operand, ended: Label, last: impl FnOnce()) {
+        let b = self.b;
+        b.goto_if(
+            b.atomic(AtomicOp::Exchange, entry, ENDED, Width::W64, 1)
+                .nonzero(),
+            ended,
+        );
+        last();
+        b.with_key(handle, |key| b.delete(self.table(), key));
+    }
+
+    /// The facts in an entry. `extra` has those that only its end knows.
+    pub fn noted<'n>(
+        &'n self,
+        entry: Operand,
+        extra: &'n dyn Fn(&str) -> Option<Operand>,
+    ) -> impl Facts + 'n {
+        Noted {
+            flight: self,
+            entry,
+            extra,
+        }
+    }
+}
+
+struct Noted<'n> {
+    flight: &'n Flight<'n>,
+    entry: Operand,
+    extra: &'n dyn Fn(&str) -> Option<Operand>,
+}
+
+impl Facts for Noted<'_> {
+    fn get(&self, name: &str) -> Option<Operand> {
+        let Self {
+            flight,
+            entry,
+            extra,
+        } = *self;
+        extra(name).or_else(|| match name {
+            "error" => Some(flight.b.load(entry, ERROR, Width::W64)),
+            "errno" | "done" | "issue_time" | "short" => None,
+            _ if flight.size() >= FACTS + 8 * MOST_FACTS && !flight.wants(name) => None,
+            _ => Some(flight.b.load(entry, flight.offset(name), Width::W64)),
+        })
     }
 }

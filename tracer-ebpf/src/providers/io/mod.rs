@@ -1,27 +1,65 @@
-//! Block I/O. One I/O is one bio as it was submitted: `start` and `done` fire once each for it,
-//! with the same size and sector, however it is split or merged on its way to the device.
+//! Block and NFS I/O. One block I/O is one bio as it was submitted: `start` and `done` fire once
+//! each for it, with the same size and sector, however it is split or merged on its way.
+//!
+//! The D library asks for an I/O's facts by name. Only those asked for are worked out, and only
+//! those asked for after the start are kept in the table of I/O in flight.
 
 mod bio;
+mod completion;
 mod file;
 mod flight;
+mod nfs;
+mod origin;
+mod stacking;
+mod wait;
 
+use tracer_common::probe::{ProbeId, ProbeName};
 use tracer_lang::env::ArgumentType;
 
 use super::triggers::tracepoint;
-use super::{Enabled, Probe, Provider, translated};
+use super::{Enabled, Probe, Provider, pattern, translated};
+use crate::build::Builder;
+use crate::ir::Operand;
 use crate::kernel::Kernel;
-use crate::lower::Generator;
-use bio::Submitted;
+use crate::lower::{Event, Generator};
 use flight::Flight;
+
+const NAMES: [&str; 4] = ["start", "done", "wait-start", "wait-done"];
 
 pub struct Io;
 
 impl Provider for Io {
     fn probes(&self, _: &Kernel) -> Vec<Probe> {
-        vec![
-            Probe::new("io", "vmlinux", "", "start"),
-            Probe::new("io", "vmlinux", "", "done"),
-        ]
+        NAMES
+            .map(|name| Probe::new("io", "vmlinux", "", name))
+            .into()
+    }
+
+    fn discover(
+        &mut self,
+        kernel: &mut Kernel,
+        description: &ProbeName,
+    ) -> Result<Vec<Probe>, String> {
+        if !pattern::matches(&description.provider, "io")
+            || !NAMES
+                .iter()
+                .any(|name| pattern::matches(&description.name, name))
+        {
+            return Ok(Vec::new());
+        }
+        kernel.load_module("btrfs");
+        kernel.load_module("nfs");
+        let probes = ["start", "done"].map(|name| Probe::new("io", "nfs", "", name));
+        match nfs::is_present(kernel) {
+            true => Ok(probes
+                .into_iter()
+                .filter(|probe| probe.matches(description))
+                .collect()),
+            false if description.module == "nfs" => {
+                Err("the kernel's NFS client is not loaded".into())
+            }
+            false => Ok(Vec::new()),
+        }
     }
 
     fn arguments(&self, _: &Kernel, _: &Probe) -> Vec<ArgumentType> {
@@ -33,20 +71,79 @@ impl Provider for Io {
     }
 
     fn generate(&self, generator: &Generator, enabled: &Enabled) {
-        let (b, start) = (generator.b, enabled.named("start"));
-        // The clauses of `done` come first: they decide what must be remembered at the start.
-        let flight = enabled
-            .named("done")
-            .map(|done| Flight::follow(generator, done));
-        if start.is_none() && flight.is_none() {
-            return;
+        let find = |module: &str, name: &str| -> Option<ProbeId> {
+            let mut probes = enabled.0.iter();
+            probes
+                .find(|(_, probe)| probe.name.module == module && probe.name.name == name)
+                .map(|(id, _)| *id)
+        };
+        let [start, done, wait_start, wait_done] = NAMES.map(|name| find("vmlinux", name));
+        let (nfs_start, nfs_done) = (find("nfs", "start"), find("nfs", "done"));
+        let waits = wait_start.or(wait_done).is_some();
+        let (b, flight) = (generator.b, Flight::new(generator.b));
+
+        // What happens after the start is built first: it decides what the start must note.
+        let follows_bios = done.is_some() || waits;
+        let follows_nfs = nfs_done.is_some() || (waits && nfs::is_present(b.kernel));
+        if follows_bios {
+            completion::generate(generator, &flight, done);
         }
-        generator.hook(tracepoint("block_bio_queue"), |context| {
-            let submitted = Submitted(b.tracepoint_pointer(context, 0, "bio"));
-            if let Some(flight) = &flight {
-                flight.remember(b, &submitted);
+        if follows_nfs {
+            nfs::generate_ends(generator, &flight, nfs_done);
+        }
+        if waits {
+            wait::generate(generator, &flight, wait_start, wait_done);
+        }
+        let begin = |probe, context, io: &dyn Facts, followed: bool| {
+            generator.fire_one(probe, context, &IoEvent(io));
+            if followed {
+                flight.add(io);
+                if waits {
+                    wait::note_submission(b, &flight, io);
+                }
             }
-            generator.fire_one(start, context, &submitted);
-        });
+        };
+        let mut stacked = false;
+        if start.is_some() || follows_bios {
+            generator.hook(tracepoint("block_bio_queue"), |context| {
+                let bio = b.tracepoint_pointer(context, 0, "bio");
+                let io = bio::Submitted::new(generator, bio, follows_bios.then_some(&flight));
+                begin(start, context, &io, follows_bios);
+                stacked = io.finish();
+            });
+        }
+        if nfs_start.is_some() || follows_nfs {
+            nfs::generate_starts(generator, |context, io| {
+                begin(nfs_start, context, io, follows_nfs)
+            });
+        }
+        flight.finish();
+        if stacked {
+            stacking::generate(generator);
+        }
+        origin::generate(generator);
+    }
+}
+
+/// Numbers about one I/O, by the names that the D library uses.
+trait Facts {
+    fn get(&self, name: &str) -> Option<Operand>;
+
+    fn or_zero(&self, name: &str) -> Operand {
+        self.get(name).unwrap_or(Operand::Imm(0))
+    }
+}
+
+struct IoEvent<'a>(&'a dyn Facts);
+
+impl Event for IoEvent<'_> {
+    fn argument(&self, _: &Builder, index: u32) -> Operand {
+        ["handle", "device", "file"]
+            .get(index as usize)
+            .map_or(Operand::Imm(0), |name| self.0.or_zero(name))
+    }
+
+    fn fact(&self, _: &Builder, name: &str) -> Option<Operand> {
+        self.0.get(name)
     }
 }

@@ -1,0 +1,45 @@
+/*
+ * The distribution of block I/O latency, with percentiles.
+ *
+ * Latency runs from submission to completion. With --split it is shown in two
+ * parts: the time in the kernel's queues, and the time after the driver took
+ * the request. A stacked device has its own histogram beside those below it;
+ * where devices are not told apart, its I/O counts once, at the top.
+ */
+#pragma tool summary "Show block I/O latency as a histogram with percentiles"
+#pragma tool group "Block I/O"
+#pragma tool option by choice:device,op,both,none device "What to keep apart"
+#pragma tool flag split "Show queue time and device time apart"
+#pragma tool filter device
+#pragma tool example "tracer biolatency --interval 1s -- fio job.fio" "A histogram each second of a benchmark"
+#pragma tool example "tracer biolatency --interval 1s --format svg -o heat.svg" "A heat map over time"
+
+inline int by_device = $by == "device" || $by == "both";
+inline int by_op = $by == "op" || $by == "both";
+
+inline int wanted = by_device ? args[0]->b_selected : args[0]->b_counted;
+inline string device = by_device ? args[1]->dev_statname : "all";
+inline string op = by_op ? args[0]->b_op : "all";
+
+io:::done
+/!$split && wanted/
+{
+	@latency[device: device, op: op] = hdr(args[0]->b_latency);
+}
+
+io:::done
+/$split && wanted/
+{
+	@queue_time[device: device, op: op] = hdr(args[0]->b_queue_time);
+	@device_time[device: device, op: op] = hdr(args[0]->b_device_time);
+}
+
+END
+{
+	if ($split) {
+		table(@queue_time);
+		table(@device_time);
+	} else {
+		table(@latency);
+	}
+}

@@ -1,0 +1,43 @@
+/*
+ * For each file, the bytes that went to and from its disk, and the time that
+ * threads spent blocked waiting for them.
+ *
+ * A wait is charged to the last I/O that the thread submitted, if that is still
+ * in flight, and otherwise to <none>. Asynchronous I/O moves bytes with no wait.
+ */
+#pragma tool summary "Show disk bytes and waiting time by file"
+#pragma tool group "Block I/O"
+#pragma tool filter device
+#pragma tool column bytes "Read and written"
+#pragma tool column wait "Time blocked, summed over threads"
+#pragma tool example "tracer iofile -- make" "The files that a build waits for"
+
+#pragma D option strsize=1024
+
+io:::start
+/args[0]->b_counted && args[0]->b_flags & (B_READ | B_WRITE)/
+{
+	this->path = args[2]->fi_pathname;
+	this->read = (bytes_t)(args[0]->b_flags & B_READ ? args[0]->b_bcount : 0);
+	@bytes[path: this->path] = sum(args[0]->b_bcount);
+	@read[path: this->path] = sum(this->read);
+	@written[path: this->path] = sum(args[0]->b_bcount - this->read);
+}
+
+io:::wait-start
+/args[0]->b_selected/
+{
+	self->since = timestamp;
+}
+
+io:::wait-done
+/self->since/
+{
+	@wait[path: args[2]->fi_pathname] = sum(timestamp - self->since);
+	self->since = 0;
+}
+
+END
+{
+	table(@bytes, @read, @written, @wait);
+}

@@ -1,0 +1,56 @@
+/*
+ * A table of disk traffic by process or by file, refreshed every second.
+ *
+ * Writeback is charged to the process that dirtied the data, and I/O through
+ * a stacked device counts once. The time is the sum of the I/Os' latencies,
+ * so it exceeds the interval when several are in flight at once.
+ */
+#pragma tool summary "Show a refreshing table of disk traffic by process or file"
+#pragma tool group "Block I/O"
+#pragma tool option by choice:process,file process "What each row is"
+#pragma tool filter device
+#pragma tool interval 1s
+#pragma tool column bytes "Read and written in the interval"
+#pragma tool column ios "Reads and writes completed"
+#pragma tool column time "The sum of their latencies"
+#pragma tool example "tracer iotop --by file" "The busiest files"
+
+#pragma D option strsize=1024
+
+io:::done
+{
+	this->counted = args[0]->b_counted && args[0]->b_flags & (B_READ | B_WRITE);
+	this->read = (bytes_t)(args[0]->b_flags & B_READ ? args[0]->b_bcount : 0);
+}
+
+io:::done
+/$by == "process" && this->counted/
+{
+	this->pid = args[0]->b_owner_pid;
+	this->comm = args[0]->b_owner;
+	@bytes[pid: this->pid, comm: this->comm] = sum(args[0]->b_bcount);
+	@read[pid: this->pid, comm: this->comm] = sum(this->read);
+	@written[pid: this->pid, comm: this->comm] = sum(args[0]->b_bcount - this->read);
+	@ios[pid: this->pid, comm: this->comm] = count();
+	@time[pid: this->pid, comm: this->comm] = sum(args[0]->b_latency);
+}
+
+io:::done
+/$by == "file" && this->counted/
+{
+	this->path = args[2]->fi_pathname;
+	@file_bytes[path: this->path] = sum(args[0]->b_bcount);
+	@file_read[path: this->path] = sum(this->read);
+	@file_written[path: this->path] = sum(args[0]->b_bcount - this->read);
+	@file_ios[path: this->path] = count();
+	@file_time[path: this->path] = sum(args[0]->b_latency);
+}
+
+END
+{
+	if ($by == "process") {
+		table(@bytes, @read, @written, @ios, @time);
+	} else {
+		table(@file_bytes, @file_read, @file_written, @file_ios, @file_time);
+	}
+}

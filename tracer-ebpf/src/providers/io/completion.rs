@@ -1,0 +1,149 @@
+//! Seeing a bio end.
+//!
+//! A request's completion does not say which bios it ends: a request can hold many, or one piece
+//! of one. So each bio's bytes are counted down, and `done` fires when none are left.
+
+use tracer_common::probe::ProbeId;
+use tracer_common::state::Loss;
+
+use super::IoEvent;
+use super::flight::{ERROR, Flight, REMAINING};
+use crate::build::{Builder, Cell, Label};
+use crate::ir::{AtomicOp, MapKind, Operand, Width, helpers};
+use crate::kernel::access::Pointer;
+use crate::lower::Generator;
+use crate::providers::triggers::tracepoint;
+
+/// How many times a piece of a bio may itself have been split.
+const SPLIT_DEPTH: u32 = 3;
+const BIOS_PER_REQUEST: u32 = 1 << 16;
+/// `RQF_FLUSH_SEQ`, on kernels where it is a macro.
+const FLUSH_SEQUENCE_BIT: i64 = 4;
+/// The error number of each `blk_status_t`; any later one is `EIO`.
+const ERRORS: [u32; 14] = [0, 95, 110, 28, 67, 121, 52, 61, 84, 12, 5, 78, 11, 5];
+/// When each request was last handed to its driver. Requests come from fixed pools, so entries
+/// are reused and never removed.
+const ISSUE_TIMES: &str = "issue_times";
+const REQUESTS: u32 = 1 << 18;
+
+pub fn generate(generator: &Generator, flight: &Flight, done: Option<ProbeId>) {
+    let b = generator.b;
+    let issue_times = || b.map(ISSUE_TIMES, MapKind::Hash, 8, 8, REQUESTS);
+    let note_status = |entry, status: Operand| {
+        b.rarely(status.nonzero(), || {
+            b.store(entry, ERROR, Width::W64, b.table_entry(&ERRORS, status))
+        });
+    };
+    let finish = |context, bio: Operand, entry: Operand, request: Option<Operand>, ended: Label| {
+        let extra = |name: &str| match (name, request) {
+            ("done", _) => Some(1.into()),
+            ("issue_time", Some(request)) => {
+                let time = b.with_key(request, |key| b.lookup(issue_times(), key));
+                Some(b.choose(time.nonzero(), || b.load(time, 0, Width::W64), 0))
+            }
+            _ => None,
+        };
+        flight.end(bio, entry, ended, || {
+            generator.fire_one(done, context, &IoEvent(&flight.noted(entry, &extra)))
+        });
+    };
+
+    generator.hook(tracepoint("block_rq_complete"), |context| {
+        let request = b.tracepoint_pointer(context, 0, "request");
+        let status = b.cell(b.and(b.tracepoint_argument(context, 1), 0xff));
+        let left = b.cell(b.bits(b.tracepoint_argument(context, 2), 0, 32, false));
+        // A write that needs a flush completes twice: its data, and then, empty, the whole.
+        let bit = b
+            .kernel
+            .btf
+            .enumerator("__RQF_FLUSH_SEQ")
+            .unwrap_or(FLUSH_SEQUENCE_BIT);
+        let flushing = b.cell(b.and(b.field(request, "rq_flags"), 1i64 << bit));
+        let (next, whole) = (b.cell(b.field(request, "bio")), b.cell(0));
+        let request = b.cell(b.address(request));
+        b.repeat(BIOS_PER_REQUEST, |turn| {
+            let piece = b.pointer(b.get(next), "bio");
+            b.goto_if(b.is_null(piece), turn.stop);
+            let (size, available) = (b.field(piece, "bi_iter.bi_size"), b.get(left));
+            let bytes = b.select(size.below(available), size, available);
+            b.set(left, b.sub(available, bytes));
+            b.set(
+                next,
+                b.select(b.get(left).zero(), 0, b.field(piece, "bi_next")),
+            );
+
+            let entry = entry_of_piece(b, flight, piece, whole, turn.next);
+            note_status(entry, b.get(status));
+            b.goto_if(
+                b.atomic(AtomicOp::Add, entry, REMAINING, Width::W64, b.sub(0, bytes))
+                    .greater(bytes),
+                turn.next,
+            );
+            b.goto_if(b.get(flushing).nonzero(), turn.next);
+            finish(
+                context,
+                b.get(whole),
+                entry,
+                Some(b.get(request)),
+                turn.next,
+            );
+        });
+    });
+
+    // Drivers that take bios and not requests, such as device mapper, report each whole.
+    generator.hook(tracepoint("block_bio_complete"), |context| {
+        let bio = b.tracepoint_pointer(context, 1, "bio");
+        b.block(|skip| {
+            let entry = flight.find(b.address(bio));
+            b.goto_if(entry.zero(), skip);
+            note_status(entry, b.field(bio, "bi_status"));
+            finish(context, b.address(bio), entry, None, skip);
+        });
+    });
+
+    if b.has_map(ISSUE_TIMES) {
+        generator.hook(tracepoint("block_rq_issue"), |context| {
+            b.with_key(b.tracepoint_argument(context, 0), |key| {
+                let time = b.lookup_or_insert(issue_times(), key, 8, || {
+                    b.lose(Loss::Probes);
+                    b.ret(0);
+                });
+                b.store(time, 0, Width::W64, b.call(helpers::KTIME_GET_NS, &[]));
+            });
+        });
+    }
+}
+
+/// The entry of the bio that `piece` is or was split from, whose address goes in `whole`.
+fn entry_of_piece(
+    b: &Builder,
+    flight: &Flight,
+    piece: Pointer,
+    whole: Cell,
+    none: Label,
+) -> Operand {
+    let entry = b.var(0);
+    b.set(whole, b.address(piece));
+    b.block(|found| {
+        for _ in 0..=SPLIT_DEPTH {
+            b.assign(entry, flight.find(b.get(whole)));
+            b.goto_if(b.read(entry).nonzero(), found);
+            // A piece is chained to the rest of its bio, and shares its device and its pages.
+            let child = b.pointer(b.get(whole), "bio");
+            let parent = b.pointer(b.field(child, "bi_private"), "bio");
+            b.goto_if(
+                b.field(parent, "bi_bdev")
+                    .differs(b.field(child, "bi_bdev")),
+                none,
+            );
+            b.goto_if(
+                b.field(parent, "bi_io_vec")
+                    .differs(b.field(child, "bi_io_vec")),
+                none,
+            );
+            b.set(whole, b.address(parent));
+        }
+        b.goto(none);
+    });
+    b.read(entry)
+}

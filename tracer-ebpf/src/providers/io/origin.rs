@@ -1,0 +1,130 @@
+//! Who an I/O is for: its issuer, and for writeback the process that dirtied the data.
+
+use tracer_common::state::Loss;
+
+use crate::build::Builder;
+use crate::ir::{MapKind, Operand, Width};
+use crate::kernel::access::Pointer;
+use crate::lower::Generator;
+use crate::providers::selection;
+use crate::providers::triggers::tracepoint;
+
+/// The last process to dirty each stretch of each file. The least recently used are forgotten.
+const DIRTIERS: &str = "dirtiers";
+const STRETCHES: u32 = 1 << 17;
+/// A stretch is 64 pages.
+const STRETCH_SHIFT: u32 = 6;
+/// What is known of a process, a word each.
+const TRAITS: [&str; 4] = ["pid", "name_0", "name_1", "selected"];
+const UNKNOWN: &[u8; 16] = b"<unknown>\0\0\0\0\0\0\0";
+/// `PF_KTHREAD`
+const KERNEL_THREAD: u32 = 0x20_0000;
+
+/// The cached data that an I/O writes back.
+pub struct Origin {
+    /// 0 if it is any other kind of I/O.
+    pub inode: Operand,
+    /// The index in the file of its first folio.
+    pub page: Operand,
+}
+
+/// `issuer_TRAIT` or `owner_TRAIT`, of an I/O that the current thread is submitting.
+pub fn fact(generator: &Generator, name: &str, origin: &dyn Fn() -> Origin) -> Option<Operand> {
+    let (b, (role, name)) = (generator.b, name.split_once('_')?);
+    let index = TRAITS.iter().position(|known| *known == name)?;
+    let issuer = traits(generator, b.current_task())[index];
+    // With no filter, everything is selected.
+    if role == "issuer" || matches!(issuer, Operand::Imm(_)) {
+        return Some(issuer);
+    }
+    let Origin { inode, page } = origin();
+    let of_dirtier = || {
+        let unknown = match index {
+            1 | 2 => i64::from_le_bytes(UNKNOWN.as_chunks().0[index - 1]),
+            _ => 0,
+        };
+        let dirtier = with_stretch(b, inode, page, |key| b.lookup(dirtiers(b), key));
+        b.choose(
+            dirtier.nonzero(),
+            || b.load(dirtier, 8 * index as u32, Width::W64),
+            unknown,
+        )
+    };
+    Some(b.choose(inode.nonzero(), of_dirtier, issuer))
+}
+
+fn traits(generator: &Generator, task: Pointer) -> [Operand; TRAITS.len()] {
+    let b = generator.b;
+    // The process's name, not the thread's: io_uring's workers have names of their own.
+    let [first, second] = b.task_name_words(b.follow(task, "group_leader"));
+    [
+        b.process_id(task),
+        first,
+        second,
+        selection::passes(generator, task).unwrap_or(Operand::Imm(1)),
+    ]
+}
+
+fn dirtiers(b: &Builder) -> Operand {
+    b.map(
+        DIRTIERS,
+        MapKind::LruHash,
+        16,
+        8 * TRAITS.len() as u32,
+        STRETCHES,
+    )
+}
+
+fn with_stretch<T>(
+    b: &Builder,
+    inode: Operand,
+    page: Operand,
+    body: impl FnOnce(Operand) -> T,
+) -> T {
+    b.stack_scope(|| {
+        let key = b.stack(16);
+        b.store(key, 0, Width::W64, inode);
+        b.store(key, 8, Width::W64, b.lshr(page, STRETCH_SHIFT));
+        body(key)
+    })
+}
+
+/// Notes who dirties what, if any clause asks for an owner.
+pub fn generate(generator: &Generator) {
+    let b = generator.b;
+    if !b.has_map(DIRTIERS) {
+        return;
+    }
+    generator.hook(tracepoint("writeback_dirty_folio"), |context| {
+        let (folio, task) = (
+            b.pointer(b.tracepoint_argument(context, 0), "folio"),
+            b.current_task(),
+        );
+        let inode = b.field(
+            b.pointer(b.tracepoint_argument(context, 1), "address_space"),
+            "host",
+        );
+        with_stretch(b, inode, b.field(folio, "index"), |key| {
+            let traits = traits(generator, task);
+            let known = b.lookup(dirtiers(b), key);
+            b.when(known.nonzero(), || {
+                // Writeback dirties a folio again when it cannot write it yet.
+                b.return_if(b.and(b.field(task, "flags"), KERNEL_THREAD).nonzero(), 0);
+                b.block(|changed| {
+                    for (value, offset) in traits.iter().zip((0..).step_by(8)) {
+                        b.goto_if(b.load(known, offset, Width::W64).differs(*value), changed);
+                    }
+                    b.ret(0);
+                });
+            });
+            let entry = b.stack(8 * TRAITS.len() as u32);
+            traits
+                .iter()
+                .zip((0..).step_by(8))
+                .for_each(|(value, offset)| b.store(entry, offset, Width::W64, *value));
+            b.rarely(b.update(dirtiers(b), key, entry).nonzero(), || {
+                b.lose(Loss::Probes)
+            });
+        });
+    });
+}

@@ -1,0 +1,163 @@
+//! Stacked devices. Device mapper and RAID serve an I/O by submitting others to the devices below.
+//! Those are told apart, so that totals count the data once, and take the file and the processes
+//! of the I/O above, since a kernel thread often submits them from pages of its own.
+
+use std::cell::Cell;
+
+use tracer_common::state::Loss;
+
+use super::flight::Flight;
+use crate::build::{Builder, Late, Var};
+use crate::ir::{MapKind, Operand, Width};
+use crate::kernel::access::Pointer;
+use crate::lower::Generator;
+use crate::providers::triggers::tracepoint;
+
+/// From a bio about to be passed down, to the device and sector above that it serves.
+const REMAPPED: &str = "remapped_bios";
+/// From a device and sector of a stacked device, to the bio last submitted there.
+const UPPER: &str = "upper_bios";
+const CAPACITY: u32 = 1 << 13;
+const PLACE_SIZE: u32 = 16;
+
+/// The stacking of the bio being submitted.
+pub struct Stacking<'s> {
+    b: &'s Builder<'s>,
+    bio: Pointer,
+    flight: Option<&'s Flight<'s>>,
+    passed_down: Var,
+    /// The entry in flight of the I/O above, or 0.
+    above: Var,
+    /// Whether a clause needs either, which is known only after they are worked out.
+    used: (Cell<bool>, Late),
+}
+
+fn remapped(b: &Builder) -> Operand {
+    b.map(REMAPPED, MapKind::Hash, 8, PLACE_SIZE, CAPACITY)
+}
+
+fn upper(b: &Builder) -> Operand {
+    b.map(UPPER, MapKind::LruHash, PLACE_SIZE, 8, CAPACITY)
+}
+
+fn place(b: &Builder, device: Operand, sector: Operand) -> Operand {
+    let place = b.stack(PLACE_SIZE);
+    b.store(place, 0, Width::W64, device);
+    b.store(place, 8, Width::W64, sector);
+    place
+}
+
+impl<'s> Stacking<'s> {
+    pub fn new(b: &'s Builder<'s>, bio: Pointer, flight: Option<&'s Flight<'s>>) -> Self {
+        let this = Self {
+            b,
+            bio,
+            flight,
+            passed_down: b.var(0),
+            above: b.var(0),
+            used: (Cell::new(false), b.late()),
+        };
+        // Only a device that another has claimed can have I/O passed down to it.
+        let claimed = b.field(b.follow(bio, "bi_bdev"), "bd_holder");
+        b.block(|own| {
+            b.goto_if(Operand::from(this.used.1).zero(), own);
+            b.goto_if(claimed.zero(), own);
+            b.with_key(b.address(bio), |key| {
+                let place = b.lookup(remapped(b), key);
+                b.goto_if(place.zero(), own);
+                b.assign(this.passed_down, 1);
+                flight
+                    .into_iter()
+                    .for_each(|flight| this.find_above(flight, place));
+                b.delete(remapped(b), key);
+            });
+        });
+        this
+    }
+
+    fn find_above(&self, flight: &Flight, place: Operand) {
+        let b = self.b;
+        b.block(|unknown| {
+            let bio = b.lookup(upper(b), place);
+            b.goto_if(bio.zero(), unknown);
+            let entry = flight.find(b.load(bio, 0, Width::W64));
+            b.goto_if(entry.zero(), unknown);
+            // That bio may since have been used for another I/O.
+            for (name, offset) in [("disk_number", 0), ("sector", 8)] {
+                b.goto_if(
+                    b.load(entry, flight.offset(name), Width::W64)
+                        .differs(b.load(place, offset, Width::W64)),
+                    unknown,
+                );
+            }
+            b.assign(self.above, entry);
+        });
+    }
+
+    pub fn passed_down(&self) -> Operand {
+        self.used.0.set(true);
+        self.b.read(self.passed_down)
+    }
+
+    /// A fact of the I/O above if that is known, or else `own`.
+    pub fn inherit(&self, name: &str, own: Operand) -> Operand {
+        let (b, above) = (self.b, self.b.read(self.above));
+        let Some(flight) = self.flight.filter(|_| !matches!(own, Operand::Imm(_))) else {
+            return own;
+        };
+        self.used.0.set(true);
+        b.choose(
+            above.nonzero(),
+            || b.load(above, flight.offset(name), Width::W64),
+            own,
+        )
+    }
+
+    /// Notes the bio, if it is for a stacked device, for those that it will cause.
+    /// Tells whether any clause needed to know of stacking.
+    pub fn finish(self) -> bool {
+        let (b, bio, used) = (self.b, self.bio, self.used.0.get());
+        b.resolve(self.used.1, used);
+        if used && self.flight.is_some() {
+            let disk = b.follow(b.follow(bio, "bi_bdev"), "bd_disk");
+            b.when(
+                b.field(b.follow(disk, "fops"), "submit_bio").nonzero(),
+                || {
+                    let key = place(b, disk_number(b, bio), b.field(bio, "bi_iter.bi_sector"));
+                    b.with_key(b.address(bio), |value| b.update(upper(b), key, value));
+                },
+            );
+        }
+        used
+    }
+}
+
+pub fn disk_number(b: &Builder, bio: Pointer) -> Operand {
+    b.field(
+        b.follow(b.follow(b.follow(bio, "bi_bdev"), "bd_disk"), "part0"),
+        "bd_dev",
+    )
+}
+
+/// Notes the bios that are passed down.
+pub fn generate(generator: &Generator) {
+    let b = generator.b;
+    generator.hook(tracepoint("block_bio_remap"), |context| {
+        let bio = b.tracepoint_pointer(context, 0, "bio");
+        let from = b.bits(b.tracepoint_argument(context, 1), 0, 32, false);
+        // Adding a partition's offset is a remapping too.
+        b.return_if(from.is(b.field(b.follow(bio, "bi_bdev"), "bd_dev")), 0);
+        // A bio that is itself redirected, as RAID 0 does, is not announced again.
+        b.return_if(
+            b.and(
+                b.field(bio, "bi_flags"),
+                1i64 << b.enumerator("BIO_TRACE_COMPLETION"),
+            )
+            .nonzero(),
+            0,
+        );
+        let place = place(b, from, b.tracepoint_argument(context, 2));
+        let error = b.with_key(b.address(bio), |key| b.update(remapped(b), key, place));
+        b.rarely(error.nonzero(), || b.lose(Loss::Probes));
+    });
+}
