@@ -83,6 +83,14 @@ pub struct AggLayout {
     pub storage: Storage,
 }
 
+impl AggLayout {
+    /// The name of a hash that may exist beside a [`Storage::Hash`], for the cells that the kernel
+    /// could not allocate there in time. Its keys end with a `u32` CPU, and its values are one cell.
+    pub fn spill_map(&self) -> String {
+        format!("{}_spill", self.map)
+    }
+}
+
 /// When the consumer reads aggregations while probes fire, each has two halves. Probes write to
 /// the one that [`crate::state::HALF`] names, and the consumer empties the other.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

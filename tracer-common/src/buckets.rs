@@ -68,8 +68,9 @@ impl LogLinear {
             return self.power(magnitude).into();
         }
         let step = (distance - 1) % self.per_magnitude() + self.steps / self.factor;
-        (u128::from(self.power(magnitude + 1)) * u128::from(step)).div_ceil(self.steps.into())
-            as i128
+        let start =
+            (u128::from(self.power(magnitude + 1)) * u128::from(step)).div_ceil(self.steps.into());
+        start.max(self.power(magnitude).into()) as i128
     }
 }
 
@@ -157,7 +158,13 @@ mod tests {
 
     use super::*;
 
-    const KINDS: [Buckets; 5] = [
+    const KINDS: [Buckets; 6] = [
+        Buckets::LogLinear(LogLinear {
+            factor: 10,
+            low: 1,
+            high: 4,
+            steps: 5,
+        }),
         Buckets::Powers,
         Buckets::Linear {
             low: -20,

@@ -17,6 +17,8 @@ pub struct Manifest {
     pub aggregations: Vec<AggLayout>,
     /// Whether aggregations have two halves, so that they can be read while probes fire.
     pub halved: bool,
+    /// Whether a [`crate::record::thread`] follows the header of each clause's record.
+    pub threads: bool,
     pub fault_sites: Vec<FaultSite>,
 }
 
@@ -25,6 +27,8 @@ pub struct Manifest {
 pub struct Hook {
     pub program: String,
     pub trigger: Trigger,
+    /// For a program whose context is typed, the BTF ID of what it attaches to.
+    pub type_id: Option<u32>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -37,6 +41,8 @@ pub enum Trigger {
     End,
     /// A tracepoint, with its arguments typed by BTF (`tp_btf`).
     Tracepoint { name: String },
+    /// An iterator over all threads, run just after tracing starts or just after it stops.
+    Tasks { at_end: bool },
     /// A CPU clock perf event, on every CPU or on one.
     Timer { period_ns: u64, every_cpu: bool },
 }

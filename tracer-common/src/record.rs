@@ -22,6 +22,17 @@ pub mod header {
     pub const SIZE: u32 = 24;
 }
 
+/// The thread that the probe fired for, in records whose times were asked for.
+pub mod thread {
+    /// `u32`
+    pub const PID: u32 = super::header::SIZE;
+    /// `u32`
+    pub const TID: u32 = PID + 4;
+    /// Sixteen bytes, padded with zeros.
+    pub const NAME: u32 = TID + 4;
+    pub const END: u32 = NAME + 16;
+}
+
 /// The record of a fault. Only a site's first few faults are recorded; all are counted.
 pub mod fault {
     pub const LAYOUT: u32 = u32::MAX;

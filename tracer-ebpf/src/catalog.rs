@@ -1,5 +1,6 @@
 //! All the probes there are, and everything else that the type checker asks about.
 
+use std::borrow::Cow;
 use std::collections::HashMap;
 
 use tracer_common::probe::{Part, ProbeId, ProbeName};
@@ -26,7 +27,7 @@ pub struct Catalog {
 }
 
 impl Catalog {
-    pub fn new(btf: Vec<u8>, machine: Machine) -> Result<Self, Error> {
+    pub fn new(btf: impl Into<Cow<'static, [u8]>>, machine: Machine) -> Result<Self, Error> {
         let (kernel, providers) = (Kernel::new(btf, machine)?, providers::all());
         let of = |(index, provider): (usize, &dyn Provider)| {
             provider

@@ -2,6 +2,7 @@
 
 mod cli;
 mod consume;
+mod counters;
 mod render;
 mod session;
 mod sys;

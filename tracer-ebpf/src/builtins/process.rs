@@ -111,7 +111,12 @@ fn arguments(l: &mut Lowerer, of: &[Value]) -> Value {
             b.goto_if(error.nonzero(), unreadable);
 
             zeros_to_spaces(b, at, kept);
-            b.store(b.add(at, b.bound(b.sub(kept, 1), size - 1)), 0, Width::W8, 0);
+            b.store(
+                b.add(at, b.bound(b.sub(kept, 1), size - 1)),
+                0,
+                Width::W8,
+                0,
+            );
             b.when(length.above(size), || {
                 b.store_bytes(b.add(at, size - CUT.len() as u32), CUT)
             });
@@ -151,7 +156,10 @@ fn error_name(l: &mut Lowerer, number: &[Value]) -> Value {
         }
     }
     let (b, size) = (l.b, ERROR_NAME_SIZE as usize);
-    let table: String = names.iter().map(|name| format!("{name:\0<size$}")).collect();
+    let table: String = names
+        .iter()
+        .map(|name| format!("{name:\0<size$}"))
+        .collect();
     let offset = b.mul(b.bound(number[0].number(), names.len() - 1), size);
     Text::Memory {
         at: b.add(b.constant(table.as_bytes()), offset),
@@ -177,7 +185,10 @@ fn listed(list: &str) -> impl Iterator<Item = u32> {
 /// By CPU. One that is offline has -1.
 fn sockets(kernel: &Kernel) -> Vec<u32> {
     let socket = |cpu| {
-        let text = system_file(kernel, &format!("cpu/cpu{cpu}/topology/physical_package_id"));
+        let text = system_file(
+            kernel,
+            &format!("cpu/cpu{cpu}/topology/physical_package_id"),
+        );
         text.trim().parse().unwrap_or(u32::MAX)
     };
     (0..kernel.machine.cpus).map(socket).collect()

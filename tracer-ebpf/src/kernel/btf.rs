@@ -1,6 +1,7 @@
 //! A lazy index over the kernel's type information. Loading finds where each type starts; a type
 //! is decoded only when asked for.
 
+use std::borrow::Cow;
 use std::ops::Range;
 
 pub use tracer_lang::env::KernelTypeId as TypeId;
@@ -65,7 +66,7 @@ pub struct Btf {
 
 struct File {
     module: String,
-    bytes: Vec<u8>,
+    bytes: Cow<'static, [u8]>,
     strings: Range<usize>,
     /// Where each type starts in `bytes`.
     starts: Vec<u32>,
@@ -100,7 +101,7 @@ pub struct Member<'b> {
 
 impl Btf {
     /// `None` if the bytes are not BTF.
-    pub fn parse(bytes: Vec<u8>) -> Option<Self> {
+    pub fn parse(bytes: Cow<'static, [u8]>) -> Option<Self> {
         let mut btf = Self {
             files: Vec::new(),
             by_kind: Default::default(),
@@ -113,7 +114,7 @@ impl Btf {
         self.files.iter().any(|file| file.module == module)
     }
 
-    pub fn add_module(&mut self, module: &str, bytes: Vec<u8>) -> Option<()> {
+    pub fn add_module(&mut self, module: &str, bytes: Cow<'static, [u8]>) -> Option<()> {
         let first_id = self
             .files
             .last()

@@ -10,6 +10,7 @@ pub mod symbols;
 pub mod task;
 pub mod types;
 
+use std::borrow::Cow;
 use std::cell::{OnceCell, RefCell};
 use std::collections::HashMap;
 
@@ -42,8 +43,8 @@ pub struct Kernel {
 }
 
 impl Kernel {
-    pub fn new(btf: Vec<u8>, machine: Machine) -> Result<Self, Error> {
-        let btf = Btf::parse(btf)
+    pub fn new(btf: impl Into<Cow<'static, [u8]>>, machine: Machine) -> Result<Self, Error> {
+        let btf = Btf::parse(btf.into())
             .ok_or_else(|| Error::new("the kernel's type information (BTF) cannot be read"))?;
         Ok(Self {
             btf,
@@ -62,7 +63,7 @@ impl Kernel {
                 .system
                 .read(&format!("/sys/kernel/btf/{module}"))
         {
-            self.btf.add_module(module, bytes);
+            self.btf.add_module(module, bytes.into());
             self.structs.get_mut().retain(|_, found| found.is_some());
         }
         self.btf.has_module(module)

@@ -14,6 +14,9 @@ use crate::ir::{AtomicOp, MapKind, Operand, Width};
 const ENTRIES_PER_HISTOGRAM_KEY: u32 = 4;
 /// An exchange fails only if an interrupt updated the same cell in the instant before it.
 const EXCHANGE_ATTEMPTS: u32 = 3;
+/// The memory of an aggregation's spill map, and what the kernel adds to each of its elements.
+const SPILL_BYTES: u32 = 1 << 20;
+const ELEMENT_OVERHEAD: u32 = 64;
 
 /// The programs that update an aggregation. Cells are per CPU, so an update needs to be atomic
 /// only if one program can break in on another's.
@@ -92,7 +95,8 @@ impl Lowerer<'_> {
         let (b, generator) = (self.b, self.generator);
         let layout = &generator.layout.aggregations[id.0 as usize];
         let key = b.temporary(if let Storage::Hash { key_size, .. } = layout.storage {
-            key_size
+            // With room for the CPU of a spilled cell.
+            key_size + 4
         } else {
             4
         });
@@ -121,6 +125,31 @@ impl Lowerer<'_> {
                 }
             }
         });
+    }
+
+    /// With interrupts off, the kernel can allocate just one per-CPU cell for each map. Any more
+    /// go in a small hash whose memory already exists. If that is full too, goes to `full`.
+    fn spill_cell(&self, layout: &AggLayout, key: Operand, key_size: u32, full: Label) -> Operand {
+        let (b, size) = (self.b, cell_size(layout.function));
+        let lose = || {
+            b.lose(Loss::Aggregations);
+            b.goto(full);
+        };
+        if self.generator.hook.get().1 == Nesting::Alone {
+            lose();
+            return 0.into();
+        }
+        let fit = SPILL_BYTES / (key_size + size + ELEMENT_OVERHEAD);
+        let entries = fit.min(self.generator.program.options.aggkeys / 8).max(1);
+        let map = b.map(
+            &layout.spill_map(),
+            MapKind::PreallocatedHash,
+            key_size + 4,
+            size,
+            entries,
+        );
+        b.store(key, key_size, Width::W32, b.cpu());
+        b.lookup_or_insert(map, key, size, lose)
     }
 
     /// Completes the key and finds its cell, or goes to `full`.
@@ -155,19 +184,25 @@ impl Lowerer<'_> {
                 )
             }
             Storage::Hash {
+                key_size,
                 bucket: bucket_at,
                 half,
-                ..
             } => {
                 bucket_at
                     .into_iter()
                     .for_each(|offset| b.store(key, offset, Width::W32, bucket));
                 half.into_iter()
                     .for_each(|offset| b.store(key, offset, Width::W32, current_half()));
-                b.lookup_or_insert(map, key, cell_size(layout.function), || {
-                    b.lose(Loss::Aggregations);
-                    b.goto(full);
-                })
+                let size = cell_size(layout.function);
+                let cell = b.var(0);
+                b.block(|found| {
+                    let spill = || {
+                        b.assign(cell, self.spill_cell(layout, key, key_size, full));
+                        b.goto(found);
+                    };
+                    b.assign(cell, b.lookup_or_insert(map, key, size, spill));
+                });
+                b.read(cell)
             }
         }
     }

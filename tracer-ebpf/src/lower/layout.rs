@@ -3,7 +3,7 @@
 use tracer_common::action::Action;
 use tracer_common::aggregation::{AggFunction, AggLayout, Storage};
 use tracer_common::probe::{Part, ProbeId};
-use tracer_common::record::{ActionLayout, RecordLayout, header};
+use tracer_common::record::{ActionLayout, RecordLayout, header, thread};
 use tracer_common::value::{Field, IntType, Repr};
 use tracer_lang::hir::{
     Aggregation, Clause, Column, Expr, ExprKind, Program, Root, Scope, Stmt, Ty, VarId,
@@ -128,7 +128,7 @@ impl Layout {
         layout.records = program
             .clauses
             .iter()
-            .map(|clause| layout.record(clause))
+            .map(|clause| layout.record(clause, settings))
             .collect();
         if let Some(excess) = layout.excess(program) {
             b.fail(Error::new(excess));
@@ -389,8 +389,13 @@ impl Layout {
         }
     }
 
-    fn record(&self, clause: &Clause) -> Record {
-        let (mut size, mut tail_size, mut actions) = (header::SIZE, 0u32, Vec::new());
+    fn record(&self, clause: &Clause, settings: &Settings) -> Record {
+        let start = if settings.record_times {
+            thread::END
+        } else {
+            header::SIZE
+        };
+        let (mut size, mut tail_size, mut actions) = (start, 0u32, Vec::new());
         let mut take = |bytes: u32| {
             let offset = size.next_multiple_of(bytes.next_power_of_two().min(8));
             size = offset.saturating_add(bytes).min(1 << 30);

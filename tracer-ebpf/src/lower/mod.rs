@@ -180,10 +180,11 @@ impl<'g> Generator<'g> {
             Exclusion::PerCpu
         };
         self.b.program(&program, &section, exclusion, body);
-        self.manifest
-            .borrow_mut()
-            .hooks
-            .push(Hook { program, trigger });
+        self.manifest.borrow_mut().hooks.push(Hook {
+            program,
+            type_id: crate::providers::triggers::type_id(self.b.kernel, &trigger),
+            trigger,
+        });
     }
 
     pub fn phase(&self) -> Operand {
@@ -223,6 +224,7 @@ impl<'g> Generator<'g> {
                 .collect(),
             aggregations: self.layout.aggregations,
             halved: self.layout.halved,
+            threads: self.settings.record_times,
             fault_sites: self.faults.into_inner().sites,
             ..self.manifest.into_inner()
         }

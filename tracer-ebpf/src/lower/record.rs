@@ -2,7 +2,7 @@
 //! ends, so that a fault leaves nothing behind and strings take only the room that they need.
 
 use tracer_common::action::Action;
-use tracer_common::record::{self, header};
+use tracer_common::record::{self, header, thread};
 use tracer_common::state::{self, Loss, Phase};
 use tracer_common::value::Repr;
 use tracer_lang::hir::{Column, Expr};
@@ -73,6 +73,12 @@ impl<'l> Lowerer<'l> {
         };
         let at = b.scratch(plan.fixed_size + plan.tail_size + slack);
         generator.write_header(at, self.clause, self.firing.id);
+        if generator.settings.record_times {
+            let task = self.task();
+            b.store(at, thread::PID, Width::W32, b.process_id(task));
+            b.store(at, thread::TID, Width::W32, b.thread_id(task));
+            b.copy_text(b.add(at, thread::NAME), 16, &b.task_name(task));
+        }
         let actions = &plan.layout.actions;
         let timed = generator.settings.record_times
             || actions

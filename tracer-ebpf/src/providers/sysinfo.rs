@@ -53,7 +53,10 @@ impl Provider for Sysinfo {
         let b = generator.b;
         generator.hook(tracepoint("sys_exit"), |context| {
             let registers = b.tracepoint_pointer(context, 0, "pt_regs");
-            let (number, bytes) = (b.syscall_number(registers), b.tracepoint_argument(context, 1));
+            let (number, bytes) = (
+                b.syscall_number(registers),
+                b.tracepoint_argument(context, 1),
+            );
             for (name, calls) in PROBES {
                 let Some(probe) = enabled.named(name) else {
                     continue;

@@ -3,6 +3,7 @@
 use tracer_common::manifest::Trigger;
 
 use crate::kernel::Kernel;
+use crate::kernel::btf::{Kind, Type};
 use crate::lower::Nesting;
 
 /// A word for the program's name, its ELF section, and how it nests.
@@ -21,8 +22,21 @@ pub fn describe(kernel: &Kernel, trigger: &Trigger) -> (String, String, Nesting)
             (name.clone(), format!("raw_tp/{name}"), Nesting::Ordinary)
         }
         Trigger::Tracepoint { name } => (name.clone(), format!("tp_btf/{name}"), Nesting::Ordinary),
+        Trigger::Tasks { .. } => ("threads".into(), "iter/task".into(), Nesting::Ordinary),
         Trigger::Timer { .. } => ("timer".into(), "perf_event".into(), Nesting::Interrupting),
     }
+}
+
+/// The BTF ID of what a program with a typed context attaches to.
+pub fn type_id(kernel: &Kernel, trigger: &Trigger) -> Option<u32> {
+    let ty = match trigger {
+        Trigger::Tracepoint { name } => {
+            kernel.btf.find(Kind::Typedef, &format!("btf_trace_{name}"))
+        }
+        Trigger::Tasks { .. } => kernel.btf.find(Kind::Function, "bpf_iter_task"),
+        _ => None,
+    };
+    ty.map(Type::kernel_id)
 }
 
 pub fn tracepoint(name: &str) -> Trigger {

@@ -125,6 +125,15 @@ impl Lexer<'_, '_> {
         let mut text = String::new();
         loop {
             text += self.take_while(|c| c != '$' && is_description_char(c));
+            // A `/` opens a predicate, unless it is in a module's path and both later parts follow.
+            let path = super::lexer::prefix(self.rest(), |c| c == '/' || is_description_char(c));
+            if path.starts_with('/')
+                && text.matches(':').count() == 1
+                && path.matches(':').count() == 2
+            {
+                text += self.take_while(|c| c == '/');
+                continue;
+            }
             if !self.rest().starts_with('$') {
                 break;
             }

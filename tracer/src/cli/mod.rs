@@ -1,7 +1,7 @@
 //! The command line: picks a subcommand by the first word, and turns errors into exit statuses.
 
-mod output_name;
-mod run_args;
+pub mod output_name;
+pub mod run_args;
 mod sources;
 mod trace;
 mod words;
@@ -26,11 +26,23 @@ struct Subcommand {
     run: fn(Vec<OsString>) -> Result<u8>,
 }
 
-const SUBCOMMANDS: &[Subcommand] = &[Subcommand {
-    name: "help",
-    summary: "Print this help",
-    run: trace::help,
-}];
+const SUBCOMMANDS: &[Subcommand] = &[
+    Subcommand {
+        name: "stat",
+        summary: "Count hardware and software events",
+        run: crate::counters::stat,
+    },
+    Subcommand {
+        name: "pcie",
+        summary: "Show PCIe root ports and their traffic",
+        run: crate::counters::pcie,
+    },
+    Subcommand {
+        name: "help",
+        summary: "Print this help",
+        run: trace::help,
+    },
+];
 
 pub fn main(mut words: Vec<OsString>) -> ExitCode {
     let first = words.get(1).cloned().unwrap_or_default();

@@ -209,6 +209,7 @@ impl TraceArgs {
             sources,
             options,
             arguments,
+            macros: Default::default(),
         })
     }
 }

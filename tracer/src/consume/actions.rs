@@ -69,6 +69,11 @@ impl Performer {
             clause: header.layout,
             cpu: header.cpu,
             time_ns: header.time_ns,
+            thread: plan
+                .manifest
+                .threads
+                .then(|| super::decode::thread(bytes))
+                .transpose()?,
             contents: clause.contents,
         };
         if clause

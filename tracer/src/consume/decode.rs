@@ -6,11 +6,12 @@ use std::ffi::CStr;
 use bytes::Buf;
 use tracer_common::manifest::Manifest;
 use tracer_common::probe::ProbeId;
-use tracer_common::record::header;
+use tracer_common::record::{header, thread};
 use tracer_common::value::Repr;
 
 use super::Kernel;
 use super::plan::Slot;
+use crate::render::model::Thread;
 use crate::render::model::Value;
 
 /// The kernel side and the manifest disagree.
@@ -37,6 +38,17 @@ impl Header {
             time_ns: unsigned(record, header::TIME, 8)?,
         })
     }
+}
+
+pub fn thread(bytes: &[u8]) -> Result<Thread<'_>, Malformed> {
+    let name = bytes
+        .get(thread::NAME as usize..thread::END as usize)
+        .ok_or(Malformed)?;
+    Ok(Thread {
+        pid: unsigned(bytes, thread::PID, 4)? as u32,
+        tid: unsigned(bytes, thread::TID, 4)? as u32,
+        name: name.split(|&byte| byte == 0).next().unwrap_or_default(),
+    })
 }
 
 fn rest(bytes: &[u8], offset: u32) -> Result<&[u8], Malformed> {

@@ -8,6 +8,7 @@ mod heat_map;
 mod json;
 pub mod model;
 mod page;
+mod perfetto;
 pub mod text;
 mod units;
 
@@ -74,6 +75,8 @@ pub enum Format {
     Hdr,
     /// A heat map of histograms over time
     Svg,
+    /// A timeline of the records, for ui.perfetto.dev
+    Perfetto,
 }
 
 /// Which reports of an aggregation a format wants.
@@ -104,6 +107,7 @@ impl Format {
             Self::Csv => &csv::FORMAT,
             Self::Hdr => &hdr_log::FORMAT,
             Self::Svg => &heat_map::FORMAT,
+            Self::Perfetto => &perfetto::FORMAT,
         }
     }
 

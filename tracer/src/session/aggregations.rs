@@ -23,7 +23,7 @@ pub enum Writers {
 
 pub struct Aggregations {
     probes: Arc<Probes>,
-    maps: Vec<(RawMap, Storage)>,
+    maps: Vec<(AggId, RawMap, Storage)>,
     halved: bool,
     pub writers: Writers,
     /// Everything aggregated before this time has been handed over.
@@ -38,7 +38,7 @@ struct Cut {
 }
 
 impl Aggregations {
-    pub fn new(probes: Arc<Probes>, maps: Vec<(RawMap, Storage)>, halved: bool) -> Self {
+    pub fn new(probes: Arc<Probes>, maps: Vec<(AggId, RawMap, Storage)>, halved: bool) -> Self {
         Self {
             probes,
             maps,
@@ -74,8 +74,8 @@ impl Kernel for Aggregations {
             half: live.then(|| self.flip()).transpose()?,
             remove: !last,
         };
-        for (index, (map, storage)) in self.maps.iter().enumerate() {
-            let sink = |key: &[u8], words: &[u64]| sink(AggId(index as u32), key, words);
+        for (id, map, storage) in &self.maps {
+            let sink = |key: &[u8], words: &[u64]| sink(*id, key, words);
             match *storage {
                 Storage::Array { halves, .. } => cut.array(map, halves, sink),
                 Storage::Hash { half, .. } => cut.hash(map, half, sink),

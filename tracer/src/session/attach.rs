@@ -15,9 +15,12 @@ use crate::sys;
 /// Returns the links that we made ourselves. aya's live as long as their programs.
 pub fn all(loaded: &mut Loaded, hooks: &[Hook]) -> Result<Vec<OwnedFd>> {
     let mut links = Vec::new();
-    for Hook { program, trigger } in hooks {
+    for Hook {
+        program, trigger, ..
+    } in hooks
+    {
         match trigger {
-            Trigger::Control | Trigger::Begin | Trigger::End => {}
+            Trigger::Control | Trigger::Begin | Trigger::End | Trigger::Tasks { .. } => {}
             Trigger::Tracepoint { name } => links
                 .extend(tracepoint(loaded, program, name).map_err(|error| {
                     explain(error, &format!("attach to the tracepoint {name}"))

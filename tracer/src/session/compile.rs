@@ -54,8 +54,8 @@ pub fn check<T: Send>(
 
 impl Checked {
     fn new(script: Script, btf: Cow<'static, [u8]>, target: Option<Pid>) -> Result<Self> {
-        let mut catalog = Catalog::new(btf.into_owned(), machine::describe()?)
-            .map_err(|error| anyhow!("{error}"))?;
+        let mut catalog =
+            Catalog::new(btf, machine::describe()?).map_err(|error| anyhow!("{error}"))?;
         let style = Style {
             color: notice::in_color(),
             tags: script.options.errtags,
@@ -64,7 +64,7 @@ impl Checked {
         let config = Config {
             options: script.options,
             arguments: script.arguments,
-            macros: macros(target),
+            macros: macros(target).into_iter().chain(script.macros).collect(),
         };
         let compiled = tracer_lang::compile(&sources, &config, &mut catalog)
             .map_err(|error| anyhow!(sources.render(&error, style)))?;

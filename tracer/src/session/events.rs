@@ -7,6 +7,7 @@ use anyhow::{Context, Result, bail};
 use aya::maps::{Map, MapData, RingBuf};
 use rustix::process::Signal;
 use tokio::time::{Instant, MissedTickBehavior, interval_at, sleep};
+use tracer_common::aggregation::AggId;
 use tracer_common::manifest::{Manifest, Trigger};
 use tracer_common::record;
 use tracer_common::state::{Command, Loss};
@@ -66,11 +67,13 @@ impl<'a> Trace<'a> {
         let capacity = data.info()?.max_entries() as usize;
         let ring =
             RingBuf::try_from(ring).map_err(|error| explain(error, "map the ring buffer"))?;
-        let maps = manifest
-            .aggregations
-            .iter()
-            .map(|layout| Ok((kernel::raw_map(&loaded.ebpf, &layout.map)?, layout.storage)))
-            .collect::<Result<_>>()?;
+        let mut maps = Vec::new();
+        for (layout, id) in manifest.aggregations.iter().zip((0..).map(AggId)) {
+            let spill = Some(layout.spill_map()).filter(|name| loaded.ebpf.map(name).is_some());
+            for name in spill.iter().chain([&layout.map]) {
+                maps.push((id, kernel::raw_map(&loaded.ebpf, name)?, layout.storage));
+            }
+        }
         let probes = Arc::new(Probes::attach(loaded, manifest.clone())?);
         Ok(Self {
             aggregations: Aggregations::new(probes.clone(), maps, manifest.halved),
@@ -88,6 +91,7 @@ impl<'a> Trace<'a> {
         self.probes.fire(&Trigger::Begin)?;
         self.probes.command(Command::Start)?;
         self.started = Instant::now();
+        self.probes.fire(&Trigger::Tasks { at_end: false })?;
         let probes = self.probes.clone();
         // `end` stops them again, and reports a failure.
         Watch::start(target, duration, move || {
@@ -194,6 +198,8 @@ impl<'a> Trace<'a> {
         if matches!(end, Some((End::Signal(Signal::INT), _))) {
             self.consumer.interrupted();
         }
+        self.probes.fire(&Trigger::Tasks { at_end: true })?;
+        self.drain_all()?;
         self.probes.fire(&Trigger::End)?;
         self.aggregations.writers = Writers::Nothing;
         self.drain_all()?;

@@ -14,7 +14,7 @@ use tracer_common::state::{self, Command, Loss};
 use super::attach;
 use super::load::{self, Loaded};
 use crate::sys::map::{GracePeriod, RawMap};
-use crate::sys::program::recursion_misses;
+use crate::sys::program::{iterate, recursion_misses};
 
 pub struct Probes {
     loaded: Loaded,
@@ -52,7 +52,7 @@ impl Probes {
         self.run(&Trigger::Control, command as u64)
     }
 
-    /// Runs the programs of BEGIN or of END.
+    /// Runs the programs of BEGIN, of END, or over all threads.
     pub fn fire(&self, trigger: &Trigger) -> Result<()> {
         self.run(trigger, 0)
     }
@@ -64,6 +64,11 @@ impl Probes {
             .iter()
             .filter(|hook| hook.trigger == *trigger)
         {
+            if let Trigger::Tasks { .. } = trigger {
+                iterate(self.loaded.descriptor(&hook.program)?)
+                    .map_err(|error| load::explain(error, "visit the threads"))?;
+                continue;
+            }
             let program = self
                 .loaded
                 .ebpf
@@ -109,7 +114,10 @@ impl Probes {
 }
 
 fn is_run_by_us(trigger: &Trigger) -> bool {
-    matches!(trigger, Trigger::Control | Trigger::Begin | Trigger::End)
+    matches!(
+        trigger,
+        Trigger::Control | Trigger::Begin | Trigger::End | Trigger::Tasks { .. }
+    )
 }
 
 pub fn raw_map(ebpf: &Ebpf, name: &str) -> Result<RawMap> {

@@ -7,11 +7,11 @@ use std::{io, thread};
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use aya::programs::{Program, ProgramError};
 use aya::{Ebpf, EbpfLoader};
+use aya_obj::generated::bpf_attach_type;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use rustix::thread::CapabilitySet;
 use tracer_common::manifest::{Hook, Manifest, Trigger};
 
-use super::btf::Tracepoints;
 use super::typed::Linked;
 use crate::sys::program::Refusal;
 
@@ -55,12 +55,7 @@ impl Loader {
     }
 
     /// Creates the maps and loads every program, attaching none.
-    pub fn load(
-        mut self,
-        elf: &[u8],
-        manifest: &Manifest,
-        tracepoints: &Tracepoints,
-    ) -> Result<Loaded> {
+    pub fn load(mut self, elf: &[u8], manifest: &Manifest) -> Result<Loaded> {
         require_privilege()?;
         let ebpf = self
             .0
@@ -72,22 +67,26 @@ impl Loader {
             typed: HashMap::new(),
         };
         for hook in &manifest.hooks {
-            loaded.load(hook, &linked, tracepoints)?;
+            loaded.load(hook, &linked)?;
         }
         Ok(loaded)
     }
 }
 
 impl Loaded {
-    fn load(&mut self, hook: &Hook, linked: &Linked, tracepoints: &Tracepoints) -> Result<()> {
+    fn load(&mut self, hook: &Hook, linked: &Linked) -> Result<()> {
         let name = &hook.program;
         let result = match (self.program(name)?, &hook.trigger) {
-            (Program::BtfTracePoint(_), Trigger::Tracepoint { name: tracepoint }) => {
-                let id = tracepoints
-                    .id(tracepoint)
-                    .with_context(|| format!("the kernel has no tracepoint {tracepoint}"))?;
+            (Program::BtfTracePoint(_) | Program::Iter(_), trigger) => {
+                let id = hook
+                    .type_id
+                    .with_context(|| format!("the kernel has nothing for `{name}` to attach to"))?;
+                let kind = match trigger {
+                    Trigger::Tasks { .. } => bpf_attach_type::BPF_TRACE_ITER,
+                    _ => bpf_attach_type::BPF_TRACE_RAW_TP,
+                };
                 let program = linked
-                    .load(name, id)?
+                    .load(name, kind, id)?
                     .map_err(|Refusal { error, log }| rejection(name, error, &log))?;
                 self.typed.insert(name.clone(), program);
                 Ok(())

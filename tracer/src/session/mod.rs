@@ -2,7 +2,6 @@
 
 mod aggregations;
 mod attach;
-mod btf;
 mod compile;
 mod events;
 mod faults;
@@ -17,6 +16,7 @@ pub mod target;
 mod typed;
 pub mod watch;
 
+use std::collections::BTreeMap;
 use std::io::Write;
 use std::sync::Arc;
 use std::time::Duration;
@@ -24,7 +24,7 @@ use std::time::Duration;
 use anyhow::Result;
 use tracer_common::options::Options;
 use tracer_ebpf::Settings;
-use tracer_lang::{Source, SourceKind, Sources};
+use tracer_lang::{Macro, Source, SourceKind, Sources};
 
 pub use self::list::list;
 use self::notice::notice;
@@ -40,6 +40,8 @@ pub struct Script {
     pub options: Options,
     /// `$0`, `$1` and so on.
     pub arguments: Vec<String>,
+    /// Named macros besides `$target` and the like: a tool's options.
+    pub macros: BTreeMap<String, Macro>,
 }
 
 pub struct Request {
@@ -64,9 +66,11 @@ pub fn run(request: Request) -> Result<u8> {
     let loader = (!request.compile_only).then(load::Loader::new);
 
     let btf = machine::read_btf()?;
-    let tracepoints = btf::Tracepoints::index(&btf);
     let settings = Settings {
         launched: target.as_ref().and_then(Target::launched),
+        target: target
+            .as_ref()
+            .map(|target| target.pid().as_raw_pid() as u32),
         record_times: request.destination.format.needs_times(),
         live_aggregations: request.interval.is_some(),
         ..request.settings
@@ -83,7 +87,7 @@ pub fn run(request: Request) -> Result<u8> {
     std::io::stderr().write_all(listing.as_bytes())?;
 
     let manifest = Arc::new(program.object.manifest);
-    let loaded = loader.load(&program.object.elf, &manifest, &tracepoints)?;
+    let loaded = loader.load(&program.object.elf, &manifest)?;
     let consumer = request.destination.consumer(
         manifest.clone(),
         program.options.clone(),

@@ -9,6 +9,7 @@ use anyhow::{Context, Result, bail};
 use aya::Ebpf;
 use aya::maps::Map;
 use aya_obj::Object;
+use aya_obj::generated::bpf_attach_type;
 
 use crate::sys::program::{self, Refusal};
 
@@ -42,8 +43,13 @@ impl Linked {
         Ok(Self { object, btf })
     }
 
-    /// Loads a program for the tracepoint whose type has this number.
-    pub fn load(&self, name: &str, type_id: u32) -> Result<Result<OwnedFd, Refusal>> {
+    /// Loads a program for the tracepoint or iterator whose type has this number.
+    pub fn load(
+        &self,
+        name: &str,
+        kind: bpf_attach_type,
+        type_id: u32,
+    ) -> Result<Result<OwnedFd, Refusal>> {
         let program = self
             .object
             .programs
@@ -51,10 +57,11 @@ impl Linked {
             .context("the program is missing")?;
         let function = &self.object.functions[&program.function_key()];
         let btf = self.btf.as_ref().map(AsFd::as_fd);
-        Ok(program::load_tracepoint(
+        Ok(program::load_typed(
             function,
             &program.license,
             btf,
+            kind,
             type_id,
         ))
     }

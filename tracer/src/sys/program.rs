@@ -3,7 +3,7 @@
 use std::ffi::CStr;
 use std::io;
 use std::mem::MaybeUninit;
-use std::os::fd::{BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
 use aya_obj::Function;
 use aya_obj::generated::{bpf_attach_type, bpf_cmd, bpf_prog_info, bpf_prog_type};
@@ -27,11 +27,12 @@ pub fn load_btf(btf: &[u8]) -> io::Result<OwnedFd> {
     unsafe { open(bpf_cmd::BPF_BTF_LOAD, &mut attr) }
 }
 
-/// Loads a linked function as a `tp_btf` program.
-pub fn load_tracepoint(
+/// Loads a linked function as a program whose context is typed by BTF.
+pub fn load_typed(
     function: &Function,
     license: &CStr,
     btf: Option<BorrowedFd<'_>>,
+    kind: bpf_attach_type,
     type_id: u32,
 ) -> Result<OwnedFd, Refusal> {
     let subprograms = function.func_info.func_info_bytes();
@@ -40,7 +41,7 @@ pub fn load_tracepoint(
         // SAFETY: every member of the union is made of integers.
         let load = unsafe { &mut attr.__bindgen_anon_3 };
         load.prog_type = bpf_prog_type::BPF_PROG_TYPE_TRACING as u32;
-        load.expected_attach_type = bpf_attach_type::BPF_TRACE_RAW_TP as u32;
+        load.expected_attach_type = kind as u32;
         load.attach_btf_id = type_id;
         load.insns = function.instructions.as_ptr() as u64;
         load.insn_cnt = function.instructions.len() as u32;
@@ -82,6 +83,26 @@ pub fn attach_tracepoint(program: BorrowedFd<'_>) -> io::Result<OwnedFd> {
     attr.raw_tracepoint.prog_fd = raw(program);
     // SAFETY: `attr` holds no address.
     unsafe { open(bpf_cmd::BPF_RAW_TRACEPOINT_OPEN, &mut attr) }
+}
+
+/// Runs an iterator program over all its objects.
+pub fn iterate(program: BorrowedFd<'_>) -> io::Result<()> {
+    let mut attr = attributes();
+    attr.link_create.__bindgen_anon_1.prog_fd = raw(program);
+    attr.link_create.attach_type = bpf_attach_type::BPF_TRACE_ITER as u32;
+    // SAFETY: `attr` holds no address.
+    let link = unsafe { open(bpf_cmd::BPF_LINK_CREATE, &mut attr) }?;
+    let mut attr = attributes();
+    attr.iter_create.link_fd = raw(link.as_fd());
+    // SAFETY: `attr` holds no address.
+    let iterator = unsafe { open(bpf_cmd::BPF_ITER_CREATE, &mut attr) }?;
+    loop {
+        // The program writes nothing, and the kernel takes a break after each million objects.
+        match rustix::io::read(&iterator, &mut [0; 8]) {
+            Err(rustix::io::Errno::AGAIN | rustix::io::Errno::INTR) => {}
+            end => return Ok(end.map(drop)?),
+        }
+    }
 }
 
 /// How often the kernel skipped a program because it was already running on the same CPU.

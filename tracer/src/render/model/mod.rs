@@ -62,7 +62,17 @@ pub struct Firing<'a> {
     pub cpu: u32,
     /// `CLOCK_MONOTONIC`, or 0 if the format did not ask for times.
     pub time_ns: u64,
+    /// Known if the format asked for times.
+    pub thread: Option<Thread<'a>>,
     pub contents: Contents,
+}
+
+/// The thread that a probe fired for.
+#[derive(Clone, Copy, Debug)]
+pub struct Thread<'a> {
+    pub pid: u32,
+    pub tid: u32,
+    pub name: &'a [u8],
 }
 
 /// The data of one action. Labels are unique within a record.
