@@ -6,6 +6,7 @@ mod counters;
 mod render;
 mod session;
 mod sys;
+mod tools;
 
 use std::process::ExitCode;
 

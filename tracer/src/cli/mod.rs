@@ -1,8 +1,10 @@
 //! The command line: picks a subcommand by the first word, and turns errors into exit statuses.
 
 pub mod output_name;
+pub mod quantity;
 pub mod run_args;
 mod sources;
+mod tool;
 mod trace;
 mod words;
 
@@ -13,6 +15,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 
 use crate::session::notice::notice;
+use crate::tools;
 
 const FAILURE: u8 = 1;
 /// What a shell reports for a program that SIGPIPE ended.
@@ -28,6 +31,11 @@ struct Subcommand {
 
 const SUBCOMMANDS: &[Subcommand] = &[
     Subcommand {
+        name: "tools",
+        summary: "List the bundled tools",
+        run: tool::list,
+    },
+    Subcommand {
         name: "stat",
         summary: "Count hardware and software events",
         run: crate::counters::stat,
@@ -39,21 +47,44 @@ const SUBCOMMANDS: &[Subcommand] = &[
     },
     Subcommand {
         name: "help",
-        summary: "Print this help",
-        run: trace::help,
+        summary: "Print this help, or a tool's",
+        run: help,
     },
 ];
 
-pub fn main(mut words: Vec<OsString>) -> ExitCode {
-    let first = words.get(1).cloned().unwrap_or_default();
-    let result = match SUBCOMMANDS
-        .iter()
-        .find(|subcommand| first == subcommand.name)
-    {
-        Some(subcommand) => (subcommand.run)(words.split_off(1)),
-        None => trace::main(words),
+pub fn main(words: Vec<OsString>) -> ExitCode {
+    ExitCode::from(dispatch(words).unwrap_or_else(report))
+}
+
+fn dispatch(mut words: Vec<OsString>) -> Result<u8> {
+    let first = words.get(1).and_then(|word| word.to_str()).unwrap_or("");
+    if let Some(subcommand) = SUBCOMMANDS.iter().find(|it| it.name == first) {
+        (subcommand.run)(words.split_off(1))
+    } else if let Some(source) = tools::source(first) {
+        tool::main(source, words.split_off(1))
+    } else {
+        trace::main(words)
+    }
+}
+
+/// `help NAME` is `NAME --help`.
+fn help(mut words: Vec<OsString>) -> Result<u8> {
+    let topic = words.split_off(1).into_iter().find(|word| word != "help");
+    words.extend(topic.into_iter().chain(["--help".into()]));
+    dispatch(words)
+}
+
+/// What to say of a first word that names nothing.
+fn unknown_word(word: &str) -> String {
+    let names = tools::names().chain(SUBCOMMANDS.iter().map(|it| it.name));
+    let typed: String = word.trim_end_matches(".d").chars().take(64).collect();
+    let likeness = |name| strsim::normalized_damerau_levenshtein(&typed, name);
+    let nearest = names.max_by(|a, b| likeness(a).total_cmp(&likeness(b)));
+    let advice = match nearest.filter(|name| likeness(name) >= 0.6) {
+        Some(name) => format!("did you mean `{name}`?"),
+        None => "`tracer tools` lists them. A program follows -n, and a file -s".into(),
     };
-    ExitCode::from(result.unwrap_or_else(report))
+    format!("`{}` is not a tool; {advice}", word.escape_debug())
 }
 
 fn report(error: anyhow::Error) -> u8 {

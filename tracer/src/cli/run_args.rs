@@ -10,12 +10,13 @@ use rustix::process::Pid;
 use tracer_common::options::Options;
 use tracer_ebpf::Settings;
 
-use super::output_name;
+use super::{output_name, quantity};
 use crate::render::Format;
 use crate::session::output::Destination;
 use crate::session::target::{Launch, TargetSpec};
 use crate::session::{Request, Script};
 use crate::sys::user::User;
+use crate::tools::filter::FilterArgs;
 
 /// Which process to measure, and for how long.
 #[derive(Args, Debug)]
@@ -35,7 +36,7 @@ pub struct TargetArgs {
     user: Option<String>,
 
     /// Stop after this long, such as 10s, 500ms or 2m
-    #[arg(long, value_name = "TIME", value_parser = parse_time)]
+    #[arg(long, value_name = "TIME", value_parser = quantity::period)]
     pub duration: Option<Duration>,
 
     /// Run a command, stop when it ends, and exit with its status
@@ -57,7 +58,7 @@ pub struct OutputArgs {
     output: Option<OsString>,
 
     /// Print and reset the results this often
-    #[arg(long, value_name = "TIME", value_parser = parse_time)]
+    #[arg(long, value_name = "TIME", value_parser = quantity::period)]
     pub interval: Option<Duration>,
 }
 
@@ -65,6 +66,9 @@ pub struct OutputArgs {
 pub struct RunArgs {
     #[command(flatten)]
     target: TargetArgs,
+
+    #[command(flatten)]
+    filter: FilterArgs,
 
     #[command(flatten)]
     output: OutputArgs,
@@ -134,17 +138,20 @@ impl RunArgs {
 
     pub fn request(&self, script: Script) -> Result<Request> {
         let destination = self.output.destination()?;
+        let filter = self.filter.resolve(&script.sources)?;
         Ok(Request {
             script,
             target: self.target.spec(&destination)?,
             destination,
             settings: Settings {
                 debug: self.debug,
+                filter,
                 ..Settings::default()
             },
             duration: self.target.duration,
             interval: self.output.interval,
             fail_on_loss: self.fail_on_loss,
+            greeting: None,
             show_code: false,
             compile_only: false,
         })
@@ -170,45 +177,4 @@ fn parse_pid(text: &str) -> Result<Pid, &'static str> {
     number
         .and_then(Pid::from_raw)
         .ok_or("expected a process number")
-}
-
-/// A bare number is in seconds.
-fn parse_time(text: &str) -> Result<Duration, &'static str> {
-    const EXPECTED: &str = "expected a time above zero, such as 10s, 1.5s, 500ms, 2m or 1h";
-    let (number, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
-    let nanoseconds = match unit {
-        "ns" | "nsec" => 1.0,
-        "us" | "usec" => 1e3,
-        "ms" | "msec" => 1e6,
-        "" | "s" | "sec" => 1e9,
-        "m" | "min" => 60e9,
-        "h" | "hour" => 3600e9,
-        "d" | "day" => 86400e9,
-        _ => return Err(EXPECTED),
-    };
-    let number: f64 = number.trim_end().parse().map_err(|_| EXPECTED)?;
-    let time = Duration::from_nanos((number * nanoseconds).round() as u64);
-    if time.is_zero() {
-        Err(EXPECTED)
-    } else {
-        Ok(time)
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn times_have_units() {
-        let times = ["2", "1.5s", "250ms", "2m"].map(|text| parse_time(text).unwrap().as_millis());
-        assert_eq!(times, [2000, 1500, 250, 120_000]);
-    }
-
-    #[test]
-    fn a_time_is_a_positive_number() {
-        for text in ["", "0s", "-1s", "s", "1x", "nan", "1e3"] {
-            assert!(parse_time(text).is_err(), "{text}");
-        }
-    }
 }

@@ -1,29 +1,40 @@
 //! dtrace(1)'s command line: a program in D, and how to run it.
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::path::PathBuf;
 
 use anyhow::Result;
 use clap::error::ErrorKind;
-use clap::{ArgMatches, Command, CommandFactory, FromArgMatches, Parser};
+use clap::{Arg, ArgMatches, Args, Command, FromArgMatches};
 use tracer_common::probe::Part;
 use tracer_lang::{Source, SourceKind};
 
 use super::run_args::RunArgs;
 use super::sources::{self, Preprocessor};
-use super::{SUBCOMMANDS, words};
+use super::{SUBCOMMANDS, unknown_word, words};
 use crate::session::notice::program_name;
 use crate::session::{self, Request, Script};
+use crate::tools::Tool;
 
 const EXAMPLES: &str = "\
 Examples:
+  tracer tools
+  tracer iosnoop --min-latency 10ms
+  tracer syscount -- ls
   tracer -n 'syscall:::entry { @[execname] = count(); }' --duration 5s
   tracer -n 'io:::start { @[args[2]->fi_pathname] = sum(args[0]->b_bcount); }' -- sync
   tracer -l -P io";
 
-/// DTrace for Linux: ask the kernel a question in one line of D
-#[derive(Debug, Parser)]
-#[command(version, args_override_self = true, arg_required_else_help = true)]
+const ABOUT: &str = "\
+DTrace for Linux: ask the kernel a question, with a bundled tool or in one line of D
+
+New here? `tracer tools` lists the tools, and none of them needs any D.";
+
+/// The name of the positional arguments of a program that is not a tool.
+const ARGUMENTS: &str = "arguments";
+
+#[derive(Debug, Args)]
+#[command(args_override_self = true)]
 #[command(next_help_heading = "Program")]
 struct TraceArgs {
     /// A program, such as 'syscall::read:entry { @[execname] = count(); }'
@@ -74,10 +85,6 @@ struct TraceArgs {
     #[arg(short = 'Z')]
     allow_unmatched: bool,
 
-    /// The program's $1, $2 and so on
-    #[arg(value_name = "ARG", allow_negative_numbers = true)]
-    arguments: Vec<String>,
-
     /// Print only what the program prints
     #[arg(short = 'q', help_heading = "Output")]
     quiet: bool,
@@ -103,40 +110,78 @@ fn command() -> Command {
         .iter()
         .map(|subcommand| format!("  {:<10}{}\n", subcommand.name, subcommand.summary))
         .collect();
-    TraceArgs::command()
+    let arguments = Arg::new(ARGUMENTS)
+        .help("The program's $1, $2 and so on")
+        .value_name("ARG")
+        .num_args(1..)
+        .action(clap::ArgAction::Append)
+        .allow_negative_numbers(true);
+    TraceArgs::augment_args(Command::new("tracer").arg(arguments))
         .bin_name(name)
+        .version(env!("CARGO_PKG_VERSION"))
+        .about(ABOUT)
+        .arg_required_else_help(true)
         .override_usage(format!(
-            "{name} [OPTIONS] {{-n PROGRAM | -s FILE}}... [ARG...] [-- COMMAND...]\n       \
+            "{name} TOOL [OPTIONS] [-- COMMAND...]\n       \
+             {name} [OPTIONS] {{-n PROGRAM | -s FILE}}... [ARG...] [-- COMMAND...]\n       \
              {name} -l [-v] [-n|-P|-m|-f DESCRIPTION]\n       \
              {name} SUBCOMMAND [OPTIONS]"
         ))
         .after_help(format!("Subcommands:\n{subcommands}\n{EXAMPLES}"))
 }
 
-pub fn help(_words: Vec<OsString>) -> Result<u8> {
-    command().print_help()?;
-    Ok(0)
+/// Reads the files named by `-s` before the first unknown option, since they may declare it.
+fn early_scripts(words: &[OsString]) -> Result<Vec<Source>> {
+    let lenient = command().disable_help_flag(true).ignore_errors(true);
+    let matches = lenient.try_get_matches_from(words).unwrap_or_default();
+    let paths = matches.try_get_many::<PathBuf>("script").ok().flatten();
+    let paths = paths.into_iter().flatten();
+    paths
+        .map(|path| sources::read_file(path, SourceKind::Script))
+        .collect()
+}
+
+/// The first script that describes itself, and the command line that it makes.
+fn tool_among(scripts: &[Source]) -> Result<Option<(Tool, Command)>> {
+    for script in scripts {
+        if let Some(tool) = Tool::parse(script)? {
+            let invocation = format!("{} -s {}", program_name(), script.name);
+            let command = tool.command(&invocation, TraceArgs::augment_args)?;
+            return Ok(Some((tool, command)));
+        }
+    }
+    Ok(None)
 }
 
 pub fn main(words: Vec<OsString>) -> Result<u8> {
-    let mut command = command();
-    let matches = command.try_get_matches_from_mut(words::mend(words))?;
+    let words = words::mend(words);
+    let scripts = early_scripts(&words)?;
+    let (tool, own_command) = tool_among(&scripts)?.unzip();
+    let mut command = own_command.unwrap_or_else(command);
+    let first = words.get(1).map(|word| word.to_string_lossy());
+    // What follows a mistyped tool is likely to be that tool's options.
+    if let Some(word) = first.filter(|word| !word.starts_with('-'))
+        && !(words.iter().take_while(|&word| word != "--")).any(|word| names_program(word))
+    {
+        let error = command.error(ErrorKind::InvalidSubcommand, unknown_word(&word));
+        return Err(error.into());
+    }
+
+    let matches = command.try_get_matches_from_mut(words)?;
     let args = TraceArgs::from_arg_matches(&matches)?;
-    let programs = args.programs(&matches)?;
+    let programs = args.programs(&matches, scripts)?;
     if programs.is_empty() && !args.list {
-        let message = match args.arguments.first() {
-            Some(word) => format!(
-                "`{}` is not a subcommand; a program follows -n, and a file -s",
-                word.escape_debug()
-            ),
-            None => "there is no program: give one with -n PROGRAM or -s FILE".to_owned(),
-        };
+        let message = "there is no program: give one with -n PROGRAM or -s FILE, \
+                       or put a tool's name first";
         return Err(command
             .error(ErrorKind::MissingRequiredArgument, message)
             .into());
     }
 
-    let request = args.run.request(args.script(programs)?)?;
+    let mut request = args.run.request(args.script(programs, &matches)?)?;
+    if let Some(tool) = tool {
+        tool.apply(&matches, &mut request)?;
+    }
     if args.list {
         session::list(
             request.script,
@@ -153,13 +198,30 @@ pub fn main(words: Vec<OsString>) -> Result<u8> {
     })
 }
 
+/// Whether a word could be one of the flags that give a program.
+fn names_program(word: &OsStr) -> bool {
+    match word.as_encoded_bytes() {
+        [b'-', b'-', ..] => false,
+        [b'-', flags @ ..] => flags.iter().any(|flag| b"nsPmf".contains(flag)),
+        _ => false,
+    }
+}
+
+fn arguments(matches: &ArgMatches) -> impl Iterator<Item = String> {
+    let given = matches.try_get_many(ARGUMENTS).ok().flatten();
+    given.into_iter().flatten().cloned()
+}
+
 impl TraceArgs {
-    /// In the order of the command line, which is the order in which clauses run.
-    fn programs(&self, matches: &ArgMatches) -> Result<Vec<Source>> {
+    /// In the order of the command line, which is the order in which clauses run. The first
+    /// scripts have been `read` already, and a pipe cannot be read again.
+    fn programs(&self, matches: &ArgMatches, read: Vec<Source>) -> Result<Vec<Source>> {
         let positions = |id| matches.indices_of(id).into_iter().flatten();
         let mut programs = Vec::new();
+        let mut read = read.into_iter().map(Ok);
         for (position, path) in positions("script").zip(&self.script) {
-            programs.push((position, sources::read_file(path, SourceKind::Script)?));
+            let read_now = || sources::read_file(path, SourceKind::Script);
+            programs.push((position, read.next().unwrap_or_else(read_now)?));
         }
         for (id, texts, part) in [
             ("name", &self.name, Part::Name),
@@ -185,7 +247,7 @@ impl TraceArgs {
             .collect()
     }
 
-    fn script(&self, programs: Vec<Source>) -> Result<Script> {
+    fn script(&self, programs: Vec<Source>, matches: &ArgMatches) -> Result<Script> {
         let mut options = self.run.options()?;
         options.quiet |= self.quiet;
         options.flowindent |= self.flow;
@@ -202,9 +264,7 @@ impl TraceArgs {
             .script
             .first()
             .map_or(program_name().into(), |path| path.display().to_string());
-        let arguments = std::iter::once(name)
-            .chain(self.arguments.iter().cloned())
-            .collect();
+        let arguments = std::iter::once(name).chain(arguments(matches)).collect();
         Ok(Script {
             sources,
             options,
@@ -224,12 +284,12 @@ mod tests {
             .get_matches_from(["tracer", "-f", "a", "-n", "b", "-5", "-qP", "c", "-n", "d"]);
         let args = TraceArgs::from_arg_matches(&matches).unwrap();
         let texts: Vec<String> = args
-            .programs(&matches)
+            .programs(&matches, Vec::new())
             .unwrap()
             .into_iter()
             .map(|source| source.text)
             .collect();
         assert_eq!(texts, ["a", "b", "c", "d"]);
-        assert_eq!(args.arguments, ["-5"]);
+        assert!(arguments(&matches).eq(["-5"]));
     }
 }

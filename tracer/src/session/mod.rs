@@ -53,6 +53,8 @@ pub struct Request {
     pub duration: Option<Duration>,
     pub interval: Option<Duration>,
     pub fail_on_loss: bool,
+    /// Said once tracing is live, even by a quiet program.
+    pub greeting: Option<String>,
     /// `-S`
     pub show_code: bool,
     /// `-e`
@@ -99,6 +101,9 @@ pub fn run(request: Request) -> Result<u8> {
     let watch = trace.begin(target.as_ref(), request.duration)?;
     if !program.options.quiet {
         announce(&program.sources, &program.matches);
+    }
+    if let Some(greeting) = request.greeting {
+        notice!("{greeting}");
     }
     if let Some(target) = &mut target
         && !trace.has_exited()?

@@ -1,0 +1,59 @@
+/*
+ * A table of the bytes that programs read and write, by process or by file,
+ * every second. It counts system calls, whether or not they reach a disk.
+ *
+ * The calls are read, write, their p and v forms, sendfile and
+ * copy_file_range; the last two count as a read and a write.
+ */
+#pragma tool summary "Show a refreshing table of bytes read and written by process or file"
+#pragma tool group "Files and system calls"
+#pragma tool option by choice:process,file process "What each row is"
+#pragma tool interval 1s
+#pragma tool column bytes "Read and written in the interval"
+#pragma tool column calls "Reads and writes that succeeded"
+#pragma tool example "tracer rwtop --by file" "The busiest files, cached or not"
+
+#pragma D option strsize=1024
+
+sysinfo:::readch
+/$by == "process" && selected/
+{
+	@bytes[pid: pid, comm: execname] = sum(args[0]);
+	@read[pid: pid, comm: execname] = sum(args[0]);
+	@calls[pid: pid, comm: execname] = count();
+}
+
+sysinfo:::writech
+/$by == "process" && selected/
+{
+	@bytes[pid: pid, comm: execname] = sum(args[0]);
+	@written[pid: pid, comm: execname] = sum(args[0]);
+	@calls[pid: pid, comm: execname] = count();
+}
+
+sysinfo:::readch
+/$by == "file" && selected/
+{
+	this->path = fds[args[1]].fi_pathname;
+	@file_bytes[path: this->path] = sum(args[0]);
+	@file_read[path: this->path] = sum(args[0]);
+	@file_calls[path: this->path] = count();
+}
+
+sysinfo:::writech
+/$by == "file" && selected/
+{
+	this->path = fds[args[1]].fi_pathname;
+	@file_bytes[path: this->path] = sum(args[0]);
+	@file_written[path: this->path] = sum(args[0]);
+	@file_calls[path: this->path] = count();
+}
+
+END
+{
+	if ($by == "process") {
+		table(@bytes, @read, @written, @calls);
+	} else {
+		table(@file_bytes, @file_read, @file_written, @file_calls);
+	}
+}

@@ -1,0 +1,59 @@
+/*
+ * Counts system calls, those that failed, and the time spent in them.
+ *
+ * A call counts when it is made, so exit_group and a call that is still
+ * blocked count too. Its error and its time count when it returns. The time is
+ * by the clock, sleep included. 32-bit programs' calls have their own names.
+ */
+#pragma tool summary "Count system calls, with their errors and time"
+#pragma tool group "Files and system calls"
+#pragma tool option by choice:call,process,error call "What each row is"
+#pragma tool column calls "How many were made"
+#pragma tool column errors "How many failed, or were interrupted by a signal"
+#pragma tool column time "From entry to return, summed"
+#pragma tool example "tracer syscount -- git status" "What a command asks of the kernel"
+#pragma tool example "tracer syscount --by process --duration 10s" "Who makes the most calls"
+#pragma tool example "tracer syscount --by error -p 1234" "Which calls fail, and why"
+
+self nsec_t start;
+
+syscall:::entry
+/selected/
+{
+	if ($by == "call") {
+		@calls[syscall: probefunc] = count();
+	} else if ($by == "process") {
+		@process_calls[pid: pid, comm: execname] = count();
+	}
+	self->start = $by == "error" ? 1 : timestamp;
+}
+
+syscall:::return
+/self->start/
+{
+	if ($by == "call") {
+		@time[syscall: probefunc] = sum(timestamp - self->start);
+		if (errno) {
+			@errors[syscall: probefunc] = count();
+		}
+	} else if ($by == "process") {
+		@process_time[pid: pid, comm: execname] = sum(timestamp - self->start);
+		if (errno) {
+			@process_errors[pid: pid, comm: execname] = count();
+		}
+	} else if (errno) {
+		@failures[syscall: probefunc, error: errnoname(errno)] = count();
+	}
+	self->start = 0;
+}
+
+END
+{
+	if ($by == "call") {
+		table(@calls, @errors, @time);
+	} else if ($by == "process") {
+		table(@process_calls, @process_errors, @process_time);
+	} else {
+		table(@failures);
+	}
+}

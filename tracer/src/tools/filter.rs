@@ -1,0 +1,193 @@
+//! `--comm`, `--cgroup` and `--device`, from what the user typed to what the kernel compares.
+
+use std::ffi::OsString;
+use std::fs;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::{FileTypeExt, MetadataExt};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail, ensure};
+use clap::Args;
+use tracer_ebpf::{DeviceNumber, Filter};
+use tracer_lang::Source;
+
+/// The kernel keeps this much of a thread's name.
+const NAME_BYTES: usize = 15;
+const BLOCK_DEVICES: &str = "/sys/class/block";
+const MOST_CHOICES: usize = 30;
+
+#[derive(Args, Debug)]
+#[command(next_help_heading = "Filters")]
+pub struct FilterArgs {
+    /// Only threads of this name, of which the kernel keeps the first 15 bytes
+    #[arg(long, value_name = "NAME")]
+    comm: Option<OsString>,
+
+    /// Only threads in this cgroup or below it, such as system.slice/cron.service
+    #[arg(long, value_name = "PATH")]
+    cgroup: Option<PathBuf>,
+
+    /// Only I/O on this disk or partition, such as nvme0n1 or /dev/mapper/home
+    #[arg(long, value_name = "NAME")]
+    device: Option<PathBuf>,
+}
+
+impl FilterArgs {
+    /// Refuses a filter that the program would ignore.
+    pub fn resolve(&self, sources: &[Source]) -> Result<Filter> {
+        let uses = |name| sources.iter().any(|source| mentions(&source.text, name));
+        ensure!(
+            self.device.is_none() || uses("b_selected"),
+            "--device is for block I/O: it needs a program that tests `args[0]->b_selected`"
+        );
+        for (option, given) in [
+            ("--comm", self.comm.is_some()),
+            ("--cgroup", self.cgroup.is_some()),
+        ] {
+            ensure!(
+                !given || uses("selected") || uses("b_selected"),
+                "{option} needs a program that tests `selected`, as in \
+                 `syscall:::entry /selected/`, or for block I/O `args[0]->b_selected`"
+            );
+        }
+        let name = self.comm.as_ref().map(|name| name.as_bytes());
+        ensure!(name != Some(b""), "--comm needs a name");
+        Ok(Filter {
+            comm: name.map(|name| name[..name.len().min(NAME_BYTES)].into()),
+            cgroup: self.cgroup.as_deref().map(cgroup_id).transpose()?,
+            device: self.device.as_deref().map(device_number).transpose()?,
+        })
+    }
+}
+
+/// Whether D text has this name outside its comments, strings and pragmas.
+fn mentions(mut text: &str, name: &str) -> bool {
+    let in_word = |c: char| c.is_ascii_alphanumeric() || "_$@".contains(c);
+    let past = |text: &str, end: &str| text.find(end).map_or(text.len(), |at| at + end.len());
+    while let Some(first) = text.chars().next() {
+        let length = match first {
+            '/' if text.starts_with("/*") => 2 + past(&text[2..], "*/"),
+            '/' if text.starts_with("//") => past(text, "\n"),
+            '#' => past(text, "\n"),
+            '"' | '\'' => {
+                let mut escaped = false;
+                let closing = text[1..].find(|c| {
+                    let closes = c == first && !escaped;
+                    escaped = c == '\\' && !escaped;
+                    closes
+                });
+                closing.map_or(text.len(), |at| at + 2)
+            }
+            _ if in_word(first) => text.find(|c| !in_word(c)).unwrap_or(text.len()),
+            _ => first.len_utf8(),
+        };
+        if &text[..length] == name {
+            return true;
+        }
+        text = &text[length..];
+    }
+    false
+}
+
+fn cgroup_id(given: &Path) -> Result<u64> {
+    let is_cgroup = |path: &Path| {
+        let system = rustix::fs::statfs(path);
+        path.is_dir() && system.is_ok_and(|it| it.f_type == libc::CGROUP2_SUPER_MAGIC)
+    };
+    let path = if given.is_absolute() && given.ancestors().any(is_cgroup) {
+        given.to_owned()
+    } else {
+        cgroup_root()?.join(given.strip_prefix("/").unwrap_or(given))
+    };
+    if is_cgroup(&path) {
+        return Ok(fs::metadata(&path)?.ino());
+    }
+    let parent = path.ancestors().find(|it| is_cgroup(it)).unwrap_or(&path);
+    bail!(
+        "there is no version 2 cgroup {given:?}; {parent:?} has {}",
+        choices(parent, Path::is_dir)
+    )
+}
+
+fn cgroup_root() -> Result<PathBuf> {
+    let mounts = fs::read("/proc/self/mounts").context("cannot read /proc/self/mounts")?;
+    let mount_point = |line: &str| {
+        let mut fields = line.split(' ').skip(1);
+        let point = fields.next()?.replace("\\040", " ");
+        (fields.next()? == "cgroup2").then(|| point.into())
+    };
+    let root = String::from_utf8_lossy(&mounts)
+        .lines()
+        .find_map(mount_point);
+    root.context("--cgroup needs version 2 cgroups, and no cgroup2 file system is mounted")
+}
+
+fn device_number(given: &Path) -> Result<DeviceNumber> {
+    let in_sysfs = |name: &Path| {
+        let text = fs::read_to_string(Path::new(BLOCK_DEVICES).join(name).join("dev")).ok()?;
+        let (major, minor) = text.trim().split_once(':')?;
+        Some(DeviceNumber {
+            major: major.parse().ok()?,
+            minor: minor.parse().ok()?,
+        })
+    };
+    let of_node = |folder: &str| {
+        let node = fs::metadata(Path::new(folder).join(given)).ok()?;
+        let number = node.file_type().is_block_device().then(|| node.rdev())?;
+        let (major, minor) = (rustix::fs::major(number), rustix::fs::minor(number));
+        in_sysfs(Path::new(&format!("/sys/dev/block/{major}:{minor}")))
+    };
+    let has_size =
+        |device: &Path| fs::read(device.join("size")).is_ok_and(|sectors| sectors != b"0\n");
+    in_sysfs(given.strip_prefix("/dev").unwrap_or(given))
+        .or_else(|| ["/dev", "/dev/mapper", "."].into_iter().find_map(of_node))
+        .with_context(|| {
+            format!(
+                "there is no block device {given:?}; this machine has {}",
+                choices(Path::new(BLOCK_DEVICES), has_size)
+            )
+        })
+}
+
+/// The names of a folder's entries that are `wanted`, for a message.
+fn choices(folder: &Path, wanted: impl Fn(&Path) -> bool) -> String {
+    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
+    let mut names: Vec<String> = entries
+        .filter(|entry| wanted(&entry.path()))
+        .map(|entry| entry.file_name().as_bytes().escape_ascii().to_string())
+        .collect();
+    names.sort();
+    match names.len() {
+        0 => "none".into(),
+        1..=MOST_CHOICES => names.join(", "),
+        all => {
+            let shown = names[..MOST_CHOICES].join(", ");
+            format!("{shown} and {} more", all - MOST_CHOICES)
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_code_mentions_a_name() {
+        for text in [
+            "a /selected/",
+            "/* a */ '\"' é selected",
+            "\"\\\\\" selected",
+        ] {
+            assert!(mentions(text, "selected"), "{text}");
+        }
+        for text in [
+            "/*/ selected */",
+            "// selected",
+            "#pragma tool summary selected",
+            "\"\\\" selected\"",
+            "b_selected @selected $selected",
+        ] {
+            assert!(!mentions(text, "selected"), "{text}");
+        }
+    }
+}

@@ -1,0 +1,95 @@
+//! A tool's command line and help, and what they add to a run.
+
+use std::io::IsTerminal;
+
+use anyhow::{Result, ensure};
+use clap::{Arg, ArgAction, ArgMatches, Command};
+
+use super::Tool;
+use super::parameter::Parameter;
+use crate::session::Request;
+use crate::session::target::TargetSpec;
+
+impl Tool {
+    /// `common` adds the options that are not the tool's own. `invocation` is how it is started.
+    pub fn command(&self, invocation: &str, common: fn(Command) -> Command) -> Result<Command> {
+        let taken = common(Command::new(""));
+        for parameter in self.parameters.iter().filter(|it| !it.is_positional()) {
+            let name = parameter.name.as_str();
+            let mut longs = taken.get_arguments().filter_map(|arg| arg.get_long());
+            ensure!(
+                !longs.any(|long| long == name) && !["help", "version", "show"].contains(&name),
+                "`--{name}` is an option of every tool: declare yours under another name"
+            );
+        }
+        // First, because the command after `--` must be the last positional argument.
+        let own = Command::new("tool").args(self.parameters.iter().map(Parameter::arg));
+        let about = [self.summary.as_str(), &self.description].join("\n\n");
+        // One line an option, so that the columns and examples are not a screen away.
+        let help = Arg::new("help").short('h').long("help");
+        let mut command = common(own.arg(help.action(ArgAction::HelpShort).help("Print help")))
+            .disable_help_flag(true)
+            .bin_name(invocation)
+            .about(about.trim().to_owned())
+            .long_about(None)
+            .override_usage(self.usage(invocation))
+            .after_help(self.closing_help())
+            .args_override_self(true)
+            .mut_arg("device", |arg| arg.hide(!self.filters_devices));
+        if let Some(interval) = self.interval {
+            command = command.mut_arg("interval", |arg| {
+                let default = format!("{interval:?}").replace('µ', "u");
+                arg.default_value(default)
+            });
+        }
+        Ok(command)
+    }
+
+    fn usage(&self, invocation: &str) -> String {
+        let spell = |argument: &Parameter| match argument.name.to_uppercase() {
+            name if argument.is_required() => format!(" {name}"),
+            name => format!(" [{name}]"),
+        };
+        let arguments = self.parameters.iter().filter(|it| it.is_positional());
+        let arguments: String = arguments.map(spell).collect();
+        format!("{invocation} [OPTIONS]{arguments} [-- COMMAND...]")
+    }
+
+    fn closing_help(&self) -> String {
+        let width = self.columns.iter().map(|(name, _)| name.len()).max();
+        let width = width.unwrap_or(0);
+        let column = |(name, help): &(_, _)| format!("  {name:width$}  {help}\n");
+        let example = |(command, help): &(_, _)| format!("  {command}\n      {help}\n");
+        let sections: [(_, String); 2] = [
+            ("Columns", self.columns.iter().map(column).collect()),
+            ("Examples", self.examples.iter().map(example).collect()),
+        ];
+        let sections = sections.iter().filter(|(_, lines)| !lines.is_empty());
+        let sections: Vec<_> = sections
+            .map(|(heading, lines)| format!("{heading}:\n{lines}"))
+            .collect();
+        sections.join("\n")
+    }
+
+    /// Gives the script its macros, and makes the run quiet but for a sign that it has begun.
+    pub fn apply(&self, matches: &ArgMatches, request: &mut Request) -> Result<()> {
+        ensure!(
+            self.filters_devices || request.settings.filter.device.is_none(),
+            "--device is for tools that trace block I/O"
+        );
+        let macros = self.parameters.iter();
+        let macros = macros.filter_map(|it| Some((it.macro_name(), it.value(matches)?)));
+        request.script.macros.extend(macros);
+        request.script.options.quiet = true;
+
+        let until = match (&request.target, request.duration) {
+            (Some(TargetSpec::Command(_)), _) if !std::io::stderr().is_terminal() => return Ok(()),
+            (_, Some(duration)) => format!("for {duration:?}"),
+            (Some(TargetSpec::Command(_)), _) => "until the command ends".into(),
+            (Some(TargetSpec::Process(_)), _) => "until the process ends, or Ctrl-C".into(),
+            (None, _) => "until Ctrl-C".into(),
+        };
+        request.greeting = Some(format!("tracing {until}"));
+        Ok(())
+    }
+}
