@@ -31,7 +31,7 @@ pub const ALL: &[Builtin] = &[
     Builtin::new("uint64_t __descriptor(int)", |l, number| {
         l.b.descriptor_word(l.task(), number[0].number()).into()
     }),
-    Builtin::new("string __task_name(uint64_t, uint64_t)", |_, words| {
+    Builtin::new("string __name_in_words(uint64_t, uint64_t)", |_, words| {
         Text::Words([0, 1].map(|n| words[n].number())).into()
     })
     .at_most(16),

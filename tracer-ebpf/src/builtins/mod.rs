@@ -91,3 +91,14 @@ pub fn find(name: &str) -> Option<&'static Builtin> {
         LazyLock::new(|| all().map(|builtin| (builtin.name(), builtin)).collect());
     BY_NAME.get(name).copied()
 }
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn no_two_have_one_name() {
+        for builtin in super::all() {
+            let found = super::find(builtin.name()).map(|found| found.signature);
+            assert_eq!(found, Some(builtin.signature));
+        }
+    }
+}

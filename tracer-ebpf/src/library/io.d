@@ -86,9 +86,9 @@ translator bufinfo_t < struct bio *B > {
 	b_queue_time = __fact("done") ? __io_issued - __fact("start_time") : 0;
 	b_device_time = __fact("done") ? timestamp - __io_issued : 0;
 	b_pid = __fact("issuer_pid");
-	b_execname = __task_name(__fact("issuer_name_0"), __fact("issuer_name_1"));
+	b_execname = __name_in_words(__fact("issuer_name_0"), __fact("issuer_name_1"));
 	b_owner_pid = __fact("owner_pid");
-	b_owner = __task_name(__fact("owner_name_0"), __fact("owner_name_1"));
+	b_owner = __name_in_words(__fact("owner_name_0"), __fact("owner_name_1"));
 	b_passed_down = __fact("passed_down");
 	b_selected = __io_selected;
 	b_counted = __io_selected && __fact("counted");
