@@ -17,7 +17,7 @@
 inline int by_device = $by == "device" || $by == "both";
 inline int by_op = $by == "op" || $by == "both";
 
-inline int wanted = by_device ? args[0]->b_selected : args[0]->b_counted;
+inline int wanted = args[0]->b_selected && (by_device || !args[0]->b_duplicate);
 inline string device = by_device ? args[1]->dev_statname : "all";
 inline string op = by_op ? args[0]->b_op : "all";
 

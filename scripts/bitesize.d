@@ -9,7 +9,7 @@
 #pragma tool example "tracer bitesize --device sda" "One disk"
 
 io:::start
-/args[0]->b_counted && args[0]->b_flags & (B_READ | B_WRITE)/
+/args[0]->b_selected && !args[0]->b_duplicate && args[0]->b_flags & (B_READ | B_WRITE)/
 {
 	@size[comm: args[0]->b_owner] = quantize(args[0]->b_bcount);
 }

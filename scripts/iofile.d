@@ -15,7 +15,7 @@
 #pragma D option strsize=1024
 
 io:::start
-/args[0]->b_counted && args[0]->b_flags & (B_READ | B_WRITE)/
+/args[0]->b_selected && !args[0]->b_duplicate && args[0]->b_flags & (B_READ | B_WRITE)/
 {
 	this->path = args[2]->fi_pathname;
 	this->read = (bytes_t)(args[0]->b_flags & B_READ ? args[0]->b_bcount : 0);

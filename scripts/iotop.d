@@ -19,7 +19,8 @@
 
 io:::done
 {
-	this->counted = args[0]->b_counted && args[0]->b_flags & (B_READ | B_WRITE);
+	this->counted = args[0]->b_selected && !args[0]->b_duplicate &&
+	    args[0]->b_flags & (B_READ | B_WRITE);
 	this->read = (bytes_t)(args[0]->b_flags & B_READ ? args[0]->b_bcount : 0);
 }
 

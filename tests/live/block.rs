@@ -56,8 +56,9 @@ fn totals(rows: &[Value], names: &[&str]) -> BTreeMap<String, (u64, u64)> {
 fn rows_name_the_writer(engine: &str, scheduler: &str) -> Result<()> {
     let disk = Disk::raw(64 * MIB)?;
     std::fs::write(format!("/sys/block/{}/queue/scheduler", disk.name()), scheduler)?;
+    let depth = if engine == "psync" { 1 } else { 16 };
     let options = format!(
-        "--filename={} --ioengine={engine} --iodepth=16 --rw=randwrite --bsrange=4k-32k --number_ios=2000",
+        "--filename={} --ioengine={engine} --iodepth={depth} --rw=randwrite --bsrange=4k-32k --number_ios=2000",
         disk.device().display()
     );
     let (output, fio) = with_fio(tool("iosnoop", disk.name()), "write", &options)?;

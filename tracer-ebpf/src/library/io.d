@@ -33,7 +33,7 @@ typedef struct bufinfo {
 	string b_owner;
 	int b_passed_down;	/* it serves an I/O to a device stacked on this one */
 	int b_selected;		/* it passes -p, --comm, --cgroup and --device */
-	int b_counted;		/* it is selected, and belongs in a total */
+	int b_duplicate;	/* passed down, so that a total has it already; never under --device */
 } bufinfo_t;
 
 typedef struct devinfo {
@@ -65,9 +65,6 @@ inline int __io_async = __io_operation == REQ_OP_READ ?
 inline nsec_t __io_issued = __fact("issue_time") > __fact("start_time") ?
 	__fact("issue_time") : __fact("start_time");
 
-inline int __io_selected =
-	__fact("on_device") && (__fact("issuer_selected") || __fact("owner_selected"));
-
 translator bufinfo_t < struct bio *B > {
 	b_flags = !B ? 0 : __io_kind | __io_async * B_ASYNC |
 	    (__fact("done") ? B_DONE : B_BUSY) | (__fact("error") != 0) * B_ERROR;
@@ -90,8 +87,8 @@ translator bufinfo_t < struct bio *B > {
 	b_owner_pid = __fact("owner_pid");
 	b_owner = __name_in_words(__fact("owner_name_0"), __fact("owner_name_1"));
 	b_passed_down = __fact("passed_down");
-	b_selected = __io_selected;
-	b_counted = __io_selected && __fact("counted");
+	b_selected = __fact("on_device") && (__fact("issuer_selected") || __fact("owner_selected"));
+	b_duplicate = __fact("duplicate");
 };
 
 inline string __io_no_device = __fact("device_number") ? "nfs" : "<none>";

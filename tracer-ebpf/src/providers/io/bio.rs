@@ -70,8 +70,8 @@ impl Facts for Submitted<'_> {
                         is_wanted(disk_number(b, bio)),
                     )
                 }),
-            "counted" if self.generator.settings.filter.device.is_some() => 1.into(),
-            "counted" => b.xor(self.stacking.passed_down(), 1),
+            "duplicate" if self.generator.settings.filter.device.is_some() => 0.into(),
+            "duplicate" => self.stacking.passed_down(),
             _ => self.stacking.inherit(name, self.inheritable(name)?),
         })
     }

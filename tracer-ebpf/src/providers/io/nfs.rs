@@ -95,7 +95,6 @@ impl Facts for Call<'_> {
             "file" => b.file_word(b.address(inode), Tag::Inode),
             "file_offset" => offset,
             "on_device" => u8::from(generator.settings.filter.device.is_none()).into(),
-            "counted" => 1.into(),
             _ => origin::fact(generator, name, &|| Origin {
                 inode: if writes {
                     b.select(cached, b.address(inode), 0)
