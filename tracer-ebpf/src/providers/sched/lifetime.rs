@@ -1,0 +1,185 @@
+//! Where the trace of a thread begins and ends: at its birth or the start of tracing, and at its
+//! exit or the end of tracing.
+
+use tracer_common::manifest::Trigger;
+use tracer_common::state::Phase;
+
+use super::Plan;
+use super::clock::{Clock, Edge, Spell, State, UNFINISHED};
+use super::event::{DEAD, Thread, now};
+use crate::build::{Builder, Label, Test};
+use crate::ir::{Operand, Width};
+use crate::kernel::access::Pointer;
+use crate::providers::triggers::tracepoint;
+
+/// The kernel's `PF_EXITING`.
+const EXITING: i64 = 4;
+
+pub fn generate(plan: &Plan) {
+    let (generator, b) = (plan.generator, plan.generator.b);
+    let begins = plan.any(&["thread-begin"]);
+    if begins || plan.is_timed() {
+        note_start(plan);
+    }
+    if begins || plan.follows_wakeups() {
+        generator.hook(tracepoint("sched_wakeup_new"), |context| {
+            born(plan, context)
+        });
+    }
+    if begins || plan.reports_spells() {
+        generator.ungated_hook(Trigger::Tasks { at_end: false }, |context| {
+            b.block(|done| found_at_start(plan, context, done));
+        });
+    }
+    if plan.reports_spells() {
+        // Its last switch would be too late: by then a thread can have lost its number, and the
+        // trace that was waiting for it can have stopped.
+        generator.hook(tracepoint("sched_process_exit"), |context| {
+            b.block(|done| exited(plan, context, done));
+        });
+        generator.ungated_hook(Trigger::Tasks { at_end: true }, |context| {
+            b.block(|done| found_at_end(plan, context, done));
+        });
+    }
+}
+
+fn note_start(plan: &Plan) {
+    let (generator, b) = (plan.generator, plan.generator.b);
+    let Some(command) = generator.settings.launched else {
+        return generator.ungated_hook(Trigger::Begin, |_| Edge::Start.note(b, now(b)));
+    };
+    generator.hook(tracepoint("sched_process_exec"), |context| {
+        b.block(|done| {
+            b.goto_if(Edge::Start.time(b).nonzero(), done);
+            b.goto_if(b.process_id(b.current_task()).differs(command), done);
+            Edge::Start.note(b, now(b));
+            Thread::current(plan, context).fire("thread-begin", &[]);
+        });
+    });
+}
+
+/// Whether the thread was made after tracing began.
+fn is_new(b: &Builder, task: Pointer) -> Test {
+    b.field(task, "start_time")
+        .above(b.sub(Edge::Start.time(b), 1))
+}
+
+fn born(plan: &Plan, context: Operand) {
+    let b = plan.generator.b;
+    let task = b.tracepoint_pointer(context, 0, "task_struct");
+    if plan.follows_wakeups() {
+        b.block(|done| {
+            let (clock, now) = (Clock::of(b, task, done), now(b));
+            clock.note_birth(b, now);
+            clock.enter(b, State::Runnable, now);
+        });
+    }
+    if plan.any(&["thread-begin"]) {
+        b.when(is_new(b, task), || {
+            Thread::other(plan, context, task).fire("thread-begin", &[]);
+        });
+    }
+    Thread::current(plan, context).fire_about("enqueue", task);
+}
+
+fn exited(plan: &Plan, context: Operand, done: Label) {
+    let b = plan.generator.b;
+    let thread = Thread {
+        state: DEAD.into(),
+        ..Thread::current(plan, context)
+    };
+    let clock = Clock::of(b, b.current_task(), done);
+    let (reading, now) = (clock.stop(b), now(b));
+    let (spell, life) = (reading.spell(b, now), clock.life(b, now));
+    clock.add_cpu_time(b, spell.length);
+    thread.fire_spell(State::Running, || spell);
+    thread.fire("thread-end", &[life.length, life.cut]);
+}
+
+/// A thread that the iterator has come to.
+struct Found<'f> {
+    thread: Thread<'f>,
+    task: Pointer,
+    /// A [`State`].
+    doing: Operand,
+}
+
+impl<'f> Found<'f> {
+    fn new(plan: &'f Plan<'f>, context: Operand, none: Label) -> Self {
+        let b = plan.generator.b;
+        let task = b.load_stable(context, b.offset_of("bpf_iter__task", "task"), Width::W64);
+        b.goto_if(task.zero(), none);
+        let task = b.typed_pointer(task, "task_struct");
+        let mut queued = b.truth(b.field(task, "on_rq").nonzero());
+        // The fair scheduler leaves a sleeper on the queue until it has paid off its lag.
+        if b.kernel.has("task_struct", "se.sched_delayed") {
+            queued = b.and(queued, b.truth(b.field(task, "se.sched_delayed").zero()));
+        }
+        let off_cpu = b.sub(State::Blocked as i64, queued);
+        let on_cpu = b.field(task, "on_cpu").nonzero();
+        let doing = b.select(on_cpu, State::Running as i64, off_cpu);
+        let asleep = doing.is(State::Blocked as i64);
+        let thread = Thread {
+            state: b.select(asleep, b.field(task, "__state"), 0),
+            ..Thread::other(plan, context, task)
+        };
+        Self {
+            thread,
+            task,
+            doing,
+        }
+    }
+
+    fn is_exiting(&self, b: &Builder) -> Test {
+        b.and(b.field(self.task, "flags"), EXITING).nonzero()
+    }
+}
+
+fn found_at_start(plan: &Plan, context: Operand, done: Label) {
+    let (generator, b) = (plan.generator, plan.generator.b);
+    let found = Found::new(plan, context, done);
+    let phase = generator.phase();
+    b.goto_if(phase.is(Phase::Stopped as i64), done);
+    b.goto_if(found.is_exiting(b), done);
+    b.goto_if(is_new(b, found.task), done);
+    if let Some(command) = generator.settings.launched {
+        b.goto_if(b.process_id(found.task).is(command), done);
+    }
+    if plan.reports_spells() {
+        b.when(phase.is(Phase::Running as i64), || {
+            Clock::of(b, found.task, done).assume(b, found.doing);
+        });
+    }
+    found.thread.fire("thread-begin", &[]);
+}
+
+fn found_at_end(plan: &Plan, context: Operand, done: Label) {
+    let b = plan.generator.b;
+    let found = Found::new(plan, context, done);
+    b.goto_if(Edge::Start.time(b).zero(), done);
+    Edge::End.note(b, now(b));
+    let (clock, end) = (Clock::of(b, found.task, done), Edge::End.time(b));
+    b.when(clock.read(b).is(b, State::Unknown), || {
+        b.goto_if(found.is_exiting(b), done);
+        b.goto_if(is_new(b, found.task), done);
+        clock.assume(b, found.doing);
+    });
+    let reading = clock.stop(b);
+    b.goto_if(reading.is(b, State::Gone), done);
+
+    let unfinished = |spell: Spell| Spell {
+        cut: b.or(spell.cut, UNFINISHED),
+        ..spell
+    };
+    let spell = unfinished(reading.spell(b, end));
+    for state in [State::Running, State::Runnable, State::Blocked] {
+        b.when(reading.is(b, state), || {
+            if state == State::Running {
+                clock.add_cpu_time(b, spell.length);
+            }
+            found.thread.fire_spell(state, || spell);
+        });
+    }
+    let life = unfinished(clock.life(b, end));
+    found.thread.fire("thread-end", &[life.length, life.cut]);
+}

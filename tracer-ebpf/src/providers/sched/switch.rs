@@ -1,0 +1,154 @@
+//! Context switches and wake-ups.
+
+use tracer_common::state::Phase;
+
+use super::Plan;
+use super::clock::{Clock, Edge, State, is_idle};
+use super::event::{DEAD, Thread, now};
+use crate::build::{Builder, Var};
+use crate::ir::Operand;
+use crate::kernel::access::Pointer;
+use crate::providers::triggers::tracepoint;
+
+pub fn generate(plan: &Plan) {
+    let (generator, b) = (plan.generator, plan.generator.b);
+    let woken = |context| b.tracepoint_pointer(context, 0, "task_struct");
+    if plan.keeps_clocks() || plan.any(&["on-cpu", "off-cpu", "sleep", "preempt", "dequeue"]) {
+        generator.ungated_hook(tracepoint("sched_switch"), |context| {
+            let phase = generator.phase();
+            b.either(
+                phase.is(Phase::Running as i64),
+                || switch(plan, context),
+                // The clocks stop here, and not when the consumer gets round to reading them.
+                || {
+                    if plan.reports_spells() {
+                        b.when(phase.is(Phase::Stopped as i64), || {
+                            Edge::End.note(b, now(b))
+                        });
+                    }
+                },
+            );
+        });
+    }
+    if plan.follows_wakeups() {
+        generator.hook(tracepoint("sched_wakeup"), |context| {
+            wake(plan, context, woken(context))
+        });
+    }
+    // `sched_wakeup` can fire on the woken thread's CPU, but this always fires in the waker.
+    if plan.any(&["wakeup"]) {
+        generator.hook(tracepoint("sched_waking"), |context| {
+            Thread::current(plan, context).fire_about("wakeup", woken(context));
+        });
+    }
+}
+
+/// The time of a switch. It is read at most once, and only on a path that needs it.
+struct Instant(Option<Var>);
+
+impl Instant {
+    fn new(plan: &Plan) -> Self {
+        Self(plan.is_timed().then(|| plan.generator.b.var(0)))
+    }
+
+    fn get(&self, b: &Builder) -> Operand {
+        self.0.map_or(0.into(), |time| {
+            b.when(b.read(time).zero(), || b.assign(time, now(b)));
+            b.read(time)
+        })
+    }
+}
+
+fn switch(plan: &Plan, context: Operand) {
+    let b = plan.generator.b;
+    let [previous, next] = [1, 2].map(|index| b.tracepoint_pointer(context, index, "task_struct"));
+    let time = Instant::new(plan);
+    // The tracepoint's own state argument is stale if a signal has cancelled the sleep. A thread
+    // that is preempted on its way to sleep has a sleeper's state, but stays on the run queue.
+    let preempted = b.and(b.tracepoint_argument(context, 0), 1);
+    let state = b.and(b.field(previous, "__state"), b.sub(preempted, 1));
+    let outgoing = Thread {
+        state,
+        ..Thread::current(plan, context)
+    };
+
+    b.block(|idle| {
+        b.goto_if(is_idle(b, previous), idle);
+        b.when(state.zero(), || outgoing.fire("preempt", &[]));
+        b.when(state.nonzero(), || {
+            b.when(state.differs(DEAD), || outgoing.fire("sleep", &[]));
+        });
+        if plan.keeps_clocks() {
+            depart(outgoing, previous, &time);
+        }
+        b.when(state.zero(), || outgoing.fire_about("enqueue", previous));
+    });
+    b.when(!is_idle(b, next), || outgoing.fire_about("dequeue", next));
+    outgoing.fire_about("off-cpu", next);
+
+    let incoming = Thread::other(plan, context, next);
+    if plan.keeps_clocks() {
+        arrive(incoming, next, &time);
+    }
+    incoming.fire("on-cpu", &[]);
+}
+
+fn depart(thread: Thread, task: Pointer, time: &Instant) {
+    let (plan, b) = (thread.plan, thread.plan.generator.b);
+    b.block(|done| {
+        if !plan.follows_sleeps() {
+            b.goto_if(thread.state.nonzero(), done);
+        }
+        let clock = Clock::of(b, task, done);
+        let reading = clock.read(b);
+        b.goto_if(reading.is(b, State::Gone), done);
+        let now = time.get(b);
+        b.either(
+            thread.state.zero(),
+            || clock.enter(b, State::Runnable, now),
+            || clock.enter(b, State::Blocked, now),
+        );
+        if plan.cpu_time {
+            clock.add_cpu_time(b, reading.spell(b, now).length);
+        }
+        thread.fire_spell(State::Running, || reading.spell(b, now));
+    });
+}
+
+fn arrive(thread: Thread, task: Pointer, time: &Instant) {
+    let (plan, b) = (thread.plan, thread.plan.generator.b);
+    b.block(|done| {
+        let clock = Clock::of(b, task, done);
+        let reading = clock.read(b);
+        b.goto_if(reading.is(b, State::Gone), done);
+        let now = time.get(b);
+        clock.enter(b, State::Running, now);
+        // With no wake-up seen, there is no telling how long it waited for the CPU.
+        if plan.follows_wakeups() {
+            b.rarely(reading.is(b, State::Blocked), || {
+                thread.fire_spell(State::Blocked, || reading.spell(b, now));
+                b.goto(done);
+            });
+        }
+        b.goto_if(reading.is(b, State::Running), done);
+        thread.fire_spell(State::Runnable, || reading.spell(b, now));
+    });
+}
+
+fn wake(plan: &Plan, context: Operand, task: Pointer) {
+    let b = plan.generator.b;
+    b.block(|done| {
+        // The kernel also wakes threads that were about to sleep, and are running or runnable.
+        b.goto_if(b.field(task, "on_cpu").nonzero(), done);
+        let clock = Clock::of(b, task, done);
+        let reading = clock.read(b);
+        b.goto_if(reading.is(b, State::Runnable), done);
+        b.when(!reading.is(b, State::Gone), || {
+            let now = if plan.is_timed() { now(b) } else { 0.into() };
+            clock.enter(b, State::Runnable, now);
+            let spell = || reading.spell(b, now);
+            Thread::other(plan, context, task).fire_spell(State::Blocked, spell);
+        });
+        Thread::current(plan, context).fire_about("enqueue", task);
+    });
+}
