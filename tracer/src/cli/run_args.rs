@@ -116,6 +116,7 @@ impl OutputArgs {
         Ok(Destination {
             path,
             format: self.format,
+            scope: "what the script traces".into(),
         })
     }
 }

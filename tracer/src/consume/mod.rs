@@ -80,7 +80,12 @@ impl Consumer {
     /// Refuses a format that does not suit the script.
     pub fn new(manifest: Arc<Manifest>, options: Options, output: Output) -> Result<Self> {
         let plan = Plan::new(manifest)?;
-        let outline = plan.outline(output.script, monotonic_ns(), SystemTime::now());
+        let outline = plan.outline(
+            output.script,
+            output.scope,
+            monotonic_ns(),
+            SystemTime::now(),
+        );
         let coverage = output.format.coverage();
         let mut page = Page::new(output.writer, Style::new(&options, output.terminal));
         let performer = Performer {

@@ -8,7 +8,7 @@ use anyhow::Result;
 use tracer_common::action::Action;
 use tracer_common::aggregation::AggId;
 use tracer_common::format::{Count, Format, Piece};
-use tracer_common::manifest::Manifest;
+use tracer_common::manifest::{Hook, Manifest, Trigger};
 use tracer_common::record::RecordLayout;
 use tracer_common::value::{Field, Repr, Unit};
 
@@ -193,7 +193,13 @@ impl Plan {
         })
     }
 
-    pub fn outline(&self, script: String, start_ns: u64, start: SystemTime) -> Outline {
+    pub fn outline(
+        &self,
+        script: String,
+        scope: String,
+        start_ns: u64,
+        start: SystemTime,
+    ) -> Outline {
         let contents = || self.clauses.iter().map(|clause| clause.contents);
         let schemas = self.manifest.aggregations.iter().map(|layout| Schema {
             name: layout.name.clone(),
@@ -201,8 +207,21 @@ impl Plan {
             unit: unit(&layout.name, layout.unit),
             keys: layout.keys.iter().map(column).collect(),
         });
+        let period = |hook: &Hook| match hook.trigger {
+            Trigger::Timer {
+                period_ns,
+                every_cpu: true,
+            } => Some(period_ns),
+            _ => None,
+        };
+        let periods: Vec<_> = self.manifest.hooks.iter().filter_map(period).collect();
+        let mut providers = self.manifest.probes.values().map(|probe| &*probe.provider);
         Outline {
             script,
+            scope,
+            sample_period_ns: periods.first().copied().filter(|_| periods.len() == 1),
+            only_samples: !periods.is_empty()
+                && providers.all(|provider| matches!(provider, "profile" | "dtrace")),
             host: rustix::system::uname()
                 .nodename()
                 .to_string_lossy()

@@ -44,6 +44,8 @@ fn open(outline: &Outline, page: &mut Page) -> io::Result<Box<dyn Renderer>> {
         r#"{{"type":"header","format_version":{VERSION},"script":"#
     );
     escape::json(out, outline.script.as_bytes());
+    put!(out, r#","scope":"#);
+    escape::json(out, outline.scope.as_bytes());
     put!(out, r#","host":"#);
     escape::json(out, outline.host.as_bytes());
     let unix_ns = outline

@@ -9,6 +9,8 @@ mod json;
 pub mod model;
 mod page;
 mod perfetto;
+mod profile;
+mod svg;
 pub mod text;
 mod units;
 
@@ -28,6 +30,8 @@ pub struct Output {
     pub terminal: bool,
     /// Identifies the script in JSON.
     pub script: String,
+    /// What is traced, in words, for a profile to state.
+    pub scope: String,
 }
 
 /// How a trace went.
@@ -73,8 +77,20 @@ pub enum Format {
     Csv,
     /// HdrHistogram's interval log, of hdr() aggregations
     Hdr,
-    /// A heat map of histograms over time
+    /// A flame graph of stacks, or a heat map of histograms over time
     Svg,
+    /// A line for each stack, for flame graph tools
+    Folded,
+    /// A profile for pprof
+    Pprof,
+    /// A profile by function, with self and total shares
+    Flat,
+    /// A profile by function, with each one's callers and callees
+    Graph,
+    /// A profile by library
+    Libraries,
+    /// A profile by stack
+    Stacks,
     /// A timeline of the records, for ui.perfetto.dev
     Perfetto,
 }
@@ -106,7 +122,13 @@ impl Format {
             Self::Json => &json::FORMAT,
             Self::Csv => &csv::FORMAT,
             Self::Hdr => &hdr_log::FORMAT,
-            Self::Svg => &heat_map::FORMAT,
+            Self::Svg => &svg::FORMAT,
+            Self::Folded => &profile::FOLDED,
+            Self::Pprof => &profile::PPROF,
+            Self::Flat => &profile::FLAT,
+            Self::Graph => &profile::GRAPH,
+            Self::Libraries => &profile::LIBRARIES,
+            Self::Stacks => &profile::STACKS,
             Self::Perfetto => &perfetto::FORMAT,
         }
     }

@@ -17,6 +17,8 @@ pub struct Destination {
     /// `None` is standard output.
     pub path: Option<PathBuf>,
     pub format: Format,
+    /// What is traced, in words.
+    pub scope: String,
 }
 
 /// A file whose errors say which it is. It has no buffer: the renderers have their own.
@@ -69,6 +71,7 @@ impl Destination {
             terminal: file.is_terminal(),
             writer: Box::new(writer),
             script,
+            scope: self.scope.clone(),
         };
         let mut consumer = Consumer::new(manifest, options, output)?;
         consumer.set_output_file(file);

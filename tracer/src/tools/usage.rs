@@ -81,6 +81,7 @@ impl Tool {
         let macros = macros.filter_map(|it| Some((it.macro_name(), it.value(matches)?)));
         request.script.macros.extend(macros);
         request.script.options.quiet = true;
+        request.destination.scope = scope(request);
 
         let until = match (&request.target, request.duration) {
             (Some(TargetSpec::Command(_)), _) if !std::io::stderr().is_terminal() => return Ok(()),
@@ -92,4 +93,25 @@ impl Tool {
         request.greeting = Some(format!("tracing {until}"));
         Ok(())
     }
+}
+
+/// The threads that `selected` takes, in words.
+fn scope(request: &Request) -> String {
+    let mut scope = match &request.target {
+        Some(TargetSpec::Command(launch)) => {
+            format!("`{}` and its descendants", launch.words[0].display())
+        }
+        Some(TargetSpec::Process(pid)) => {
+            format!("process {} and its descendants", pid.as_raw_pid())
+        }
+        None => "all threads".into(),
+    };
+    let filter = &request.settings.filter;
+    if let Some(name) = &filter.comm {
+        scope += &format!(", if named {}", String::from_utf8_lossy(name));
+    }
+    if let Some(id) = filter.cgroup {
+        scope += &format!(", if in cgroup {id}");
+    }
+    scope
 }

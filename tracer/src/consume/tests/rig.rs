@@ -132,6 +132,7 @@ impl Script {
             writer: Box::new(shared.clone()),
             terminal: self.terminal,
             script: "test".into(),
+            scope: "a test".into(),
         };
         Trace {
             consumer: Consumer::new(manifest.into(), self.options, output).unwrap(),

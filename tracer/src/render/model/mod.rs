@@ -29,7 +29,13 @@ pub struct Column {
 #[derive(Clone, Debug)]
 pub struct Outline {
     pub script: String,
+    /// What is traced, in words.
+    pub scope: String,
     pub host: String,
+    /// The time between samples, if the script has just one `profile` probe.
+    pub sample_period_ns: Option<u64>,
+    /// Whether its only events are samples.
+    pub only_samples: bool,
     /// When the trace began, on `CLOCK_MONOTONIC` and on the wall clock.
     pub start_ns: u64,
     pub start: SystemTime,

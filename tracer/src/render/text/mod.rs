@@ -15,28 +15,35 @@ use std::io;
 use self::prefix::Prefix;
 use self::printf::Arguments;
 use self::rows::Rows;
+pub(super) use self::rows::{Line, is_stack};
 use self::screen::Screen;
 use super::escape::Escape;
-use super::model::{Firing, Item, ItemKind, Layout, Report};
+use super::model::{Firing, Item, ItemKind, Layout, Outline, Report};
 use super::page::{Align, padded, put_int};
+use super::profile::{self, Profile};
 use super::{Coverage, Descriptor, Page, Renderer, Style};
 
 pub(super) const FORMAT: Descriptor = Descriptor {
     suits: |_| Ok(()),
     open: |outline, _| {
         Ok(Box::new(Text {
-            has_tables: outline.has_tables,
-            ..Text::default()
+            outline: outline.clone(),
+            prefix: Prefix::default(),
+            prefixed: false,
+            rows: Rows::default(),
+            screen: Screen::default(),
+            crowded: false,
+            in_record: false,
+            profiles: Vec::new(),
+            profiled_ns: 0,
         }))
     },
     coverage: Coverage::AsScripted,
     times: false,
 };
 
-#[derive(Default)]
 struct Text {
-    /// A script that prints tables does without DTrace's closing newline.
-    has_tables: bool,
+    outline: Outline,
     prefix: Prefix,
     /// Whether the present record has a prefix, and so ends with a newline.
     prefixed: bool,
@@ -44,6 +51,25 @@ struct Text {
     screen: Screen,
     /// Whether a table would directly follow another table or a row.
     crowded: bool,
+    in_record: bool,
+    /// Profiles that one clause prints in a row are held back, to be ranked.
+    profiles: Vec<Profile>,
+    /// The time that they cover.
+    profiled_ns: u64,
+}
+
+impl Text {
+    fn write_profiles(&mut self, page: &mut Page) {
+        if self.profiles.is_empty() {
+            return;
+        }
+        if std::mem::replace(&mut self.crowded, true) {
+            page.bytes.push(b'\n');
+        }
+        self.rows = Rows::default();
+        let profiles = std::mem::take(&mut self.profiles);
+        profile::overview(&mut page.bytes, profiles, &self.outline, self.profiled_ns);
+    }
 }
 
 /// An item as text. A row, which needs its neighbours for alignment, is just spaced out.
@@ -73,6 +99,7 @@ impl Renderer for Text {
             self.crowded = false;
             self.rows = Rows::default();
         }
+        self.in_record = true;
         self.prefixed = !(page.style.quiet || firing.contents.row || firing.contents.table);
         if self.prefixed {
             self.prefix.write(&mut page.bytes, page.style, firing);
@@ -80,6 +107,7 @@ impl Renderer for Text {
     }
 
     fn item(&mut self, page: &mut Page, data: &Item) {
+        self.write_profiles(page);
         if let ItemKind::Row = data.kind {
             self.rows
                 .write(&mut page.bytes, page.style, data, self.crowded);
@@ -92,6 +120,8 @@ impl Renderer for Text {
     }
 
     fn end_record(&mut self, page: &mut Page, _: &Firing) {
+        self.write_profiles(page);
+        self.in_record = false;
         if self.prefixed {
             page.bytes.push(b'\n');
         }
@@ -99,6 +129,19 @@ impl Renderer for Text {
     }
 
     fn report(&mut self, page: &mut Page, report: &Report) -> io::Result<()> {
+        if let Layout::Table = report.layout
+            && let Some(profile) = Profile::new(report, &self.outline)
+        {
+            self.profiled_ns = report
+                .end_ns
+                .saturating_sub(report.aggregations[0].start_ns);
+            self.profiles.push(profile);
+            if !self.in_record {
+                self.write_profiles(page);
+            }
+            return Ok(());
+        }
+        self.write_profiles(page);
         let joined = report.joined();
         let style = page.style;
         match report.layout {
@@ -138,13 +181,14 @@ impl Renderer for Text {
     }
 
     fn interrupted(&mut self, page: &mut Page) {
-        if page.style.terminal || !self.has_tables {
+        if page.style.terminal || !self.outline.has_tables {
             page.bytes.push(b'\n');
         }
     }
 
     fn end_of_records(&mut self, page: &mut Page) {
-        if !self.has_tables {
+        // A script that prints tables does without DTrace's closing newline.
+        if !self.outline.has_tables {
             page.bytes.push(b'\n');
         }
     }

@@ -1,0 +1,119 @@
+//! Profiles: aggregations that weigh stacks, and the formats made for them.
+//!
+//! A `count()` or `sum()` with a stack among its keys is a profile, and so is a count whose name
+//! ends in `samples`.
+
+mod flame;
+mod folded;
+mod functions;
+mod pprof;
+mod report;
+mod sheet;
+#[cfg(test)]
+mod tests;
+mod weights;
+
+use std::io;
+
+pub(super) use self::flame::FORMAT as FLAME;
+pub(super) use self::folded::FORMAT as FOLDED;
+pub(super) use self::pprof::FORMAT as PPROF;
+pub(super) use self::report::{FLAT, GRAPH, LIBRARIES, STACKS, overview};
+pub(super) use self::weights::{Profile, is_profile};
+use super::model::{Outline, Report};
+use super::text::is_stack;
+use super::{Coverage, Descriptor, Page, Renderer, Summary};
+
+/// All the profiles of a trace. They have one unit.
+struct Collection {
+    outline: Outline,
+    profiles: Vec<Profile>,
+    summary: Summary,
+}
+
+impl Collection {
+    /// What was traced, where, and for how long.
+    fn scope(&self) -> String {
+        report::scope(&self.outline, self.summary.elapsed_ns)
+    }
+
+    /// Each profile's name, total and unit.
+    fn totals(&self) -> String {
+        let totals: Vec<_> = self.profiles.iter().map(Profile::caption).collect();
+        if totals.is_empty() {
+            return "no samples".into();
+        }
+        totals.join("; ")
+    }
+
+    fn warnings(&self) -> impl Iterator<Item = String> {
+        let of_profiles = self.profiles.iter().flat_map(Profile::warnings);
+        of_profiles.chain(self.summary.caveat())
+    }
+
+    /// Tells the user what a file holds, since its readers do not all show that.
+    fn announce(&self, unit: &str) {
+        use io::Write;
+        let mut stderr = io::stderr().lock();
+        let _ = writeln!(stderr, "tracer: {}{unit}; {}", self.totals(), self.scope());
+        for warning in self.profiles.iter().flat_map(Profile::warnings) {
+            let _ = writeln!(stderr, "tracer: warning: {warning}");
+        }
+    }
+}
+
+type Write = fn(&Collection, &mut Vec<u8>) -> io::Result<()>;
+
+/// Gathers profiles, and writes them at exit.
+struct Collector {
+    collection: Collection,
+    write: Write,
+}
+
+const fn format(open: fn(&Outline, &mut Page) -> io::Result<Box<dyn Renderer>>) -> Descriptor {
+    Descriptor {
+        suits: |outline| {
+            let mut schemas = outline.aggregations.iter();
+            schemas
+                .any(|schema| is_profile(schema) && schema.keys.iter().any(is_stack))
+                .then_some(())
+                .ok_or("a count() or sum() with stack() or ustack() as a key")
+        },
+        open,
+        coverage: Coverage::Disjoint,
+        times: false,
+    }
+}
+
+fn collector(outline: &Outline, write: Write) -> io::Result<Box<dyn Renderer>> {
+    let collection = Collection {
+        outline: outline.clone(),
+        profiles: Vec::new(),
+        summary: Summary::default(),
+    };
+    Ok(Box::new(Collector { collection, write }))
+}
+
+impl Renderer for Collector {
+    fn report(&mut self, _: &mut Page, report: &Report) -> io::Result<()> {
+        let Collection {
+            outline, profiles, ..
+        } = &mut self.collection;
+        let Some(new) = Profile::new(report, outline).filter(|new| !new.paths.is_empty()) else {
+            return Ok(());
+        };
+        if let Some(known) = profiles.iter_mut().find(|known| known.name == new.name) {
+            known.absorb(new);
+        } else if profiles.first().is_none_or(|first| first.unit == new.unit) {
+            profiles.push(new);
+        } else {
+            profiles[0].omitted.insert(new.name);
+        }
+        Ok(())
+    }
+
+    fn finish(&mut self, page: &mut Page, summary: &Summary) -> io::Result<()> {
+        self.collection.summary = *summary;
+        (self.write)(&self.collection, &mut page.bytes)
+    }
+}
