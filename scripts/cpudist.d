@@ -1,0 +1,59 @@
+/*
+ * Shows how long threads stay on a CPU each time they get one, and how long
+ * they then stay off it, whether blocked or waiting to run. Many short spells
+ * point to lock contention or to small I/O.
+ *
+ * A spell that the start or the end of the trace cuts short has no true length.
+ * Those are left out of the histograms, and listed after them.
+ */
+#pragma tool summary "Lengths of spells on and off a CPU, as histograms"
+#pragma tool group "Scheduler"
+#pragma tool column cut "The kind of spell that the trace saw only part of"
+#pragma tool column spells "How many there were"
+#pragma tool column traced "The time of theirs that was traced"
+#pragma tool example "tracer cpudist -- make" "A command and its children"
+#pragma tool example "tracer cpudist --comm postgres --duration 10s" "Every thread of that name"
+
+self nsec_t slept;
+self int earlier;
+
+sched:::ran
+/!args[1] && selected/
+{
+	@on_cpu_ns = hdr(args[0]);
+}
+
+sched:::ran
+/args[1] && selected/
+{
+	@spells[cut: "on-cpu"] = count();
+	@traced[cut: "on-cpu"] = sum(args[0]);
+}
+
+sched:::slept
+/selected/
+{
+	self->slept = args[0];
+	self->earlier = args[1];
+}
+
+sched:::waited,
+sched:::slept
+/(probename == "waited" || args[1] & SPELL_UNFINISHED) && selected/
+{
+	if (args[1] || self->earlier) {
+		@spells[cut: "off-cpu"] = count();
+		@traced[cut: "off-cpu"] = sum(probename == "waited" ? self->slept + args[0] : args[0]);
+	} else {
+		@off_cpu_ns = hdr(self->slept + args[0]);
+	}
+	self->slept = 0;
+	self->earlier = 0;
+}
+
+END
+{
+	table(@on_cpu_ns);
+	table(@off_cpu_ns);
+	table(@spells, @traced);
+}

@@ -1,0 +1,109 @@
+/*
+ * Shows where threads block, and for how long, by user and kernel stack. Every
+ * sleep is measured; nothing is sampled.
+ *
+ * Blocked time runs from leaving the CPU to being woken. The wait for a CPU
+ * after that, or after preemption, has other causes and is listed apart.
+ *
+ * A thread that was asleep before the trace counts from its start. One that is
+ * still asleep at the end counts up to then, and that time is marked unfinished.
+ *
+ * With --waker, a wake-up by an interrupt is listed under whichever thread it
+ * interrupted. The waker's kernel stack shows that.
+ */
+#pragma tool summary "Blocked time by stack"
+#pragma tool group "Scheduler"
+#pragma tool option min-latency duration 0 "The shortest sleep to count"
+#pragma tool flag uninterruptible "Count only sleeps in state D, which are mostly for disks and kernel locks"
+#pragma tool flag waker "Add the thread that ended each sleep, and its stacks"
+#pragma tool column blocked_ns "From leaving the CPU to being woken"
+#pragma tool column sleeps "How many sleeps that was"
+#pragma tool column unfinished_ns "The part of it in sleeps that outlasted the trace"
+#pragma tool column runnable_ns "Time spent waiting for a CPU"
+#pragma tool example "tracer offcputime -p 1234 --duration 10s" "The top stacks of one process"
+#pragma tool example "tracer offcputime --waker -- ./server" "And what each was waiting for"
+#pragma tool example "tracer offcputime --format svg -o blocked.svg -- make" "A flame graph"
+
+self int counted;
+self stack_t kernel;
+self ustack_t user;
+
+/* By the address of the thread that is woken. */
+int watched[uintptr_t];
+string waker[uintptr_t];
+stack_t waker_kernel[uintptr_t];
+ustack_t waker_user[uintptr_t];
+
+inline uintptr_t this_thread = (uintptr_t)curthread;
+
+sched:::sleep,
+sched:::thread-begin
+/threadstate != "R" && (!$uninterruptible || threadstate == "D") && selected/
+{
+	self->counted = 1;
+	self->kernel = stack();
+	self->user = ustack();
+	if ($waker) {
+		watched[this_thread] = 1;
+	}
+}
+
+sched:::wakeup
+/$waker && watched[arg0]/
+{
+	waker[arg0] = execname;
+	waker_kernel[arg0] = stack();
+	waker_user[arg0] = ustack();
+}
+
+sched:::slept
+/self->counted && args[0] >= $min_latency && !$waker/
+{
+	@blocked_ns[comm: procname, user: self->user, kernel: self->kernel] = sum(args[0]);
+	@sleeps[procname, self->user, self->kernel] = count();
+	if (args[1] & SPELL_UNFINISHED) {
+		@unfinished_ns[procname, self->user, self->kernel] = sum(args[0]);
+	}
+}
+
+sched:::slept
+/$waker && self->counted && args[1] & SPELL_UNFINISHED/
+{
+	waker[this_thread] = "<unfinished>";
+	waker_kernel[this_thread] = 0;
+	waker_user[this_thread] = 0;
+}
+
+sched:::slept
+/$waker && self->counted && args[0] >= $min_latency/
+{
+	@woken_ns[comm: procname, user: self->user, kernel: self->kernel, waker: waker[this_thread],
+	    waker_user: waker_user[this_thread], waker_kernel: waker_kernel[this_thread]] = sum(args[0]);
+}
+
+sched:::slept
+{
+	self->counted = 0;
+}
+
+sched:::thread-end
+/$waker/
+{
+	watched[this_thread] = 0;
+	waker[this_thread] = 0;
+	waker_kernel[this_thread] = 0;
+	waker_user[this_thread] = 0;
+}
+
+sched:::waited
+/selected/
+{
+	@runnable_ns[comm: procname] = sum(args[0]);
+}
+
+END
+{
+	table(@blocked_ns, @sleeps, @unfinished_ns);
+	table(@woken_ns);
+	table(@runnable_ns);
+}

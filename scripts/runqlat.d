@@ -1,0 +1,35 @@
+/*
+ * Shows how long threads wait for a CPU: the time from becoming runnable, by a
+ * wake-up or by preemption, to running. Long waits mean that there is more work
+ * than CPUs, or that a CPU quota has run out.
+ *
+ * A wait that is under way when tracing starts or stops counts for the part
+ * that was traced. The idle task never counts.
+ */
+#pragma tool summary "Time spent waiting for a CPU, as a histogram"
+#pragma tool group "Scheduler"
+#pragma tool option by choice:all,process,thread,cpu all "What each histogram is of"
+#pragma tool example "tracer runqlat --duration 10s" "The whole machine"
+#pragma tool example "tracer runqlat --by thread -p 1234" "Each thread of one process"
+
+sched:::waited
+/selected/
+{
+	if ($by == "all") {
+		@runnable_ns = hdr(args[0]);
+	} else if ($by == "process") {
+		@process_runnable_ns[pid, comm: procname] = hdr(args[0]);
+	} else if ($by == "thread") {
+		@thread_runnable_ns[tid, comm: execname] = hdr(args[0]);
+	} else {
+		@cpu_runnable_ns[cpu: curthread->thread_info.cpu] = hdr(args[0]);
+	}
+}
+
+END
+{
+	table(@runnable_ns);
+	table(@process_runnable_ns);
+	table(@thread_runnable_ns);
+	table(@cpu_runnable_ns);
+}

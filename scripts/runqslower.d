@@ -1,0 +1,20 @@
+/*
+ * Prints each long wait for a CPU as it ends, with the thread that had the CPU
+ * just before. A wait that is still under way when tracing stops is printed
+ * then, with <unfinished> in place of that thread.
+ */
+#pragma tool summary "Each wait for a CPU over a threshold"
+#pragma tool group "Scheduler"
+#pragma tool option min-latency duration 10ms "The shortest wait to print"
+#pragma tool column time_ns "When the wait ended"
+#pragma tool column runnable_ns "From becoming runnable to running"
+#pragma tool column previous_comm "The thread that left the CPU to it"
+#pragma tool example "tracer runqslower" "Waits of 10 ms or more"
+#pragma tool example "tracer runqslower --min-latency 500us -p 1234" "Shorter ones, in one process"
+
+sched:::waited
+/args[0] >= $min_latency && selected/
+{
+	row(time_ns: timestamp, tid, comm: execname, runnable_ns: args[0],
+	    previous_comm: args[1] & SPELL_UNFINISHED ? "<unfinished>" : args[2]->pr_name);
+}

@@ -1,0 +1,257 @@
+//! The sched provider and its tools, against threads whose use of time is known. Other work may
+//! compete for the CPUs, so the answers come from the workloads' own clocks.
+
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+use rustix::process::Signal;
+use serde_json::Value;
+use tracer_tests::{Job, On, Output, Test, tracer};
+
+const MS: f64 = 1e6;
+const SECOND: f64 = 1e9;
+
+pub fn tests() -> Vec<Test> {
+    vec![
+        Test::new("walltime_adds_up", walltime_adds_up).on(On::Both),
+        Test::new("preemption_is_not_sleep", preemption_is_not_sleep).on(On::Both),
+        Test::new("threads_that_never_wake", threads_that_never_wake).on(On::Both),
+        Test::new("runqlat_agrees_with_schedstat", runqlat_agrees_with_schedstat).on(On::Both),
+        Test::new("the_idle_task_never_counts", the_idle_task_never_counts).on(On::Both),
+        Test::new("vtimestamp_is_cpu_time", vtimestamp_is_cpu_time),
+        Test::new("probes_pair_up", probes_pair_up).on(On::Both),
+        Test::new("offcputime_names_the_sleep", offcputime_names_the_sleep),
+        Test::new("offcputime_names_the_waker", offcputime_names_the_waker),
+        Test::new("runqslower_prints_long_waits", runqslower_prints_long_waits),
+        Test::new("cpudist_sees_each_sleep", cpudist_sees_each_sleep),
+        Test::new("timehist_sees_each_sleep", timehist_sees_each_sleep),
+    ]
+}
+
+/// Runs tracer for JSON, which must tell of no loss.
+fn json(arguments: &[&str], command: &str) -> Result<Output> {
+    let job = tracer(arguments).args(["--format", "json", "--"]);
+    job.args(command.split(' ')).succeed()?.lossless()
+}
+
+fn number(value: &Value) -> f64 {
+    value.as_f64().unwrap_or(f64::NAN)
+}
+
+/// The numbers on each line that the workload began with this word.
+fn told(output: &Output, word: &str) -> Vec<Vec<f64>> {
+    let lines = output.stderr.lines().filter_map(|line| line.strip_prefix(word));
+    let numbers = |line: &str| line.split_whitespace().flat_map(str::parse).collect();
+    lines.map(numbers).collect()
+}
+
+fn within(what: &str, found: f64, least: f64, most: f64) -> Result<()> {
+    ensure!((least..=most).contains(&found), "{what} is {found}, not {least} to {most}");
+    Ok(())
+}
+
+/// The total of the rows that have `text` anywhere in their keys.
+fn total(output: &Output, name: &str, text: &str) -> Result<f64> {
+    let rows = output.rows(name)?.into_iter();
+    let matching = rows.filter(|row| row["keys"].to_string().contains(text));
+    Ok(matching.map(|row| number(&row["value"])).sum())
+}
+
+fn walltime_adds_up() -> Result<()> {
+    let output = json(&["walltime"], "requests wait")?;
+    let [thread] = &output.fields()?[..] else {
+        anyhow::bail!("not one thread\n{output}");
+    };
+    let time = |name: &str| number(&thread[name]);
+    let sum = time("running_ns") + time("runnable_ns") + time("blocked_ns");
+    within("the sum", sum, 0.99 * time("wall_ns"), 1.01 * time("wall_ns"))?;
+    // The trace also covers the loading of the program.
+    let main = told(&output, "wall_ns")[0][0];
+    within("wall time", time("wall_ns"), main, main + 300.0 * MS)?;
+    within("blocked time", time("blocked_ns"), 1.9 * SECOND, main)?;
+    assert_eq!((&thread["mostly"], &thread["end"]), (&"blocked".into(), &"exited".into()));
+    assert_eq!(total(&output, "blocked_ns", "")?, time("blocked_ns"));
+    assert_eq!(total(&output, "runnable_ns", "")?, time("runnable_ns"));
+    Ok(())
+}
+
+fn preemption_is_not_sleep() -> Result<()> {
+    let output = json(&["walltime"], "spells spin")?;
+    let mut spinners = output.fields()?;
+    spinners.retain(|thread| thread["comm"] == "spinner");
+    assert_eq!(spinners.len(), 2, "{output}");
+    for thread in spinners {
+        let time = |name: &str| number(&thread[name]);
+        let wall = time("wall_ns");
+        within("wall time", wall, 2.0 * SECOND, 2.6 * SECOND)?;
+        within("running time", time("running_ns"), 10.0 * MS, 0.6 * wall)?;
+        within("runnable time", time("runnable_ns"), 0.4 * wall, wall)?;
+        within("blocked time", time("blocked_ns"), 0.0, 0.02 * wall)?;
+    }
+    Ok(())
+}
+
+fn threads_that_never_wake() -> Result<()> {
+    let stuck = Job::new("spells").arg("stuck").spawn()?;
+    stuck.wait_for_stdout("ready")?;
+    let pid = stuck.pid().to_string();
+    let start = |tool| tracer([tool, "--format", "json", "-p", &pid]).spawn();
+    let (walltime, offcputime) = (start("walltime")?, start("offcputime")?);
+    walltime.wait_for_stderr("tracing")?;
+    offcputime.wait_for_stderr("tracing")?;
+    stuck.signal(Signal::USR1)?;
+    stuck.wait_for_stdout("blocking")?;
+    let blocked = Instant::now();
+    std::thread::sleep(Duration::from_secs(2));
+    let walltime = walltime.interrupt()?.lossless()?;
+    let offcputime = offcputime.interrupt()?.lossless()?;
+    let at_most = blocked.elapsed().as_nanos() as f64 + 200.0 * MS;
+
+    let threads = walltime.fields()?;
+    let thread = |name: &str| {
+        let found = threads.iter().find(|thread| thread["comm"] == name);
+        found.with_context(|| format!("no thread {name}\n{walltime}"))
+    };
+    let (early, late) = (thread("early")?, thread("late")?);
+    assert_eq!([&early["end"], &late["end"]], ["unfinished"; 2]);
+    assert_eq!(early["blocked_ns"], early["wall_ns"]);
+    assert_eq!(late["wall_ns"], early["wall_ns"]);
+    let elapsed = number(&walltime.summary()?["elapsed_ns"]);
+    within("wall time", number(&early["wall_ns"]), 0.95 * elapsed, 1.05 * elapsed)?;
+    let awake = number(&late["running_ns"]) + number(&late["runnable_ns"]);
+    within("time awake", awake, SECOND, 1.4 * SECOND)?;
+
+    let rows = offcputime.rows("unfinished_ns")?;
+    for row in &rows {
+        ensure!(row["keys"][2].to_string().contains("pause"), "no kernel stack: {row}");
+    }
+    let both = total(&offcputime, "unfinished_ns", "")?;
+    let late = both - number(&offcputime.summary()?["elapsed_ns"]);
+    within("the late thread's unfinished sleep", late, 1.7 * SECOND, at_most)
+}
+
+/// A thread reads its `schedstat` just before it exits, so the trace can see one more wait.
+fn runqlat_agrees_with_schedstat() -> Result<()> {
+    let output = json(&["runqlat", "--by", "thread"], "spells spin")?;
+    let (rows, spinners) = (output.rows("thread_runnable_ns")?, told(&output, "schedstat"));
+    assert_eq!(spinners.len(), 2, "{output}");
+    for spinner in spinners {
+        let (tid, delay, turns) = (spinner[0], spinner[2], spinner[3]);
+        // It has its parent's name for its first wait.
+        let own = || rows.iter().filter(|row| number(&row["keys"][0]) == tid);
+        let sum = |name: &str| own().map(|row| number(&row["value"][name])).sum::<f64>();
+        within("the total wait", sum("sum"), 0.98 * delay, 1.02 * delay + sum("max"))?;
+        within("the number of waits", sum("count"), turns, turns + 3.0)?;
+    }
+    Ok(())
+}
+
+fn the_idle_task_never_counts() -> Result<()> {
+    let arguments = ["runqlat", "--by", "thread", "--duration", "1s", "--format", "json"];
+    let output = tracer(arguments).succeed()?;
+    let elapsed = number(&output.summary()?["elapsed_ns"]);
+    for row in output.rows("thread_runnable_ns")? {
+        ensure!(!row["keys"][1].to_string().contains("swapper/"), "{row}");
+        within("a wait", number(&row["value"]["max"]), 0.0, 1.1 * elapsed)?;
+    }
+    Ok(())
+}
+
+/// The kernel's own figure leaves out time that a hypervisor took, so it can only be lower.
+fn vtimestamp_is_cpu_time() -> Result<()> {
+    let program = "syscall::exit_group:entry /pid == $target/ { row(cpu_ns: vtimestamp); }";
+    for mode in ["requests cpu", "requests wait"] {
+        let output = json(&["-n", program], mode)?;
+        let (ours, its) = (number(&output.fields()?[0]["cpu_ns"]), told(&output, "cpu_ns")[0][0]);
+        within(mode, ours, 0.97 * its - 20.0 * MS, 1.25 * its + 20.0 * MS)?;
+    }
+    Ok(())
+}
+
+fn probes_pair_up() -> Result<()> {
+    let program = r#"
+        syscall::read:entry /pid == $target && execname == "pong"/ { self->in = 1; pong = tid; }
+        syscall::read:return /self->in/ { self->in = 0; pong = 0; }
+        sched:::sleep, sched:::preempt, sched:::off-cpu, sched:::on-cpu, sched:::slept
+        /self->in/ { @seen[probename] = count(); }
+        sched:::wakeup, sched:::enqueue, sched:::dequeue
+        /pong && args[0]->pr_lwpid == pong && args[1]->pr_pid == $target/
+        { @seen[probename] = count(); }
+        sched:::wakeup /pong && args[0]->pr_lwpid == pong/ { @wakers[execname] = count(); }
+        sched:::thread-begin, sched:::thread-end /pid == $target/ { @seen[probename] = count(); }
+    "#;
+    let output = json(&["-n", program], "spells pingpong")?;
+    let seen = |name: &str| total(&output, "seen", &format!("\"{name}\""));
+    let sleeps = seen("sleep")?;
+    assert_eq!([sleeps, seen("slept")?, seen("wakeup")?], [50.0; 3], "{output}");
+    assert_eq!(total(&output, "wakers", "ping")?, 50.0);
+    for name in ["off-cpu", "on-cpu", "enqueue", "dequeue"] {
+        assert_eq!(seen(name)?, sleeps + seen("preempt")?, "{name}\n{output}");
+    }
+    assert_eq!([seen("thread-begin")?, seen("thread-end")?], [2.0; 2]);
+    Ok(())
+}
+
+fn offcputime_names_the_sleep() -> Result<()> {
+    let arguments = ["offcputime", "--format", "folded", "--", "requests", "wait"];
+    let output = tracer(arguments).succeed()?;
+    let (mut named, mut all) = (0.0, 0.0);
+    for line in output.stdout.lines() {
+        let (stack, weight) = line.rsplit_once(' ').context("no weight")?;
+        let microseconds: f64 = weight.parse()?;
+        all += microseconds;
+        if stack.starts_with("requests;") && stack.contains(";main;serve_request;wait_for_backend;") {
+            named += microseconds;
+        }
+    }
+    within("blocked time", all * 1e3, 1.9 * SECOND, told(&output, "wall_ns")[0][0] + 100.0 * MS)?;
+    within("the named share", named / all, 0.95, 1.0)
+}
+
+fn offcputime_names_the_waker() -> Result<()> {
+    let output = json(&["offcputime", "--waker"], "spells pingpong")?;
+    let mut rows = output.rows("woken_ns")?;
+    rows.retain(|row| row["keys"][1].to_string().contains("await_ping"));
+    rows.retain(|row| row["keys"][2].to_string().contains("pipe_read"));
+    ensure!(!rows.is_empty(), "no sleep on the pipe\n{output}");
+    for row in rows {
+        assert_eq!(row["keys"][3], "ping");
+        ensure!(row["keys"][4].to_string().contains("send_ping"), "{row}");
+    }
+    Ok(())
+}
+
+fn runqslower_prints_long_waits() -> Result<()> {
+    let output = json(&["runqslower", "--min-latency", "200us"], "spells spin")?;
+    let waits = output.fields()?;
+    ensure!(waits.iter().all(|wait| number(&wait["runnable_ns"]) >= 0.2 * MS));
+    ensure!(waits.iter().any(|wait| wait["previous_comm"] == "spinner"), "{output}");
+    for spinner in told(&output, "schedstat") {
+        let own = waits.iter().filter(|wait| number(&wait["tid"]) == spinner[0]);
+        let sum = own.map(|wait| number(&wait["runnable_ns"])).sum();
+        within("the long waits", sum, 0.9 * spinner[2], 1.1 * spinner[2])?;
+    }
+    Ok(())
+}
+
+fn cpudist_sees_each_sleep() -> Result<()> {
+    let output = json(&["cpudist"], "requests wait")?;
+    let (on, off) = (&output.rows("on_cpu_ns")?[0], &output.rows("off_cpu_ns")?[0]);
+    // The first spell on a CPU began before the command did.
+    assert_eq!(on["value"]["count"], off["value"]["count"]);
+    assert_eq!(total(&output, "spells", "")?, 1.0);
+    let buckets = off["value"]["buckets"].as_array().context("no buckets")?;
+    let long = buckets.iter().filter(|bucket| number(&bucket["hi"]) >= 19.0 * MS);
+    within("long spells off a CPU", long.map(|bucket| number(&bucket["count"])).sum(), 97.0, 105.0)
+}
+
+fn timehist_sees_each_sleep() -> Result<()> {
+    let output = json(&["timehist"], "requests wait")?;
+    let switches = output.fields()?;
+    let in_state = |state: &str| switches.iter().filter(|each| each["state"] == state).count();
+    within("sleeps", in_state("S") as f64, 97.0, 100.0)?;
+    assert_eq!(in_state("X"), 1);
+    let parts = |each: &Value| ["blocked_ns", "runnable_ns", "running_ns"].map(|name| number(&each[name]));
+    let main = told(&output, "wall_ns")[0][0];
+    within("the sum", switches.iter().flat_map(parts).sum(), main, main + 300.0 * MS)
+}
