@@ -134,7 +134,7 @@ impl Catalog {
     /// The nearest descriptions that differ in one part and do match something.
     fn suggest(&mut self, description: &ProbeName) -> Option<String> {
         if let Some(advice) = providers::substitute(&description.provider) {
-            return Some(advice.into());
+            return Some(advice);
         }
         [Part::Name, Part::Function, Part::Module, Part::Provider]
             .into_iter()

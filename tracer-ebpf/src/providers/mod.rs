@@ -59,14 +59,35 @@ pub const LIBRARIES: &[(&str, &str)] = libraries!(
     "registers.d"
 );
 
-/// What to use in place of a provider that other DTraces have.
-pub fn substitute(provider: &str) -> Option<&'static str> {
-    Some(match provider {
-        "fsinfo" | "vfs" => {
-            "there is no such provider here; `syscall` with `fds[arg0].fi_pathname` is nearest"
-        }
-        _ => return None,
-    })
+/// Providers that other DTraces and bpftrace have, and the nearest thing here.
+#[rustfmt::skip]
+const SUBSTITUTES: [(&[&str], &str); 17] = [
+    (&["fsinfo", "vfs"], "`syscall` with `fds[arg0].fi_pathname`, or `fbt::vfs_*:entry`"),
+    (&["lockstat"], "`sdt:::contention_begin` and `contention_end`"),
+    (&["plockstat"], "`syscall::futex:`, or `pid$target:libc:pthread_mutex_lock:`"),
+    (&["ip"], "`sdt:::net_dev_queue` and `netif_receive_skb`, or the `tcp` provider"),
+    (&["udp", "udplite"], "`fbt::udp_sendmsg:entry` and `fbt::udp_recvmsg:return`"),
+    (&["sctp"], "`sdt:sctp::`"),
+    (&["mib"], "the `tcp` provider, and `sdt:::tcp_*`"),
+    (&["nfsv3", "nfsv4"], "`sdt:nfsd::` on a server, and `io:nfs::` on a client"),
+    (&["iscsi", "fc", "srp"], "`sdt:::scsi_dispatch_cmd_*`"),
+    (&["fpuinfo"], "`sdt:::x86_fpu_*`"),
+    (&["rawtp", "tracepoint", "rawtracepoint", "perf"], "`sdt:::NAME`"),
+    (&["rawfbt", "kinst", "kprobe", "fentry", "kfunc"], "`fbt::FUNCTION:entry`"),
+    (&["kretprobe", "fexit", "kretfunc"], "`fbt::FUNCTION:return`"),
+    (&["uprobe", "uretprobe", "objc"], "`pid$target:MODULE:FUNCTION:entry` and `return`"),
+    (&["usdt", "stapsdt"], "the program's own name for it: `postgresql$target:::query-start`"),
+    (&["hardware", "software"], "the `cpc` provider"),
+    (&["interval"], "`tick-1s`"),
+];
+
+/// What to use in place of a provider that is not here. A process ID may follow its name.
+pub fn substitute(provider: &str) -> Option<String> {
+    let stem = provider.trim_end_matches(|c: char| c.is_ascii_digit() || c == '*');
+    let (_, nearest) = SUBSTITUTES
+        .iter()
+        .find(|(names, _)| names.contains(&provider) || names.contains(&stem))?;
+    Some(format!("there is no such provider here; try {nearest}"))
 }
 
 pub trait Provider {
@@ -123,6 +144,11 @@ impl Probe {
 pub struct Enabled<'c>(pub Vec<(ProbeId, &'c Probe)>);
 
 impl Enabled<'_> {
+    /// Whether any has one of these as the last part of its name.
+    pub fn any(&self, names: &[&str]) -> bool {
+        names.iter().any(|name| self.named(name).is_some())
+    }
+
     /// The first with this last part of the name.
     pub fn named(&self, name: &str) -> Option<ProbeId> {
         self.0

@@ -3,10 +3,16 @@
 use tracer_common::probe::{Part, ProbeName};
 
 const SUGGESTIONS: usize = 3;
+const SPECIAL: [char; 4] = ['*', '?', '[', '\\'];
+
+/// Whether a pattern matches one text only.
+pub fn is_literal(pattern: &str) -> bool {
+    !pattern.is_empty() && !pattern.contains(SPECIAL)
+}
 
 /// Whether a shell glob matches. An empty one matches anything.
 pub fn matches(pattern: &str, text: &str) -> bool {
-    if !pattern.contains(['*', '?', '[', '\\']) {
+    if !pattern.contains(SPECIAL) {
         return pattern.is_empty() || pattern == text;
     }
     let (mut pattern, mut text) = (pattern.as_bytes(), text.as_bytes());

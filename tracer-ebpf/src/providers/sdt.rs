@@ -1,11 +1,123 @@
-//! The kernel's tracepoints.
+//! The kernel's tracepoints, with the arguments that its code passes them.
 
-use super::{Enabled, Provider};
-use crate::lower::Generator;
+use tracer_common::probe::ProbeName;
+use tracer_common::value::IntType;
+use tracer_lang::env::{ArgumentType, TypeRef};
+
+use super::triggers::tracepoint;
+use super::{Enabled, Probe, Provider, pattern};
+use crate::build::Builder;
+use crate::ir::{Operand, Width};
+use crate::kernel::Kernel;
+use crate::kernel::btf::{Kind, Type, TypeId};
+use crate::lower::{Event, Generator};
+
+/// Each tracepoint has a typedef for its handlers, named so.
+const PREFIX: &str = "btf_trace_";
 
 #[derive(Default)]
 pub struct Sdt {}
 
 impl Provider for Sdt {
-    fn generate(&self, _: &Generator, _: &Enabled) {}
+    fn discover(
+        &mut self,
+        kernel: &mut Kernel,
+        description: &ProbeName,
+    ) -> Result<Vec<Probe>, String> {
+        let ProbeName {
+            provider,
+            module,
+            function,
+            name,
+        } = description;
+        if !pattern::matches(provider, "sdt") || !pattern::matches(function, "") {
+            return Ok(Vec::new());
+        }
+        // A bare word such as `BEGIN` is not worth a search, unless it looks like a tracepoint.
+        let exact = pattern::is_literal(name);
+        if exact && provider.is_empty() && !name.contains('_') {
+            return Ok(Vec::new());
+        }
+        let found = matching(kernel, description);
+        if exact && !found.is_empty() {
+            return Ok(found);
+        }
+        let modules = kernel.machine.system.read("/proc/modules");
+        for line in String::from_utf8_lossy(&modules.unwrap_or_default()).lines() {
+            let loaded = line.split(' ').next().unwrap_or_default();
+            if pattern::matches(module, loaded) {
+                kernel.load_module(loaded);
+            }
+        }
+        Ok(matching(kernel, description))
+    }
+
+    fn arguments(&self, kernel: &Kernel, probe: &Probe) -> Vec<ArgumentType> {
+        let argument = |(ty, index): (Type, u32)| ArgumentType {
+            index,
+            native: TypeRef::Kernel(ty.unqualified().id),
+            translated: None,
+        };
+        parameters(kernel, probe).zip(0..).map(argument).collect()
+    }
+
+    fn generate(&self, generator: &Generator, enabled: &Enabled) {
+        for &(id, probe) in &enabled.0 {
+            generator.hook(tracepoint(&probe.name.name), |context| {
+                let types = parameters(generator.b.kernel, probe).collect();
+                generator.fire_one(Some(id), context, &Hit { context, types });
+            });
+        }
+    }
+}
+
+/// Among the types that have been loaded. DTrace writes `-` where C has `_`, and either will do.
+fn matching(kernel: &Kernel, description: &ProbeName) -> Vec<Probe> {
+    let wanted = &description.name;
+    let same = |name: &str| match pattern::is_literal(wanted) {
+        true => (name.bytes()).eq(wanted.bytes().map(|c| if c == b'-' { b'_' } else { c })),
+        false => {
+            pattern::matches(wanted, name) || pattern::matches(wanted, &name.replace('_', "-"))
+        }
+    };
+    let probe = |ty: Type| {
+        let name = ty.name().strip_prefix(PREFIX).filter(|name| same(name))?;
+        pattern::module_matches(&description.module, ty.module()).then(|| Probe {
+            site: ty.id.0.into(),
+            ..Probe::new("sdt", ty.module(), "", name)
+        })
+    };
+    let mut probes: Vec<_> = kernel.btf.all(Kind::Typedef).filter_map(probe).collect();
+    probes.sort_by(|a, b| a.name.name.cmp(&b.name.name));
+    probes
+}
+
+fn parameters<'k>(kernel: &'k Kernel, probe: &Probe) -> impl Iterator<Item = Type<'k>> {
+    let handler = kernel.btf.get(TypeId(probe.site as u32)).target().target();
+    // The first is the handler's own.
+    handler.members().skip(1).map(|parameter| parameter.ty)
+}
+
+struct Hit<'k> {
+    context: Operand,
+    types: Vec<Type<'k>>,
+}
+
+impl Event for Hit<'_> {
+    fn argument(&self, b: &Builder, index: u32) -> Operand {
+        let Some(ty) = self.types.get(index as usize).map(|ty| ty.resolved()) else {
+            return 0.into();
+        };
+        if ty.kind == Kind::Pointer {
+            // The verifier lets a program load few kinds of pointer from its context, and do
+            // nothing with one that may be NULL. As plain memory they are all numbers.
+            return b.peek(b.scalar(self.context), 8 * index, Width::W64);
+        }
+        // The kernel widens every argument with zeros.
+        let int = IntType {
+            bytes: ty.size().clamp(1, 8) as u8,
+            signed: ty.is_signed(),
+        };
+        b.narrow(b.tracepoint_argument(self.context, index), int)
+    }
 }

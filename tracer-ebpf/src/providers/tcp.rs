@@ -1,11 +1,335 @@
-//! TCP connections and traffic.
+//! TCP connections and their segments. `library/net.d` makes the arguments from the socket, and
+//! from the facts of a [`Segment`].
 
-use super::{Enabled, Provider};
-use crate::lower::Generator;
+use tracer_common::probe::ProbeName;
+use tracer_common::state::Loss;
+use tracer_lang::env::ArgumentType;
+
+use super::triggers::tracepoint;
+use super::{Enabled, Probe, Provider, translated};
+use crate::build::Builder;
+use crate::ir::{AtomicOp, MapKind, Operand, Width};
+use crate::kernel::Kernel;
+use crate::kernel::access::Pointer;
+use crate::lower::{Event, Generator};
+
+const NAMES: [&str; 7] = [
+    "state-change",
+    "connect-request",
+    "connect-established",
+    "connect-refused",
+    "accept-established",
+    "send",
+    "receive",
+];
+
+const IPPROTO_TCP: u32 = 6;
+const SOCK_STREAM: u32 = 1;
+const SYN: u32 = 0x02;
+const RST: u32 = 0x04;
+const ACK: u32 = 0x10;
+const BARE_HEADER: u32 = 20;
+
+/// The sockets whose `connect-request` has yet to fire: they have no port until later.
+const CONNECTING: &str = "tcp_connecting";
+/// The sockets that have shut down their sending side, with the bytes that `receive` has told of.
+/// The kernel reports only the segments that reach an established socket.
+const HALF_CLOSED: &str = "tcp_half_closed";
+const SOCKETS: u32 = 1 << 16;
 
 #[derive(Default)]
 pub struct Tcp {}
 
 impl Provider for Tcp {
-    fn generate(&self, _: &Generator, _: &Enabled) {}
+    fn probes(&self, _: &Kernel) -> Vec<Probe> {
+        NAMES
+            .map(|name| Probe::new("tcp", "vmlinux", "", name))
+            .into()
+    }
+
+    fn discover(&mut self, _: &mut Kernel, description: &ProbeName) -> Result<Vec<Probe>, String> {
+        if description.provider == "tcp" && description.name == "accept-refused" {
+            return Err("Linux does not report it; `sdt:::tcp_send_reset` is nearest".into());
+        }
+        Ok(Vec::new())
+    }
+
+    fn arguments(&self, _: &Kernel, probe: &Probe) -> Vec<ArgumentType> {
+        let mut arguments = vec![
+            translated(0, "struct sk_buff *", "pktinfo_t *"),
+            translated(1, "struct sock *", "csinfo_t *"),
+            translated(2, "struct sock *", "ipinfo_t *"),
+            translated(3, "struct tcp_sock *", "tcpsinfo_t *"),
+            translated(4, "struct tcphdr *", "tcpinfo_t *"),
+        ];
+        if probe.name.name == "state-change" {
+            arguments.push(translated(5, "int", "tcplsinfo_t *"));
+        }
+        arguments
+    }
+
+    fn generate(&self, generator: &Generator, enabled: &Enabled) {
+        let b = generator.b;
+        let hooks = Hooks {
+            b,
+            generator,
+            enabled,
+        };
+        let hook = |name, probes: &[&str], body: &dyn Fn(Operand)| {
+            if enabled.any(probes) {
+                generator.hook(tracepoint(name), body);
+            }
+        };
+        let socket = |context| b.pointer(b.tracepoint_argument(context, 0), "sock");
+        let with_states = [
+            "state-change",
+            "connect-request",
+            "connect-established",
+            "accept-established",
+            "receive",
+        ];
+        hook("inet_sock_set_state", &with_states, &|context| {
+            hooks.change_of_state(context, socket(context))
+        });
+        hook("net_dev_queue", &["connect-request", "send"], &|context| {
+            hooks.transmission(context)
+        });
+        hook("tcp_receive_reset", &["connect-refused"], &|context| {
+            let socket = socket(context);
+            b.return_if(state(b, socket).differs(b.enumerator("TCP_SYN_SENT")), 0);
+            hooks.fire(
+                "connect-refused",
+                context,
+                &Segment::implied(socket, RST | ACK),
+            );
+        });
+        hook("tcp_probe", &["receive"], &|context| {
+            let packet = b.pointer(b.tracepoint_argument(context, 1), "sk_buff");
+            hooks.fire("receive", context, &Segment::of(b, socket(context), packet));
+        });
+        hook("tcp_rcv_space_adjust", &["receive"], &|context| {
+            hooks.catch_up(context, socket(context))
+        });
+    }
+}
+
+fn state(b: &Builder, socket: Pointer) -> Operand {
+    b.field(socket, "__sk_common.skc_state")
+}
+
+/// Goes no further for MPTCP's own sockets, and for those that only send resets.
+fn only_tcp(b: &Builder, socket: Pointer) {
+    b.return_if(b.field(socket, "sk_protocol").differs(IPPROTO_TCP), 0);
+    b.return_if(b.field(socket, "sk_type").differs(SOCK_STREAM), 0);
+}
+
+/// The kernel counts the peer's FIN as a byte.
+fn bytes_received(b: &Builder, socket: Pointer) -> Operand {
+    let flags = b.field(socket, "__sk_common.skc_flags");
+    b.sub(
+        b.field(b.pointer(b.address(socket), "tcp_sock"), "bytes_received"),
+        b.and(b.lshr(flags, b.enumerator("SOCK_DONE")), 1),
+    )
+}
+
+struct Hooks<'h> {
+    b: &'h Builder<'h>,
+    generator: &'h Generator<'h>,
+    enabled: &'h Enabled<'h>,
+}
+
+impl Hooks<'_> {
+    fn fire(&self, name: &str, context: Operand, segment: &Segment) {
+        (self.generator).fire_one(self.enabled.named(name), context, segment);
+    }
+
+    /// Runs `body` with a table of one word for each socket, and this socket's key.
+    fn with_entry<T>(
+        &self,
+        table: &str,
+        socket: Pointer,
+        body: impl FnOnce(Operand, Operand) -> T,
+    ) -> T {
+        let b = self.b;
+        let table = b.map(table, MapKind::Hash, 8, 8, SOCKETS);
+        b.with_key(b.address(socket), |key| body(table, key))
+    }
+
+    fn note(&self, table: &str, socket: Pointer, word: Operand) {
+        let b = self.b;
+        let error = self.with_entry(table, socket, |table, key| {
+            b.with_key(word, |value| b.update(table, key, value))
+        });
+        b.rarely(error.nonzero(), || b.lose(Loss::Probes));
+    }
+
+    fn change_of_state(&self, context: Operand, socket: Pointer) {
+        let b = self.b;
+        only_tcp(b, socket);
+        let [old, new] = [1, 2].map(|n| b.bits(b.tracepoint_argument(context, n), 0, 32, false));
+        b.return_if(old.is(new), 0);
+        let is = |state: Operand, name: &str| state.is(b.enumerator(&format!("TCP_{name}")));
+        let segment = |flags| Segment {
+            change: Some([old, new]),
+            ..Segment::implied(socket, flags)
+        };
+        if self.enabled.any(&["connect-request"]) {
+            b.when(is(new, "SYN_SENT"), || {
+                self.note(CONNECTING, socket, 1.into())
+            });
+            // Its SYN never reached a device: a firewall dropped it, or no neighbour answered.
+            b.when(is(old, "SYN_SENT"), || {
+                self.request_once(context, &Segment::implied(socket, SYN).outbound())
+            });
+        }
+        if self.enabled.any(&["receive"]) {
+            self.catch_up(context, socket);
+            b.when(is(new, "FIN_WAIT1"), || {
+                self.note(HALF_CLOSED, socket, bytes_received(b, socket))
+            });
+            b.when(is(new, "CLOSE"), || {
+                self.with_entry(HALF_CLOSED, socket, |table, key| b.delete(table, key))
+            });
+        }
+        self.fire("state-change", context, &segment(0));
+        b.return_if(!is(new, "ESTABLISHED"), 0);
+        b.either(
+            is(old, "SYN_SENT"),
+            || self.fire("connect-established", context, &segment(SYN | ACK)),
+            || {
+                b.when(is(old, "SYN_RECV"), || {
+                    self.fire("accept-established", context, &segment(ACK))
+                })
+            },
+        );
+    }
+
+    fn request_once(&self, context: Operand, segment: &Segment) {
+        let b = self.b;
+        b.block(|fired| {
+            self.with_entry(CONNECTING, segment.socket, |table, key| {
+                let owed = b.lookup(table, key);
+                b.goto_if(owed.zero(), fired);
+                b.goto_if(
+                    b.atomic(AtomicOp::Exchange, owed, 0, Width::W64, 0).zero(),
+                    fired,
+                );
+                b.delete(table, key);
+            });
+            self.fire("connect-request", context, segment);
+        });
+    }
+
+    fn transmission(&self, context: Operand) {
+        let b = self.b;
+        let packet = b.pointer(b.tracepoint_argument(context, 0), "sk_buff");
+        let socket = b.follow(packet, "sk");
+        b.return_if(b.is_null(socket), 0);
+        // In these states it is a smaller structure, which only starts as a socket does.
+        for small in ["TCP_NEW_SYN_RECV", "TCP_TIME_WAIT"] {
+            b.return_if(state(b, socket).is(b.enumerator(small)), 0);
+        }
+        only_tcp(b, socket);
+        // A bond, a bridge or a tunnel queues the packet again on the device below.
+        let route = b.follow(socket, "sk_dst_cache");
+        b.when(!b.is_null(route), || {
+            b.return_if(b.field(route, "dev").differs(b.field(packet, "dev")), 0)
+        });
+        let segment = Segment::of(b, socket, packet).outbound();
+        if self.enabled.any(&["connect-request"]) {
+            b.when(state(b, socket).is(b.enumerator("TCP_SYN_SENT")), || {
+                self.request_once(context, &segment)
+            });
+        }
+        self.fire("send", context, &segment);
+    }
+
+    /// Fires `receive` for what a half-closed socket has taken in since it last did.
+    fn catch_up(&self, context: Operand, socket: Pointer) {
+        let b = self.b;
+        b.block(|done| {
+            b.goto_if(state(b, socket).is(b.enumerator("TCP_ESTABLISHED")), done);
+            let told = self.with_entry(HALF_CLOSED, socket, |table, key| b.lookup(table, key));
+            b.goto_if(told.zero(), done);
+            let total = bytes_received(b, socket);
+            let bytes = b.sub(total, b.load(told, 0, Width::W64));
+            b.goto_if(!bytes.greater(0), done);
+            b.store(told, 0, Width::W64, total);
+            let segment = Segment {
+                length: b.add(bytes, BARE_HEADER),
+                ..Segment::implied(socket, ACK)
+            };
+            self.fire("receive", context, &segment);
+        });
+    }
+}
+
+struct Segment {
+    socket: Pointer,
+    /// The addresses of its `sk_buff` and its header, or 0 where the kernel does not show them.
+    packet: Operand,
+    header: Operand,
+    /// With its header.
+    length: Operand,
+    /// What the flags must have been, if there is no header.
+    flags: u32,
+    outbound: bool,
+    /// The state that the socket leaves, and the one that it is about to be given.
+    change: Option<[Operand; 2]>,
+}
+
+impl Segment {
+    fn implied(socket: Pointer, flags: u32) -> Self {
+        Self {
+            socket,
+            packet: 0.into(),
+            header: 0.into(),
+            length: BARE_HEADER.into(),
+            flags,
+            outbound: false,
+            change: None,
+        }
+    }
+
+    fn of(b: &Builder, socket: Pointer, packet: Pointer) -> Self {
+        let header = b.add(b.field(packet, "head"), b.field(packet, "transport_header"));
+        let end = b.add(b.field(packet, "data"), b.field(packet, "len"));
+        Self {
+            packet: b.address(packet),
+            header,
+            length: b.sub(end, header),
+            ..Self::implied(socket, 0)
+        }
+    }
+
+    fn outbound(self) -> Self {
+        Self {
+            outbound: true,
+            ..self
+        }
+    }
+}
+
+impl Event for Segment {
+    fn argument(&self, b: &Builder, index: u32) -> Operand {
+        match (index, self.change) {
+            (0, _) => self.packet,
+            (1..=3, _) => b.address(self.socket),
+            (4, _) => self.header,
+            (5, Some([old, _])) => old,
+            _ => 0.into(),
+        }
+    }
+
+    fn fact(&self, b: &Builder, name: &str) -> Option<Operand> {
+        Some(match name {
+            "socket" => b.address(self.socket),
+            "length" => self.length,
+            "tcp_flags" => self.flags.into(),
+            "outbound" => u8::from(self.outbound).into(),
+            "received" => bytes_received(b, self.socket),
+            "state" => (self.change).map_or_else(|| state(b, self.socket), |[_, new]| new),
+            _ => return None,
+        })
+    }
 }

@@ -5,7 +5,7 @@ mod intern;
 pub mod kernel;
 mod step;
 pub mod user;
-mod vma;
+pub mod vma;
 
 use tracer_common::manifest::Trigger;
 use tracer_common::stack::{ANSWER, MAX_FRAMES};

@@ -22,6 +22,8 @@ use crate::build::Builder;
 use crate::ir::Operand;
 use crate::kernel::Kernel;
 use crate::lower::{Event, Generator};
+pub(super) use bio::operation;
+pub(super) use file::word as file_of;
 use flight::Flight;
 
 const NAMES: [&str; 4] = ["start", "done", "wait-start", "wait-done"];
