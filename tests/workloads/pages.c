@@ -3,7 +3,6 @@
 // pages file N PATH: touch_file reads N pages of a file that it has put out of the cache.
 // pages read N: has the kernel write to N fresh pages.
 // pages swap N: writes N pages and has them swapped out.
-#define _GNU_SOURCE
 #include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
