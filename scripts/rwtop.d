@@ -49,11 +49,22 @@ sysinfo:::writech
 	@file_calls[path: this->path] = count();
 }
 
-END
+tick-$interval, END
+/$by == "process"/
 {
-	if ($by == "process") {
-		table(@bytes, @read, @written, @calls);
-	} else {
-		table(@file_bytes, @file_read, @file_written, @file_calls);
-	}
+	table(@bytes, @read, @written, @calls);
+	trunc(@bytes);
+	trunc(@read);
+	trunc(@written);
+	trunc(@calls);
+}
+
+tick-$interval, END
+/$by == "file"/
+{
+	table(@file_bytes, @file_read, @file_written, @file_calls);
+	trunc(@file_bytes);
+	trunc(@file_read);
+	trunc(@file_written);
+	trunc(@file_calls);
 }

@@ -1,14 +1,14 @@
 //! `hdr()` against the true percentiles, and against HdrHistogram's own reader.
 
 use anyhow::{Context, Result, ensure};
-use tracer_tests::{Job, On, Output, Test, tracer};
+use tracer_tests::{Job, Output, Test, tracer};
 
 const REFERENCE: &str = "/usr/share/java/hdrhistogram.jar";
 const PROGRAM: &str = "syscall::getpgid:entry /pid == $target/ { @ = hdr(arg0); }";
 
 pub fn tests() -> Vec<Test> {
     vec![
-        Test::new("within_one_percent", within_one_percent).on(On::Both),
+        Test::new("within_one_percent", within_one_percent),
         Test::new("the_reference_reads_the_log", the_reference_reads_the_log)
             .needs("java")
             .needs(REFERENCE),

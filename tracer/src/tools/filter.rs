@@ -11,6 +11,8 @@ use clap::Args;
 use tracer_ebpf::{DeviceNumber, Filter};
 use tracer_lang::Source;
 
+use super::scan;
+
 /// The kernel keeps this much of a thread's name.
 const NAME_BYTES: usize = 15;
 const BLOCK_DEVICES: &str = "/sys/class/block";
@@ -35,7 +37,7 @@ pub struct FilterArgs {
 impl FilterArgs {
     /// Refuses a filter that the program would ignore.
     pub fn resolve(&self, sources: &[Source]) -> Result<Filter> {
-        let uses = |name| sources.iter().any(|source| mentions(&source.text, name));
+        let uses = |name| scan::uses(sources, name);
         ensure!(
             self.device.is_none() || uses("b_selected"),
             "--device is for block I/O: it needs a program that tests `args[0]->b_selected`"
@@ -58,35 +60,6 @@ impl FilterArgs {
             device: self.device.as_deref().map(device_number).transpose()?,
         })
     }
-}
-
-/// Whether D text has this name outside its comments, strings and pragmas.
-fn mentions(mut text: &str, name: &str) -> bool {
-    let in_word = |c: char| c.is_ascii_alphanumeric() || "_$@".contains(c);
-    let past = |text: &str, end: &str| text.find(end).map_or(text.len(), |at| at + end.len());
-    while let Some(first) = text.chars().next() {
-        let length = match first {
-            '/' if text.starts_with("/*") => 2 + past(&text[2..], "*/"),
-            '/' if text.starts_with("//") => past(text, "\n"),
-            '#' => past(text, "\n"),
-            '"' | '\'' => {
-                let mut escaped = false;
-                let closing = text[1..].find(|c| {
-                    let closes = c == first && !escaped;
-                    escaped = c == '\\' && !escaped;
-                    closes
-                });
-                closing.map_or(text.len(), |at| at + 2)
-            }
-            _ if in_word(first) => text.find(|c| !in_word(c)).unwrap_or(text.len()),
-            _ => first.len_utf8(),
-        };
-        if &text[..length] == name {
-            return true;
-        }
-        text = &text[length..];
-    }
-    false
 }
 
 fn cgroup_id(given: &Path) -> Result<u64> {
@@ -163,31 +136,6 @@ fn choices(folder: &Path, wanted: impl Fn(&Path) -> bool) -> String {
         all => {
             let shown = names[..MOST_CHOICES].join(", ");
             format!("{shown} and {} more", all - MOST_CHOICES)
-        }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn only_code_mentions_a_name() {
-        for text in [
-            "a /selected/",
-            "/* a */ '\"' é selected",
-            "\"\\\\\" selected",
-        ] {
-            assert!(mentions(text, "selected"), "{text}");
-        }
-        for text in [
-            "/*/ selected */",
-            "// selected",
-            "#pragma tool summary selected",
-            "\"\\\" selected\"",
-            "b_selected @selected $selected",
-        ] {
-            assert!(!mentions(text, "selected"), "{text}");
         }
     }
 }

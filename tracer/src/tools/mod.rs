@@ -4,6 +4,7 @@
 pub mod filter;
 mod header;
 mod parameter;
+mod scan;
 mod usage;
 
 use std::collections::BTreeMap;

@@ -4,9 +4,10 @@ use std::io::IsTerminal;
 
 use anyhow::{Result, ensure};
 use clap::{Arg, ArgAction, ArgMatches, Command};
+use tracer_lang::Macro;
 
-use super::Tool;
 use super::parameter::Parameter;
+use super::{Tool, scan};
 use crate::session::Request;
 use crate::session::target::TargetSpec;
 
@@ -80,6 +81,13 @@ impl Tool {
         let macros = self.parameters.iter();
         let macros = macros.filter_map(|it| Some((it.macro_name(), it.value(matches)?)));
         request.script.macros.extend(macros);
+        // A script that asks for the interval prints for itself, from `tick-$interval`.
+        if scan::uses(&request.script.sources, "$interval")
+            && let Some(interval) = request.interval.take()
+        {
+            let period = Macro::Text(format!("{}ns", interval.as_nanos()));
+            request.script.macros.insert("interval".into(), period);
+        }
         request.script.options.quiet = true;
         request.destination.scope = scope(request);
 
