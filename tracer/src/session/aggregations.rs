@@ -9,7 +9,9 @@ use tracer_common::state::Command;
 
 use super::kernel::Probes;
 use super::machine;
-use crate::consume::{Kernel, Sink};
+use super::stacks::Stacks;
+use crate::consume::{Kernel, Reference, Sink};
+use crate::render::model::Value;
 use crate::sys::map::RawMap;
 
 /// What may still write to the aggregations.
@@ -26,6 +28,7 @@ pub struct Aggregations {
     maps: Vec<(AggId, RawMap, Storage)>,
     halved: bool,
     pub writers: Writers,
+    pub stacks: Stacks,
     /// Everything aggregated before this time has been handed over.
     cut_ns: Option<u64>,
 }
@@ -38,12 +41,18 @@ struct Cut {
 }
 
 impl Aggregations {
-    pub fn new(probes: Arc<Probes>, maps: Vec<(AggId, RawMap, Storage)>, halved: bool) -> Self {
+    pub fn new(
+        probes: Arc<Probes>,
+        maps: Vec<(AggId, RawMap, Storage)>,
+        halved: bool,
+        stacks: Stacks,
+    ) -> Self {
         Self {
             probes,
             maps,
             halved,
             writers: Writers::Probes,
+            stacks,
             cut_ns: None,
         }
     }
@@ -58,6 +67,10 @@ impl Aggregations {
 }
 
 impl Kernel for Aggregations {
+    fn resolve(&mut self, reference: Reference, bits: u64) -> Value<'static> {
+        self.stacks.resolve(reference, bits)
+    }
+
     fn drain(&mut self, time_ns: u64, sink: Sink) -> Result<()> {
         if self.maps.is_empty() || self.cut_ns.is_some_and(|cut_ns| cut_ns >= time_ns) {
             return Ok(());

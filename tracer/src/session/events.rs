@@ -17,6 +17,7 @@ use super::faults::{self, Faults};
 use super::kernel::{self, Probes, State};
 use super::load::{Loaded, explain};
 use super::losses::{self, Losses};
+use super::stacks::{self, Stacks};
 use super::target::Target;
 use super::watch::{self, End, Watch};
 use crate::consume::Consumer;
@@ -74,9 +75,11 @@ impl<'a> Trace<'a> {
                 maps.push((id, kernel::raw_map(&loaded.ebpf, name)?, layout.storage));
             }
         }
+        let stack_maps = stacks::Maps::take(&mut loaded.ebpf)?;
         let probes = Arc::new(Probes::attach(loaded, manifest.clone())?);
+        let stacks = Stacks::start(stack_maps, &probes)?;
         Ok(Self {
-            aggregations: Aggregations::new(probes.clone(), maps, manifest.halved),
+            aggregations: Aggregations::new(probes.clone(), maps, manifest.halved, stacks),
             probes,
             ring,
             busy_bytes: (capacity / BUSY_SHARE).min(TURN),
@@ -88,6 +91,7 @@ impl<'a> Trace<'a> {
 
     /// Fires BEGIN, and then lets the other probes fire.
     pub fn begin(&mut self, target: Option<&Target>, duration: Option<Duration>) -> Result<Watch> {
+        self.aggregations.stacks.prepare(target);
         self.probes.fire(&Trigger::Begin)?;
         self.probes.command(Command::Start)?;
         self.started = Instant::now();
@@ -207,6 +211,7 @@ impl<'a> Trace<'a> {
         let state = self.probes.state()?;
         let mut lost = state.losses();
         lost[Loss::Probes as usize] += misses;
+        lost[Loss::Stacks as usize] += self.aggregations.stacks.lost();
         let summary = Summary {
             elapsed_ns: elapsed.as_nanos() as u64,
             faults: self.faults.total(&state),
@@ -214,6 +219,7 @@ impl<'a> Trace<'a> {
         };
         self.consumer.finish(&mut self.aggregations, &summary)?;
         self.faults.report_totals(&state);
+        self.aggregations.stacks.report()?;
         losses::report_totals(lost);
         Ok(Outcome {
             exit_status: state.exit_status(),

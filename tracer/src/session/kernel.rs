@@ -52,6 +52,11 @@ impl Probes {
         self.run(&Trigger::Control, command as u64)
     }
 
+    /// Puts a question about an address: see [`tracer_common::stack::ANSWER`].
+    pub fn ask(&self, address: u64) -> Result<()> {
+        self.run(&Trigger::Control, address)
+    }
+
     /// Runs the programs of BEGIN, of END, or over all threads.
     pub fn fire(&self, trigger: &Trigger) -> Result<()> {
         self.run(trigger, 0)

@@ -68,7 +68,7 @@ fn report(loss: Loss, count: u64, when: &str) {
         ),
         Loss::Stacks => (
             "stack",
-            "it could not be taken, or there was no room for it; raise -x aggkeys",
+            "it could not be taken, or new stacks came too fast or too many; take fewer frames",
         ),
         Loss::Probes => (
             "probe firing",

@@ -12,6 +12,7 @@ mod losses;
 mod machine;
 pub mod notice;
 pub mod output;
+mod stacks;
 pub mod target;
 mod typed;
 pub mod watch;

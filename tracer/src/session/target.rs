@@ -48,6 +48,7 @@ pub struct Target {
 
 struct Child {
     name: String,
+    words: Vec<OsString>,
     passes_status: bool,
     /// The child waits for a byte from this before it calls `exec`, and exits if it is closed.
     gate: Option<PipeWriter>,
@@ -80,6 +81,11 @@ impl Target {
     /// The PID, if the process is a command of ours.
     pub fn launched(&self) -> Option<u32> {
         self.child.as_ref().map(|_| self.pid.as_raw_pid() as u32)
+    }
+
+    /// The program and its arguments, if the process is a command of ours.
+    pub fn command(&self) -> Option<&[OsString]> {
+        self.child.as_ref().map(|child| child.words.as_slice())
     }
 
     /// A descriptor that becomes readable when the process ends.
@@ -189,6 +195,7 @@ impl Launch {
             pid,
             Child {
                 name,
+                words: self.words,
                 passes_status: self.passes_status,
                 gate,
                 failure,
@@ -199,7 +206,7 @@ impl Launch {
 
 /// Searches `PATH` now, so that a misspelt command is refused at once and the trace of one that
 /// exists shows a single `exec`.
-fn find_program(name: &OsStr) -> Result<PathBuf> {
+pub fn find_program(name: &OsStr) -> Result<PathBuf> {
     let runnable = |path: &Path| -> io::Result<()> {
         access(path, Access::EXEC_OK)?;
         if path.is_dir() {

@@ -2,7 +2,9 @@
 
 mod bpf;
 pub mod btf;
+pub mod confine;
 pub mod map;
+pub mod mapping;
 pub mod process;
 pub mod program;
 pub mod readiness;

@@ -1,0 +1,194 @@
+//! From `.eh_frame` to the few kinds of [`Rule`] that the kernel side follows.
+
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+use gimli::{
+    BaseAddresses, CfaRule, CieOrFde, EhFrame, EhFrameHdr, EndianSlice, LittleEndian, Operation,
+    Register, RegisterRule, UnwindContext, UnwindSection, UnwindTableRow, X86_64,
+};
+use object::elf::PT_GNU_EH_FRAME;
+use tracer_common::stack::{Rule, Step};
+
+use super::elf::{Elf, Extent};
+
+const MAX_BYTES: u64 = 64 << 20;
+const MAX_ROWS: usize = 1 << 22;
+/// Each function repeats the work of a shared prologue, which a hostile file can make long.
+const MAX_TIME: Duration = Duration::from_secs(10);
+/// One more than the longest expression that we know.
+const MAX_OPERATIONS: usize = 10;
+const DAMAGED: &str = "its unwind information is corrupt";
+
+type Section<'a> = EhFrame<EndianSlice<'a, LittleEndian>>;
+
+#[derive(Default)]
+pub struct Rules {
+    /// In order from offset 0: where in the file each rule starts, and its bits.
+    pub rows: Vec<(u32, u64)>,
+    /// Why some code has no rules.
+    pub damage: Option<&'static str>,
+}
+
+pub fn of(elf: &Elf) -> Result<Rules> {
+    let Some(extent) = locate(elf).filter(|_| elf.is_x86_64) else {
+        return Ok(Rules::default());
+    };
+    let bytes = elf.contents(extent, MAX_BYTES)?;
+    let section = EhFrame::new(&bytes, LittleEndian);
+    let bases = BaseAddresses::default().set_eh_frame(extent.address);
+    let (mut rules, mut context) = (Rules::default(), UnwindContext::new());
+    let (mut entries, started) = (section.entries(&bases), Instant::now());
+    // Each function's start and end in the file, and which of `rows` are its own.
+    let (mut functions, mut rows) = (Vec::new(), Vec::new());
+    let mut next = || -> Result<bool> {
+        let function = match entries.next()? {
+            Some(CieOrFde::Fde(function)) => function.parse(EhFrame::cie_from_offset)?,
+            other => return Ok(other.is_some()),
+        };
+        let (address, first) = (function.initial_address(), rows.len());
+        let Some(code) = elf.loaded_at(address).filter(|_| function.len() > 0) else {
+            return Ok(true);
+        };
+        let end = code.offset.checked_add(function.len()).context(DAMAGED)?;
+        let (start, end) = (u32::try_from(code.offset)?, u32::try_from(end)?);
+        let mut table = function.rows(&section, &bases, &mut context)?;
+        while let Some(row) = table.next_row()?.filter(|_| rows.len() < MAX_ROWS) {
+            let into = row.start_address().wrapping_sub(address);
+            let rule = match function.is_signal_trampoline() {
+                true => Some(Rule::only(Step::Signal)),
+                false => rule(row, &section),
+            };
+            if into < function.len() {
+                let rule = rule.unwrap_or(Rule::only(Step::Unknown));
+                rows.push((start + into as u32, rule.bits()));
+            }
+        }
+        functions.push((start, end, first..rows.len()));
+        Ok(true)
+    };
+    while let more @ (Ok(true) | Err(_)) = next() {
+        rules.damage = rules.damage.or(more.err().map(|_| DAMAGED));
+        ensure!(
+            started.elapsed() < MAX_TIME,
+            "its unwind table takes too long to build"
+        );
+    }
+    ensure!(rows.len() < MAX_ROWS, "its unwind table is too large");
+
+    functions.sort_unstable_by_key(|function| function.0);
+    let uncovered = Rule::only(Step::FramePointer).bits();
+    let mut covered = 0;
+    for (start, end, own) in functions {
+        if start >= covered {
+            rules.push(covered, uncovered);
+            for &(start, rule) in &rows[own] {
+                rules.push(start, rule);
+            }
+            covered = end;
+        }
+    }
+    if covered > 0 {
+        rules.push(covered, uncovered);
+    }
+    Ok(rules)
+}
+
+impl Rules {
+    fn push(&mut self, start: u32, rule: u64) {
+        while self.rows.pop_if(|last| last.0 >= start).is_some() {}
+        if self.rows.last().is_none_or(|last| last.1 != rule) {
+            self.rows.push((start, rule));
+        }
+    }
+}
+
+/// By its section or, in a file that has lost those, as the program itself would find it.
+fn locate(elf: &Elf) -> Option<Extent> {
+    elf.section(".eh_frame").or_else(|| {
+        let index = elf.segments(PT_GNU_EH_FRAME).next()?;
+        let bytes = elf.contents(index, MAX_BYTES).ok()?;
+        let bases = BaseAddresses::default().set_eh_frame_hdr(index.address);
+        let header = EhFrameHdr::new(&bytes, LittleEndian).parse(&bases, 8);
+        let extent = elf.loaded_at(header.ok()?.eh_frame_ptr().direct().ok()?)?;
+        let size = extent.size.min(MAX_BYTES);
+        Some(Extent { size, ..extent })
+    })
+}
+
+/// `None` if the kernel side cannot follow the row.
+fn rule(row: &UnwindTableRow<usize>, section: &Section) -> Option<Rule> {
+    let mut rule = match *row.cfa() {
+        CfaRule::RegisterAndOffset { register, offset } => based(Step::Offset, register, offset)?,
+        CfaRule::Expression(expression) => computed(expression.get(section).ok()?)?,
+    };
+    match row.register(X86_64::RA) {
+        None | Some(RegisterRule::Undefined) => return Some(Rule::only(Step::Outermost)),
+        Some(RegisterRule::Offset(-8)) => {}
+        Some(RegisterRule::Register(holder))
+            if (rule.step, rule.register) == (Step::Offset, Rule::SP) =>
+        {
+            return based(Step::Popped, holder, rule.offset.into());
+        }
+        Some(_) => return None,
+    }
+    let saved = |register| match row.register(register) {
+        None | Some(RegisterRule::SameValue | RegisterRule::Undefined) => Some(0),
+        Some(RegisterRule::Offset(offset)) if offset % 8 == 0 => {
+            (u8::try_from(offset / -8).ok()).filter(|&words| words <= Rule::MAX_SAVED)
+        }
+        Some(_) => None,
+    };
+    if rule.step != Step::Realigned {
+        rule.saved_bp = saved(X86_64::RBP)?;
+    }
+    // Only the dynamic loader finds frames by `rbx`, and its callees save it plainly.
+    rule.saved_bx = saved(X86_64::RBX).unwrap_or(0);
+    Some(rule)
+}
+
+fn based(step: Step, register: Register, offset: i64) -> Option<Rule> {
+    Some(Rule {
+        register: (u8::try_from(register.0).ok()).filter(|&number| number < Rule::REGISTERS)?,
+        offset: offset.try_into().ok()?,
+        ..Rule::only(step)
+    })
+}
+
+/// The expressions that linkers, GCC and OpenSSL's assembly use for the CFA.
+fn computed(expression: gimli::Expression<EndianSlice<LittleEndian>>) -> Option<Rule> {
+    use Operation::*;
+    let mut operations = expression.operations(gimli::Encoding {
+        address_size: 8,
+        format: gimli::Format::Dwarf32,
+        version: 4,
+    });
+    let all = std::iter::from_fn(|| operations.next().transpose()).take(MAX_OPERATIONS);
+    let all: Vec<_> = all.collect::<Result<_, _>>().ok()?;
+    let (
+        &RegisterOffset {
+            register, offset, ..
+        },
+        rest,
+    ) = all.split_first()?
+    else {
+        return None;
+    };
+    match *rest {
+        [Deref { .. }] if register == X86_64::RBP => based(Step::Realigned, register, offset),
+        [Deref { .. }, PlusConstant { value: 8 }] => based(Step::Indirect, register, offset),
+        [
+            RegisterOffset { .. },
+            UnsignedConstant { value: 15 },
+            And,
+            UnsignedConstant { value: pushed },
+            Ge,
+            UnsignedConstant { value: 3 },
+            Shl,
+            Plus,
+        ] if (register, offset) == (X86_64::RSP, 8) => {
+            based(Step::Plt, register, pushed.try_into().ok()?)
+        }
+        _ => None,
+    }
+}
