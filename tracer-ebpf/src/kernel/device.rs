@@ -6,6 +6,7 @@ use crate::ir::{Operand, Width};
 
 /// The low bits of a device number, as the kernel holds one.
 pub const MINOR_BITS: u8 = 20;
+pub const SECTOR_SHIFT: u32 = 9;
 /// `DISK_NAME_LEN`, and room for a partition's suffix.
 pub const NAME_SIZE: u32 = 40;
 

@@ -121,7 +121,7 @@ impl Provider for Io {
         }
         flight.finish();
         if stacked {
-            stacking::generate(generator);
+            stacking::generate(generator, follows_bios.then_some(&flight));
         }
         origin::generate(generator);
     }

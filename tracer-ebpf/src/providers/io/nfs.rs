@@ -9,12 +9,12 @@ use crate::ir::{Operand, Width};
 use crate::kernel::Kernel;
 use crate::kernel::access::Pointer;
 use crate::kernel::arch::PAGE_SHIFT;
+use crate::kernel::device::SECTOR_SHIFT;
 use crate::kernel::file::Tag;
 use crate::lower::Generator;
 use crate::providers::triggers::tracepoint;
 
 const HEADER: &str = "nfs_pgio_header";
-const SECTOR_SHIFT: u32 = 9;
 
 pub fn is_present(kernel: &Kernel) -> bool {
     kernel.structure(HEADER).is_some() && kernel.tracepoint("nfs_initiate_read").is_some()

@@ -10,6 +10,7 @@ use super::flight::Flight;
 use crate::build::{Builder, Late, Var};
 use crate::ir::{MapKind, Operand, Width};
 use crate::kernel::access::Pointer;
+use crate::kernel::device::SECTOR_SHIFT;
 use crate::lower::Generator;
 use crate::providers::triggers::tracepoint;
 
@@ -83,13 +84,13 @@ impl<'s> Stacking<'s> {
             let entry = flight.find(b.load(bio, 0, Width::W64));
             b.goto_if(entry.zero(), unknown);
             // That bio may since have been used for another I/O.
-            for (name, offset) in [("disk_number", 0), ("sector", 8)] {
-                b.goto_if(
-                    b.load(entry, flight.offset(name), Width::W64)
-                        .differs(b.load(place, offset, Width::W64)),
-                    unknown,
-                );
-            }
+            let noted = |name| b.load(entry, flight.offset(name), Width::W64);
+            b.goto_if(
+                noted("disk_number").differs(b.load(place, 0, Width::W64)),
+                unknown,
+            );
+            let into = b.sub(b.load(place, 8, Width::W64), noted("sector"));
+            b.goto_if(into.above(b.lshr(noted("bytes"), SECTOR_SHIFT)), unknown);
             b.assign(self.above, entry);
         });
     }
@@ -119,17 +120,22 @@ impl<'s> Stacking<'s> {
         let (b, bio, used) = (self.b, self.bio, self.used.0.get());
         b.resolve(self.used.1, used);
         if used && self.flight.is_some() {
-            let disk = b.follow(b.follow(bio, "bi_bdev"), "bd_disk");
-            b.when(
-                b.field(b.follow(disk, "fops"), "submit_bio").nonzero(),
-                || {
-                    let key = place(b, disk_number(b, bio), b.field(bio, "bi_iter.bi_sector"));
-                    b.with_key(b.address(bio), |value| b.update(upper(b), key, value));
-                },
-            );
+            note_upper(b, bio, b.field(bio, "bi_iter.bi_sector"), || b.address(bio));
         }
         used
     }
+}
+
+/// If `bio` is for a stacked device, notes that what is passed down from `sector` serves `whole`.
+fn note_upper(b: &Builder, bio: Pointer, sector: Operand, whole: impl FnOnce() -> Operand) {
+    let disk = b.follow(b.follow(bio, "bi_bdev"), "bd_disk");
+    b.when(
+        b.field(b.follow(disk, "fops"), "submit_bio").nonzero(),
+        || {
+            let key = place(b, disk_number(b, bio), sector);
+            b.with_key(whole(), |value| b.update(upper(b), key, value));
+        },
+    );
 }
 
 pub fn disk_number(b: &Builder, bio: Pointer) -> Operand {
@@ -140,8 +146,33 @@ pub fn disk_number(b: &Builder, bio: Pointer) -> Operand {
 }
 
 /// Notes the bios that are passed down.
-pub fn generate(generator: &Generator) {
+pub fn generate(generator: &Generator, flight: Option<&Flight>) {
     let b = generator.b;
+    // A stacked device may pass a bio down in pieces. Device mapper names the bio itself here,
+    // and RAID the piece before the split, which is chained to it.
+    if let Some(flight) = flight {
+        generator.hook(tracepoint("block_split"), |context| {
+            let bio = b.tracepoint_pointer(context, 0, "bio");
+            // The tracepoint gives only the low 32 bits of the sector where the rest starts.
+            let start = b.field(bio, "bi_iter.bi_sector");
+            let rest = b.add(
+                start,
+                b.bits(
+                    b.sub(b.tracepoint_argument(context, 1), start),
+                    0,
+                    32,
+                    false,
+                ),
+            );
+            note_upper(b, bio, rest, || {
+                b.choose(
+                    flight.find(b.address(bio)).zero(),
+                    || b.field(bio, "bi_private"),
+                    b.address(bio),
+                )
+            });
+        });
+    }
     generator.hook(tracepoint("block_bio_remap"), |context| {
         let bio = b.tracepoint_pointer(context, 0, "bio");
         let from = b.bits(b.tracepoint_argument(context, 1), 0, 32, false);
