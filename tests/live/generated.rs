@@ -88,7 +88,12 @@ fn compare(output: &Output, expected: &Outcome) -> Result<()> {
     let records = output.objects("record")?;
     let texts = records.iter().filter_map(|record| record["text"].as_str());
     let mut lines = texts.flat_map(str::lines);
-    for wanted in expected.lines.iter().map(|line| Some(&**line)).chain([None]) {
+    for wanted in expected
+        .lines
+        .iter()
+        .map(|line| Some(&**line))
+        .chain([None])
+    {
         let line = lines.next();
         ensure!(line == wanted, "printed {line:?}, and not {wanted:?}");
     }
@@ -125,7 +130,9 @@ fn summarises(value: &Value, function: &str, samples: &Samples) -> bool {
         }
         _ => {
             let weight = |lo: i64, hi: i64| -> i64 {
-                let within = samples.iter().filter(|(value, _)| (lo..=hi).contains(value));
+                let within = samples
+                    .iter()
+                    .filter(|(value, _)| (lo..=hi).contains(value));
                 within.map(|(_, weight)| weight).sum()
             };
             let holds_its_samples = |bucket: &Value| {

@@ -111,7 +111,8 @@ impl Machine {
         for (number, clause) in clauses.filter(|(_, clause)| clause.probe == probe) {
             let printed = self.outcome.lines.len();
             let holds = (clause.predicate.as_ref()).map_or(Ok(1), |test| self.number(test));
-            let result = holds.and_then(|holds| self.all(if holds != 0 { &clause.body } else { &[] }));
+            let result =
+                holds.and_then(|holds| self.all(if holds != 0 { &clause.body } else { &[] }));
             if let Err(code) = result.map_err(|fault| fault as u8) {
                 self.reach(format!("fault{code}"));
                 self.outcome.lines.truncate(printed);
@@ -236,9 +237,10 @@ impl Machine {
                 self.eval(&parts[if holds { 1 } else { 2 }])?
             }
             Expr::Assign(place, op, operand) => {
-                let (address, mut value) = (self.address(place)?, self.eval(operand)?);
+                let address = self.address(place)?;
+                let old = self.load(&place.0, &address).number();
+                let mut value = self.eval(operand)?;
                 if !op.is_empty() {
-                    let old = self.load(&place.0, &address).number();
                     let ty = result_type(op, place.0.ty, operand.ty());
                     value = arithmetic(op, ty, old, value.number())?.into();
                 }

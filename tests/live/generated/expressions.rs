@@ -7,7 +7,18 @@ use super::subroutines::{self, Parameter};
 use super::tree::{ARITHMETIC, COMPARISONS, Expr, Place, Probe, Type, Variable, signed};
 
 const PIECES: [&str; 12] = [
-    "/", "/", ".", "..", "a", "ab", "B", " ", "usr", "Zz@[`{", "0123456", "/a long/name.txt",
+    "/",
+    "/",
+    ".",
+    "..",
+    "a",
+    "ab",
+    "B",
+    " ",
+    "usr",
+    "Zz@[`{",
+    "0123456",
+    "/a long/name.txt",
 ];
 
 fn binary(op: &'static str, left: Expr, right: Expr) -> Expr {
@@ -85,7 +96,11 @@ impl Generator {
                 let op = self.pick(&["&&", "||"]);
                 binary(op, self.condition(depth - 1), self.condition(depth - 1))
             }
-            _ => binary(self.pick(&COMPARISONS), self.variable(0), self.number(depth)),
+            _ => binary(
+                self.pick(&COMPARISONS),
+                self.variable(0),
+                self.number(depth),
+            ),
         }
     }
 
@@ -134,7 +149,11 @@ impl Generator {
                 let op = self.pick(&ARITHMETIC);
                 binary(op, self.number(depth), self.right_operand(op, depth))
             }
-            8..10 => binary(self.pick(&COMPARISONS), self.number(depth), self.number(depth)),
+            8..10 => binary(
+                self.pick(&COMPARISONS),
+                self.number(depth),
+                self.number(depth),
+            ),
             10 | 11 => {
                 let op = self.pick(&["&&", "||", "^^", ","]);
                 binary(op, self.number(depth), self.number(depth))
@@ -149,7 +168,11 @@ impl Generator {
             14 | 15 => Expr::Unary(self.pick(&["+", "-", "~", "!"]), self.number(depth).into()),
             16 => Expr::Cast(self.int_type(), self.number(depth).into()),
             17 => {
-                let parts = [self.condition(depth), self.number(depth), self.number(depth)];
+                let parts = [
+                    self.condition(depth),
+                    self.number(depth),
+                    self.number(depth),
+                ];
                 Expr::Conditional(parts.into())
             }
             18 | 19 => self.assignment(false, depth),

@@ -92,7 +92,12 @@ impl Generator {
         from[self.below(from.len() as u64) as usize].clone()
     }
 
-    fn several<T>(&mut self, least: u64, most: u64, mut make: impl FnMut(&mut Self) -> T) -> Vec<T> {
+    fn several<T>(
+        &mut self,
+        least: u64,
+        most: u64,
+        mut make: impl FnMut(&mut Self) -> T,
+    ) -> Vec<T> {
         let count = least + self.below(most - least + 1);
         (0..count).map(|_| make(self)).collect()
     }
@@ -142,7 +147,7 @@ impl Generator {
         let (path, brackets) = (format!("{scope}{arrow}{name}"), subscripts(&keys));
         let mut add = |after: &str, stored| {
             let before = match kind {
-                "pointer" => format!("(*({ty} *)(uintptr_t)&{name})"),
+                "pointer" => format!("(*({ty} *)(uintptr_t){name})"),
                 _ => path.clone(),
             };
             self.variables.push(Rc::new(Variable {
@@ -161,13 +166,17 @@ impl Generator {
                     add(member, Type::Int { bits, signed });
                 }
                 let [low, high] = widths;
-                format!("struct {name}_s {{ {ty} low:{low}; {ty} high:{high}; }};\n{scope} struct {name}_s {name}")
+                format!(
+                    "struct {name}_s {{ {ty} low:{low}; {ty} high:{high}; }};\n{scope} struct {name}_s {name}"
+                )
             }
             "member" | "associative-member" => {
                 add(".member", ty);
-                format!("struct {name}_s {{ char before; {ty} member; }};\n{scope} struct {name}_s {name}{brackets}")
+                format!(
+                    "struct {name}_s {{ char before; {ty} member; }};\n{scope} struct {name}_s {name}{brackets}"
+                )
             }
-            "array" => {
+            "array" | "pointer" => {
                 add("", ty);
                 format!("{scope} {ty} {name}[{}]", Variable::ARRAY_LENGTH)
             }

@@ -109,7 +109,7 @@ pub static ALL: &[Subroutine] = {
             })
         },
         Subroutine {
-            form: "(source = #, this->memory = alloca(8), bcopy(&source, this->memory, 3), *this->memory)",
+            form: on_memory!("bcopy(this->memory, this->memory + 1, 3), this->memory[1]"),
             ..plain("bcopy", &[Number], unsigned(64), |a| (a[0].number() & 0xff_ffff).into())
         },
         Subroutine {
@@ -146,7 +146,10 @@ fn substr(a: &[Value]) -> Value {
         Some(count @ ..0) => length + count,
         Some(count) => start + count,
     };
-    let kept = text.chars().zip(0..).filter(|(_, n)| (start..end).contains(n));
+    let kept = text
+        .chars()
+        .zip(0..)
+        .filter(|(_, n)| (start..end).contains(n));
     kept.map(|(c, _)| c).collect::<String>().into()
 }
 

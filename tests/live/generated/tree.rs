@@ -256,7 +256,7 @@ impl Display for Script {
         for option in ["aggkeys=256", "dynvarkeys=256", "scratchsize=16k"] {
             writeln!(f, "#pragma D option {option}")?;
         }
-        writeln!(f, "this uint64_t word;\nthis uint64_t *memory;\nuint64_t source;")?;
+        writeln!(f, "this uint64_t word;\nthis uint64_t *memory;")?;
         writeln!(f, "{}", self.declarations)?;
         for clause in &self.clauses {
             let (probe, guard) = match clause.probe {

@@ -103,7 +103,10 @@ impl Builder<'_> {
             state.functions.push(None);
             state.functions.len() - 1
         };
+        // What holds for one function's values does not hold for those of its callees.
+        let unshared = std::mem::take(&mut self.state.borrow_mut().unshared);
         let result = body(std::array::from_fn(|_| Operand::Reg(self.register())));
+        self.state.borrow_mut().unshared = unshared;
         self.ret(result);
         let mut state = self.state.borrow_mut();
         state.functions[id] = state.drafts.pop().map(|draft| draft.finish(name, linkage));

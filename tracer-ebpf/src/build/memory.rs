@@ -45,7 +45,7 @@ impl Builder<'_> {
         self.define(|dst| Inst::Load {
             dst,
             from: access(base, offset, width),
-            stable: true,
+            stable: self.shares(),
         })
     }
 

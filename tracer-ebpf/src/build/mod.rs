@@ -16,7 +16,7 @@ use std::collections::HashMap;
 
 pub use flow::{Label, Test, Var};
 pub use routine::Loop;
-pub use scratch::{Cell, Exclusion};
+pub use scratch::{Area, Cell, Exclusion};
 pub use storage::Late;
 pub use text::{Str, Text};
 
@@ -42,6 +42,8 @@ struct State {
     drafts: Vec<Draft>,
     /// Registers are numbered across all functions until each is finished.
     registers: u32,
+    /// Whether stable loads and calls are made afresh at each use.
+    unshared: bool,
     error: Option<Error>,
 }
 
@@ -103,12 +105,25 @@ impl<'k> Builder<'k> {
     }
 
     pub fn invoke(&self, callee: Callee, arguments: &[Operand], stable: bool) -> Operand {
+        let stable = stable && self.shares();
         self.define(|dst| Inst::Call {
             dst: Some(dst),
             callee,
             arguments: arguments.to_vec(),
             stable,
         })
+    }
+
+    /// Builds `body` so that no stable value waits in a register for its next use.
+    pub fn unshared<T>(&self, body: impl FnOnce() -> T) -> T {
+        let outer = std::mem::replace(&mut self.state.borrow_mut().unshared, true);
+        let result = body();
+        self.state.borrow_mut().unshared = outer;
+        result
+    }
+
+    fn shares(&self) -> bool {
+        !self.state.borrow().unshared
     }
 
     fn register(&self) -> Reg {

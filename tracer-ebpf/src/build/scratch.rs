@@ -7,7 +7,7 @@ use tracer_common::state::Loss;
 
 use super::{Builder, Late};
 use crate::Error;
-use crate::ir::{AtomicOp, Operand, Width, helpers};
+use crate::ir::{AtomicOp, Callee, Linkage, Operand, Width, helpers};
 
 const SECTION: &str = "scratch";
 /// The most that one program can have on each CPU.
@@ -34,10 +34,16 @@ pub struct Cell {
     offset: u32,
 }
 
+/// Scratch memory that a function shares with its [`Builder::part`]s.
+#[derive(Clone, Copy, Debug)]
+pub struct Area(u32);
+
 #[derive(Clone, Copy)]
 pub(super) struct Region {
     /// The offset of the program's frame in the array.
     pub frame: Operand,
+    /// Its offset in the frame.
+    start: Operand,
     base: Operand,
     pub top: u32,
     size: u32,
@@ -47,6 +53,7 @@ impl Default for Region {
     fn default() -> Self {
         Self {
             frame: Operand::Imm(0),
+            start: Operand::Imm(0),
             base: Operand::Imm(0),
             top: 0,
             size: 0,
@@ -69,6 +76,44 @@ impl Builder<'_> {
     pub fn scratch(&self, size: u32) -> Operand {
         let Cell { base, offset } = self.allocate(size);
         self.add(base, offset)
+    }
+
+    pub fn area(&self, size: u32) -> Area {
+        Area(self.allocate(size).offset)
+    }
+
+    pub fn start_of(&self, area: Area) -> Operand {
+        let base = self.state.borrow_mut().draft().region.base;
+        self.add(base, area.0)
+    }
+
+    /// The same number, about which the verifier knows nothing and from which it learns nothing.
+    pub fn forget(&self, value: Operand) -> Operand {
+        match value {
+            Operand::Reg(_) => self.scope(|| self.get(self.cell(value))),
+            constant => constant,
+        }
+    }
+
+    /// Runs `body` as a function that the verifier checks on its own. It can use the caller's
+    /// [`Area`]s, and none of its operands.
+    pub fn part(&self, body: impl FnOnce()) {
+        let outer = self.state.borrow_mut().draft().region;
+        let mut size = outer.size;
+        let id = self.function("part", Linkage::Global, |[frame]| {
+            let frame = self.bound(frame, self.totals().1);
+            let base = self.add(self.add(self.section(SECTION, 0), frame), outer.start);
+            self.state.borrow_mut().draft().region = Region {
+                frame,
+                base,
+                ..outer
+            };
+            body();
+            size = self.state.borrow_mut().draft().region.size;
+            0.into()
+        });
+        self.state.borrow_mut().draft().region.size = size;
+        self.invoke(Callee::Function(id), &[outer.frame], false);
     }
 
     fn allocate(&self, size: u32) -> Cell {
@@ -129,6 +174,7 @@ impl Builder<'_> {
         let base = self.add(self.add(self.section(SECTION, 0), frame), start);
         self.state.borrow_mut().draft().region = Region {
             frame,
+            start: start.into(),
             base,
             top: 0,
             size: 0,

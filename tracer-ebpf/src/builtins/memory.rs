@@ -32,6 +32,7 @@ pub const ALL: &[Builtin] = &[
     )
     .with_arena(),
     Builtin::new("void bcopy(void *, void *, size_t)", |l, arguments| {
+        l.check_read(arguments[0].number(), arguments[2].number());
         copy(
             l,
             helpers::PROBE_READ_KERNEL,

@@ -1,18 +1,23 @@
 //! The clauses of one firing, and their statements.
 
-use std::collections::HashMap;
+mod effort;
 
+use std::collections::HashMap;
+use std::ops::Add;
+
+use effort::Effort;
 use tracer_common::action::Action;
 use tracer_common::probe::ProbeId;
 use tracer_common::state::Phase;
 use tracer_lang::hir::{Clause, Expr, ExprKind, Span, Stmt, TempId};
 
-use super::expr::Held;
+use super::expr::{Held, Value};
 use super::record::Draft;
 use super::variable::Locals;
 use super::{Firing, Generator, walk};
+use crate::Error;
 use crate::build::{Builder, Label, Var};
-use crate::ir::{Operand, helpers};
+use crate::ir::{Operand, Width, helpers};
 use crate::kernel::access::Pointer;
 
 /// Up to this many runs of probe IDs are told apart by comparisons, and more by a table.
@@ -31,6 +36,8 @@ pub struct Lowerer<'l> {
     /// Of the expression that a fault would be blamed on.
     pub(super) span: Span,
     pub(super) faults: u32,
+    /// Of all the firing's clauses.
+    pub(super) effort: Effort,
     pub(super) locals: Locals,
     pub(super) record: Option<Draft<'l>>,
     pub(super) temps: HashMap<TempId, Held>,
@@ -54,6 +61,7 @@ impl<'l> Lowerer<'l> {
             abandon: b.label(),
             span: Span::default(),
             faults: 0,
+            effort: Effort::default(),
             locals: Locals::new(b),
             record: None,
             temps: HashMap::new(),
@@ -76,6 +84,12 @@ impl<'l> Lowerer<'l> {
     /// `CLOCK_MONOTONIC`, read once in a firing.
     pub fn now(&mut self) -> Operand {
         let (b, (now, used)) = (self.b, self.now);
+        if let Some(time) = self.locals.time.map(|area| b.start_of(area)) {
+            b.when(b.load(time, 0, Width::W64).zero(), || {
+                b.store(time, 0, Width::W64, b.call(helpers::KTIME_GET_NS, &[]))
+            });
+            return b.load(time, 0, Width::W64);
+        }
         let read = || b.assign(now, b.call(helpers::KTIME_GET_NS, &[]));
         if used {
             b.when(b.read(now).zero(), read)
@@ -86,26 +100,93 @@ impl<'l> Lowerer<'l> {
         b.read(now)
     }
 
+    /// Refuses the program, for a built-in that cannot be had.
+    pub fn refuse(&self, message: impl Into<String>) -> Value {
+        self.b.fail(Error::new(message).at(self.span));
+        Value::VOID
+    }
+
     pub(super) fn clauses(mut self) {
+        let (b, generator, probes) = (self.b, self.generator, self.firing.probes);
+        let all = generator.program.clauses.iter().zip(0..);
+        let own: Vec<_> = all
+            .filter(|(clause, _)| can_run(clause) && !common(&clause.probes, probes).is_empty())
+            .collect();
+        let efforts = own.iter().map(|(clause, _)| Effort::of(clause));
+        self.effort = efforts.fold(Effort::default(), Add::add);
+        if !self.effort.is_large() {
+            return self.in_turn(&own);
+        }
+        self.locals.keep_in_memory(b);
+        match probes {
+            [ProbeId::BEGIN | ProbeId::END] => self.in_parts(&own),
+            _ => b.unshared(|| self.in_turn(&own)),
+        }
+    }
+
+    /// Spreads clauses over several functions, since the kernel limits the length of one. That
+    /// suits only a probe with no arguments.
+    fn in_parts(&mut self, clauses: &[(&'l Clause, u32)]) {
         let (b, generator) = (self.b, self.generator);
-        let all = || generator.program.clauses.iter().zip(0..);
-        let error_exits =
-            all().any(|(clause, _)| clause.probes.contains(&ProbeId::ERROR) && exits(clause));
+        for (clause, _) in clauses {
+            self.declare_locals(clause);
+        }
+        let firing = Firing {
+            context: None,
+            ..*self.firing
+        };
+        let mut gathered = Effort::default();
+        let parts = clauses.split_inclusive(|(clause, _)| {
+            gathered = gathered + Effort::of(clause);
+            let is_full = gathered.fills_a_part_of(self.effort);
+            if is_full {
+                gathered = Effort::default();
+            }
+            is_full
+        });
         b.block(|done| {
-            for (clause, index) in all() {
+            for clauses in parts {
+                b.part(|| {
+                    let mut part = Lowerer::new(generator, &firing);
+                    (part.effort, part.locals) = (self.effort, self.locals.clone());
+                    b.unshared(|| part.in_turn(clauses));
+                });
+                self.if_stopped(done);
+            }
+        });
+    }
+
+    fn in_turn(&mut self, clauses: &[(&'l Clause, u32)]) {
+        let b = self.b;
+        let error_exits = (self.generator.program.clauses.iter())
+            .any(|clause| clause.probes.contains(&ProbeId::ERROR) && exits(clause));
+        b.block(|done| {
+            for &(clause, index) in clauses {
                 self.probes = common(&clause.probes, self.firing.probes);
-                if self.probes.is_empty() || !can_run(clause) {
-                    continue;
-                }
                 self.declare_locals(clause);
                 (self.clause, self.span, self.faults) = (index, clause.span, 0);
                 b.scope(|| b.block(|abandon| self.clause(clause, abandon)));
-                let stops = exits(clause) || (error_exits && self.faults > 0);
-                if stops && !matches!(self.firing.probes, [ProbeId::END | ProbeId::ERROR]) {
-                    b.goto_if(generator.phase().is(Phase::Stopped as i64), done);
+                if exits(clause) || (error_exits && self.faults > 0) {
+                    self.if_stopped(done);
                 }
             }
         });
+    }
+
+    /// After `exit()`, only END and ERROR go on to their next clause.
+    fn if_stopped(&self, done: Label) {
+        if !matches!(self.firing.probes, [ProbeId::END | ProbeId::ERROR]) {
+            let phase = self.generator.phase();
+            self.b.goto_if(phase.is(Phase::Stopped as i64), done);
+        }
+    }
+
+    /// A number that is about to be tested.
+    pub(super) fn for_test(&self, number: Operand) -> Operand {
+        match self.effort.is_branchy() {
+            true => self.b.forget(number),
+            false => number,
+        }
     }
 
     fn clause(&mut self, clause: &'l Clause, abandon: Label) {
@@ -126,6 +207,7 @@ impl<'l> Lowerer<'l> {
         if self.probes.len() == self.firing.probes.len() {
             return;
         }
+        let id = self.for_test(id);
         let runs: Vec<_> = self.probes.chunk_by(|a, b| a.0 + 1 == b.0).collect();
         if runs.len() > COMPARED_RUNS {
             let first = self.probes[0].0;

@@ -3,7 +3,7 @@
 use tracer_lang::hir::{CompareOp, Expr, ExprKind, Ty};
 
 use super::Lowerer;
-use crate::build::{Label, Test};
+use crate::build::{Label, Str, Test, Text};
 use crate::ir::{Condition, Operand};
 
 impl Lowerer<'_> {
@@ -29,6 +29,7 @@ impl Lowerer<'_> {
                     return self.branch(left, !if_equal, target);
                 }
                 let [left, right] = self.pair(left, right).map(|value| value.string());
+                let [left, right] = [left, right].map(|string| self.string_for_test(string));
                 b.block(|end| {
                     let different = if if_equal { end } else { target };
                     b.goto_if(left.present.differs(right.present), different);
@@ -39,9 +40,20 @@ impl Lowerer<'_> {
                 });
             }
             _ => {
-                let test = self.test(expr);
+                let mut test = self.test(expr);
+                [test.left, test.right] = [test.left, test.right].map(|side| self.for_test(side));
                 b.goto_if(if sense { test } else { !test }, target);
             }
+        }
+    }
+
+    fn string_for_test(&self, Str { text, present }: Str) -> Str {
+        Str {
+            text: match text {
+                Text::Words(words) => Text::Words(words.map(|word| self.for_test(word))),
+                text => text,
+            },
+            present: self.for_test(present),
         }
     }
 

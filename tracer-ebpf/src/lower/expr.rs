@@ -1,11 +1,13 @@
 //! Expressions.
 
+use std::slice;
+
 use tracer_common::state::Fault;
 use tracer_common::value::Repr;
 use tracer_lang::hir::{BinaryOp, Expr, ExprKind, Ty};
 
-use super::Lowerer;
 use super::layout::{key_bytes, repr};
+use super::{Lowerer, walk};
 use crate::build::{Cell, Str, Text, Var};
 use crate::ir::{Operand, Width};
 
@@ -157,9 +159,23 @@ impl Lowerer<'_> {
 
     /// Evaluates two operands in order.
     pub(super) fn pair(&mut self, left: &Expr, right: &Expr) -> [Value; 2] {
-        let left = self.eval(left);
+        let left = self.eval_before(left, slice::from_ref(right));
         let (right, left) = self.holding(left, |this, _| this.eval(right));
         [left, right]
+    }
+
+    /// Copies a string out of its variable if what is evaluated `later` may assign that.
+    fn eval_before(&mut self, expr: &Expr, later: &[Expr]) -> Value {
+        let mut value = self.eval(expr);
+        if let Value::String(Str {
+            text: text @ Text::Memory { .. },
+            ..
+        }) = &mut value
+            && later.iter().any(walk::assigns)
+        {
+            *text = self.text_copy(text, text.size());
+        }
+        value
     }
 
     /// Keeps `value` while `body` runs, in scratch memory if many others are being kept.
@@ -189,7 +205,7 @@ impl Lowerer<'_> {
 
     pub(super) fn merge(&mut self, initial: i64) -> Merge {
         self.merges += 1;
-        if self.merges <= MERGE_LIMIT {
+        if self.merges <= MERGE_LIMIT && !self.effort.is_branchy() {
             Merge::Var(self.b.var(initial))
         } else {
             Merge::Cell(self.b.cell(initial))
@@ -223,7 +239,7 @@ impl Lowerer<'_> {
         if matches!(op, BinaryOp::Div { .. } | BinaryOp::Rem { .. })
             && !matches!(right, Operand::Imm(1..))
         {
-            self.fault_if(right.zero(), Fault::DivideByZero, 0);
+            self.fault_if(self.for_test(right).zero(), Fault::DivideByZero, 0);
         }
         // The verifier refuses a constant shift of 64 or more, and may know that this one is.
         let count = || b.and(right, 63);
@@ -265,16 +281,7 @@ impl Lowerer<'_> {
         let Some((first, rest)) = arguments.split_first() else {
             return Vec::new();
         };
-        let mut first = self.eval(first);
-        // A later argument may assign the variable that this one is in.
-        if let Value::String(Str {
-            text: text @ Text::Memory { .. },
-            ..
-        }) = &mut first
-            && !rest.is_empty()
-        {
-            *text = self.text_copy(text, text.size());
-        }
+        let first = self.eval_before(first, rest);
         let (mut values, first) = self.holding(first, |this, _| this.arguments(rest));
         values.insert(0, first);
         values

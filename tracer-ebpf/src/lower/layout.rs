@@ -2,6 +2,7 @@
 
 use tracer_common::action::Action;
 use tracer_common::aggregation::{AggFunction, AggLayout, Storage};
+use tracer_common::options::Options;
 use tracer_common::probe::{Part, ProbeId};
 use tracer_common::record::{ActionLayout, RecordLayout, header, thread};
 use tracer_common::value::{Field, IntType, Repr};
@@ -210,6 +211,16 @@ impl Layout {
         size.min(self.string_size)
     }
 
+    /// The part of the probe's name that an expression is, which the consumer can look up itself
+    /// unless `strsize` might cut it.
+    fn probe_part(&self, expr: &Expr) -> Option<Part> {
+        let ExprKind::Builtin { name, .. } = &expr.kind else {
+            return None;
+        };
+        let part = crate::builtins::find(name)?.probe_part;
+        part.filter(|_| self.string_size > Options::default().strsize)
+    }
+
     pub fn slot(&self, id: VarId) -> &Slot {
         &self.variables[id.0 as usize]
     }
@@ -334,8 +345,8 @@ impl Layout {
             let exprs = || uses.iter().map(|keys| &keys[position]);
             let part = exprs()
                 .next()
-                .and_then(probe_part)
-                .filter(|&part| exprs().all(|e| probe_part(e) == Some(part)));
+                .and_then(|e| self.probe_part(e))
+                .filter(|&part| exprs().all(|e| self.probe_part(e) == Some(part)));
             let mut repr = part.map_or(repr(column.ty, 1), Repr::ProbePart);
             exprs().for_each(|expr| self.widen(&mut repr, expr));
             repr
@@ -414,7 +425,7 @@ impl Layout {
                 arguments.as_slice()
             };
             let fields = recorded.iter().map(|(column, expr)| {
-                let repr = match (probe_part(expr), repr(column.ty, self.text_size(expr))) {
+                let repr = match (self.probe_part(expr), repr(column.ty, self.text_size(expr))) {
                     (Some(part), _) => Repr::ProbePart(part),
                     (_, Repr::String { capacity }) if capacity > INLINE_STRING => {
                         tail_size = tail_size.saturating_add(capacity).min(1 << 30);
@@ -469,12 +480,4 @@ pub fn repr(ty: Ty, capacity: u32) -> Repr {
         Ty::Bytes { size } => Repr::Bytes { size },
         Ty::Handle(handle) => Repr::Handle(handle),
     }
-}
-
-/// The part of the probe's name that an expression is, which the consumer can look up itself.
-fn probe_part(expr: &Expr) -> Option<Part> {
-    let ExprKind::Builtin { name, .. } = &expr.kind else {
-        return None;
-    };
-    crate::builtins::find(name)?.probe_part
 }

@@ -6,7 +6,7 @@ use tracer_lang::hir::{BinaryOp, Expr, ExprKind, Place, Root, Scope, Ty};
 
 use super::layout::{STRING_HEADER, repr};
 use super::variable::Home;
-use super::{Lowerer, Value};
+use super::{Lowerer, Value, walk};
 use crate::build::{Str, Text};
 use crate::ir::{AtomicOp, Operand, Width};
 
@@ -64,6 +64,7 @@ impl Lowerer<'_> {
         };
         for subscript in &place.indices {
             let index = self.number(&subscript.index);
+            let index = self.for_test(index);
             self.span = subscript.index.span;
             self.fault_if(!index.below(subscript.length), Fault::BadIndex, index);
             let index = b.bound(index, subscript.length.saturating_sub(1));
@@ -259,7 +260,7 @@ impl Lowerer<'_> {
                     && target.whole
                     && !matches!(value, Value::Bytes(_))
                 {
-                    b.when(value.number().zero(), || {
+                    b.when(self.for_test(value.number()).zero(), || {
                         b.delete(map, key);
                         b.goto(end);
                     });
@@ -313,9 +314,11 @@ impl Lowerer<'_> {
         postfix: bool,
     ) -> Operand {
         let (b, target) = (self.b, self.target(place));
-        let operand = self.number(operand);
         let (old, new);
-        if let Some(home) = self.shared_counter(target, op) {
+        if let Some(home) = self.shared_counter(target, op)
+            && !walk::assigns(operand)
+        {
+            let operand = self.number(operand);
             let result = self.merge(0);
             b.block(|full| {
                 let at = self.find_or_make(home, full);
@@ -342,7 +345,9 @@ impl Lowerer<'_> {
             let sum = self.binary(op, old, operand);
             new = self.stored(sum, place);
         } else {
-            old = self.read(target).number();
+            let before = self.read(target);
+            let (operand, before) = self.holding(before, |this, _| this.number(operand));
+            (old, self.span) = (before.number(), place.span);
             let result = self.binary(op, old, operand);
             new = self.stored(result, place);
             self.write(target, &new.into(), false);

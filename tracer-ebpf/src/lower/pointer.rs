@@ -5,22 +5,51 @@ use tracer_common::state::Fault;
 use tracer_lang::hir::{Expr, Ty};
 
 use super::{Lowerer, Value};
-use crate::build::{Cell, Str, Text};
-use crate::ir::Operand;
+use crate::build::{Area, Builder, Str, Text};
+use crate::ir::{Operand, Width};
 
 /// The memory behind `alloca` and `copyin`, which lasts for one firing.
 #[derive(Clone, Copy)]
 pub(super) struct Arena {
-    start: Operand,
-    used: Cell,
+    /// A word that holds how much is in use. A read that runs off the start lands in it.
+    used: Area,
+    memory: Area,
+}
+
+impl Arena {
+    fn start(self, b: &Builder) -> Operand {
+        b.start_of(self.memory)
+    }
+
+    fn used(self, b: &Builder) -> Operand {
+        b.load(b.start_of(self.used), 0, Width::W64)
+    }
+
+    fn set_used(self, b: &Builder, bytes: Operand) {
+        b.store(b.start_of(self.used), 0, Width::W64, bytes);
+    }
 }
 
 impl Lowerer<'_> {
     /// Copies `size` bytes from a kernel address to `to`, which it yields; or faults.
     pub(super) fn fetch(&mut self, address: Operand, to: Operand, size: u32) -> Operand {
+        self.check_read(address, size.into());
         let error = self.b.read_kernel(to, size, address);
         self.fault_if(error.nonzero(), Fault::BadAddress, address);
         to
+    }
+
+    /// Faults if a read is of the arena, and not wholly of what has been handed out.
+    pub fn check_read(&mut self, address: Operand, size: Operand) {
+        let (b, Some(arena)) = (self.b, self.locals.arena) else {
+            return;
+        };
+        let offset = b.sub(address, b.scalar(arena.start(b)));
+        let is_near = b.truth(b.add(offset, 8).below(self.arena_size() + 16));
+        let is_under = b.truth(offset.less(0));
+        let is_over = b.truth(b.add(offset, size).above(arena.used(b)));
+        let strays = b.and(is_near, b.or(is_under, is_over));
+        self.fault_if(strays.nonzero(), Fault::BadAddress, address);
     }
 
     /// A copy of the string at a kernel address; or faults.
@@ -43,6 +72,7 @@ impl Lowerer<'_> {
         }
         self.span = expr.span;
         b.zero(at, 1);
+        let source = self.for_test(source);
         b.when(source.nonzero(), || {
             let written = b.read_kernel_string(at, size, source);
             self.fault_if(written.less(0), Fault::BadAddress, source);
@@ -63,10 +93,12 @@ impl Lowerer<'_> {
     }
 
     pub(super) fn open_arena(&self) -> Arena {
-        Arena {
-            start: self.b.scratch(self.arena_size()),
-            used: self.b.cell(0),
-        }
+        let arena = Arena {
+            used: self.b.area(8),
+            memory: self.b.area(self.arena_size()),
+        };
+        arena.set_used(self.b, 0.into());
+        arena
     }
 
     /// The address of `size` new zeroed bytes; or faults. For a built-in that `uses_arena`.
@@ -75,11 +107,12 @@ impl Lowerer<'_> {
         let Some(arena) = self.locals.arena else {
             return 0.into();
         };
-        let start = b.and(b.add(b.get(arena.used), 7), !7);
+        let size = self.for_test(size);
+        let start = b.and(b.add(arena.used(b), 7), !7);
         self.fault_if(size.above(limit), Fault::NoScratch, size);
         self.fault_if(b.add(start, size).above(limit), Fault::NoScratch, size);
-        b.set(arena.used, b.add(start, size));
-        let address = b.add(b.scalar(arena.start), start);
+        arena.set_used(b, b.add(start, size));
+        let address = b.add(b.scalar(arena.start(b)), start);
         b.read_kernel(
             b.scratch_at(address, limit),
             b.bound(size, limit),
@@ -107,6 +140,7 @@ impl Lowerer<'_> {
     ) {
         let (b, generator) = (self.b, self.generator);
         let (globals, globals_size) = (generator.globals(), generator.layout.globals_size);
+        let size = self.for_test(size);
         b.block(|done| {
             let unless_within = |start: Operand, length: Operand, outside| {
                 let offset = b.sub(address, b.scalar(start));
@@ -116,7 +150,7 @@ impl Lowerer<'_> {
             };
             if let Some(arena) = self.locals.arena {
                 b.block(|outside| {
-                    unless_within(arena.start, b.get(arena.used), outside);
+                    unless_within(arena.start(b), arena.used(b), outside);
                     write(
                         self,
                         b.scratch_at(address, self.arena_size()),

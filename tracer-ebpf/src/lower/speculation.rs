@@ -55,8 +55,8 @@ impl Lowerer<'_> {
 
     pub(super) fn speculate(&mut self, expr: &Expr) {
         let (b, id) = (self.b, self.number(expr));
-        self.span = expr.span;
-        self.check_speculation(id);
+        let id = self.for_test(id);
+        b.goto_if(id.above(self.generator.program.options.nspec), self.abandon);
         b.goto_if(
             b.load(self.speculation_flag(id), 0, Width::W64).zero(),
             self.abandon,

@@ -10,7 +10,7 @@ use tracer_lang::hir::{Clause, Expr, ExprKind, Root, Scope, Ty, VarId};
 
 use super::layout::STRING_HEADER;
 use super::{Generator, Lowerer, Nesting, walk};
-use crate::build::{Builder, Label, Var};
+use crate::build::{Area, Builder, Label, Var};
 use crate::ir::{MapKind, Operand};
 
 /// How many `this->` variables may be in registers.
@@ -32,20 +32,37 @@ pub(super) enum Home {
 }
 
 /// What lasts for one firing.
+#[derive(Clone)]
 pub(super) struct Locals {
-    homes: HashMap<VarId, Home>,
+    homes: HashMap<VarId, Local>,
     registers: usize,
     /// The thread's storage, 0 until found; and whether any code so far looks for it.
-    thread: (Var, bool),
+    thread: Option<(Var, bool)>,
+    /// The time of the firing, if it is not kept in a register.
+    pub time: Option<Area>,
     pub arena: Option<super::pointer::Arena>,
 }
 
+#[derive(Clone, Copy)]
+enum Local {
+    Register(Var),
+    Memory(Area),
+}
+
 impl Locals {
+    /// Gives up the registers that would last from clause to clause.
+    pub fn keep_in_memory(&mut self, b: &Builder) {
+        let time = b.area(8);
+        b.zero(b.start_of(time), 8);
+        (self.time, self.thread) = (Some(time), None);
+    }
+
     pub fn new(b: &Builder) -> Self {
         Self {
             homes: HashMap::new(),
             registers: 0,
-            thread: (b.var(0), false),
+            thread: Some((b.var(0), false)),
+            time: None,
             arena: None,
         }
     }
@@ -78,20 +95,21 @@ impl Lowerer<'_> {
             }
             // One that is assigned again and again could reach more values than the verifier can follow.
             let scalar = !matches!(variable.ty, Ty::String | Ty::Bytes { .. });
-            let home = if scalar && slot.writers <= 1 && self.locals.registers < REGISTER_LOCALS {
+            let has_room = self.locals.registers < REGISTER_LOCALS && !self.effort.is_branchy();
+            let home = if scalar && slot.writers <= 1 && has_room {
                 self.locals.registers += 1;
-                Home::Register(b.var(0))
+                Local::Register(b.var(0))
             } else {
-                let at = b.scratch(slot.size);
+                let area = b.area(slot.size);
                 b.zero(
-                    at,
+                    b.start_of(area),
                     if variable.ty == Ty::String {
                         STRING_HEADER + 8
                     } else {
                         slot.size
                     },
                 );
-                Home::Fixed(at)
+                Local::Memory(area)
             };
             self.locals.homes.insert(id, home);
         });
@@ -109,7 +127,10 @@ impl Lowerer<'_> {
                 Scope::Thread => Home::Thread {
                     offset: slot.offset,
                 },
-                Scope::Clause => self.locals.homes[&id],
+                Scope::Clause => match self.locals.homes[&id] {
+                    Local::Register(var) => Home::Register(var),
+                    Local::Memory(area) => Home::Fixed(b.start_of(area)),
+                },
             };
         }
         let key = b.temporary(slot.keys.size);
@@ -182,20 +203,17 @@ impl Lowerer<'_> {
     }
 
     fn thread_storage(&mut self, create: bool) -> Operand {
-        let (b, (storage, sought)) = (self.b, self.locals.thread);
-        let size = self.generator.layout.thread_size;
-        let seek = || {
-            b.assign(
-                storage,
-                b.task_storage("self", size, self.task().operand(), create),
-            )
+        let (b, size) = (self.b, self.generator.layout.thread_size);
+        let find = || b.task_storage("self", size, self.task().operand(), create);
+        let Some((storage, sought)) = self.locals.thread else {
+            return find();
         };
         if sought {
-            b.when(b.read(storage).zero(), seek)
+            b.when(b.read(storage).zero(), || b.assign(storage, find()))
         } else {
-            seek()
+            b.assign(storage, find())
         }
-        self.locals.thread.1 = true;
+        self.locals.thread = Some((storage, true));
         b.read(storage)
     }
 }

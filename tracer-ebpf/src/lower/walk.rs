@@ -33,6 +33,19 @@ pub fn expressions<'p>(clause: &'p Clause, visit: &mut dyn FnMut(&'p Expr)) {
         } => pending.extend(keys.iter().chain(value).chain(increment)),
         Stmt::Record { arguments, .. } => pending.extend(arguments.iter().map(|(_, expr)| expr)),
     });
+    descend(pending, visit);
+}
+
+/// Whether evaluating an expression changes a variable.
+pub fn assigns(expr: &Expr) -> bool {
+    let mut assigns = false;
+    descend(vec![expr], &mut |expr| {
+        assigns |= matches!(expr.kind, ExprKind::Assign { .. } | ExprKind::Update { .. });
+    });
+    assigns
+}
+
+fn descend<'p>(mut pending: Vec<&'p Expr>, visit: &mut dyn FnMut(&'p Expr)) {
     while let Some(expr) = pending.pop() {
         visit(expr);
         if let Some(place) = place_of(expr) {

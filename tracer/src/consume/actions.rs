@@ -128,6 +128,13 @@ impl Performer {
             self.renderer.item(&mut self.page, &item);
         };
         match &step.action {
+            Action::Trace if self.options.rawbytes => {
+                // DTrace dumps the whole of the string's buffer.
+                if let [Value::Text(text)] = values.as_mut_slice() {
+                    text.to_mut().resize(self.options.strsize as usize + 1, 0);
+                }
+                show(ItemKind::Trace, values);
+            }
             Action::Trace => show(ItemKind::Trace, values),
             Action::Printf(format) => show(ItemKind::Printf(format), values),
             Action::Row => show(ItemKind::Row, values),
