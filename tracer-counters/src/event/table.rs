@@ -1,0 +1,97 @@
+//! Names for the events of particular CPUs, and PAPI's presets: `data/events.txt`, and the user's own.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use anyhow::{Context, Result, bail};
+
+use super::syntax::{self, Spec};
+use crate::source::Source;
+use crate::topology::Model;
+
+pub struct Entry {
+    pub name: String,
+    /// The event is the sum of these, each times its weight.
+    pub addends: Vec<(f64, Spec)>,
+}
+
+#[derive(Default)]
+pub struct Table {
+    entries: BTreeMap<String, Entry>,
+    for_other_cpus: BTreeSet<String>,
+}
+
+/// Vendors write `L1D.REPLACEMENT`, perf `l1d.replacement`, and group files `L1D_REPLACEMENT`.
+fn key(name: &str) -> String {
+    name.to_ascii_uppercase().replace('.', "_")
+}
+
+impl Table {
+    pub fn built_in(model: Model) -> Result<Self> {
+        let mut table = Self::default();
+        table.add(
+            &Source::new("events.txt", include_str!("../../data/events.txt")),
+            model,
+        )?;
+        Ok(table)
+    }
+
+    /// Each line is `CPUS NAME EVENT...`, and replaces any before it of that name.
+    pub fn add(&mut self, source: &Source, model: Model) -> Result<()> {
+        let vendor = if model.is_amd() { "amd" } else { "intel" };
+        for (number, line) in source.lines().filter(|(_, line)| !line.is_empty()) {
+            let origin = || source.origin(Some(number)).to_string();
+            let words: Vec<_> = line.split_whitespace().collect();
+            let [cpus, name, _, ..] = words[..] else {
+                bail!(
+                    "{}: expected CPUs, a name and an event, such as `any LOADS cpu/event=0xd0,umask=0x81/`",
+                    origin()
+                );
+            };
+            let applies = |cpu| {
+                cpu == "any"
+                    || model
+                        .name()
+                        .is_some_and(|name| cpu == name || cpu == vendor)
+            };
+            if cpus.split(',').any(applies) {
+                let addends = words[2..]
+                    .iter()
+                    .copied()
+                    .map(addend)
+                    .collect::<Result<_>>()
+                    .with_context(origin)?;
+                self.entries.insert(
+                    key(name),
+                    Entry {
+                        name: name.to_owned(),
+                        addends,
+                    },
+                );
+            } else {
+                self.for_other_cpus.insert(key(name));
+            }
+        }
+        Ok(())
+    }
+
+    pub fn get(&self, name: &str) -> Option<&Entry> {
+        self.entries.get(&key(name))
+    }
+
+    pub fn is_for_other_cpus(&self, name: &str) -> bool {
+        self.for_other_cpus.contains(&key(name))
+    }
+
+    pub fn names(&self) -> impl Iterator<Item = &str> {
+        self.entries.values().map(|entry| entry.name.as_str())
+    }
+}
+
+fn addend(word: &str) -> Result<(f64, Spec)> {
+    let (weight, event) = word.split_once('*').unwrap_or(("1", word));
+    let weight = weight
+        .parse()
+        .ok()
+        .with_context(|| format!("`{weight}` is not a number"))?;
+    Ok((weight, syntax::parse(event)?))
+}

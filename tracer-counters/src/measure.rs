@@ -1,0 +1,491 @@
+//! Opens a plan's counters, and turns what they count into reports.
+//!
+//! All events count at once, and the kernel shares out the registers. Nothing is ever reset: an
+//! interval is the difference between two readings.
+
+use std::collections::{BTreeMap, HashMap};
+use std::io;
+use std::time::Duration;
+
+use anyhow::{Result, anyhow, bail};
+
+use crate::event::{Part, is_unsupported, syntax};
+use crate::machine::{Counter, Machine, Reading, Resources, Site};
+use crate::plan::{Derived, Event, Input, Plan};
+use crate::report::{Figure, Kind, Missing, Report, Row, Value, sum};
+use crate::topology::Scope;
+use crate::usage;
+
+#[derive(Clone, Debug)]
+pub enum Subject {
+    /// A child of ours that has yet to call `exec`, and its descendants.
+    Command(u32),
+    /// A running process, and what it starts from now on.
+    Process(u32),
+    /// Whatever runs on these, which are sorted.
+    Cpus(Vec<u32>),
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Detail {
+    /// Gives each figure for this scope, or for the narrowest above it that its counters allow.
+    pub per: Option<Scope>,
+    /// Also reports the counters and unpublished metrics that metrics are made of.
+    pub inputs: bool,
+}
+
+/// One open counter.
+pub(crate) struct Tap {
+    pub counter: Box<dyn Counter>,
+    site: Site,
+    scale: f64,
+    last: Reading,
+}
+
+impl Tap {
+    pub fn open(
+        machine: &dyn Machine,
+        part: &Part,
+        site: Site,
+        leader: Option<i32>,
+    ) -> io::Result<Self> {
+        let counter = machine.open(&part.encoding, site, leader)?;
+        Ok(Self {
+            counter,
+            site,
+            scale: part.scale,
+            last: Reading::default(),
+        })
+    }
+
+    /// What it has counted since the last call.
+    pub fn take(&mut self) -> io::Result<Value> {
+        let reading = self.counter.read()?;
+        let counted = reading.and_then(|now| now.since(std::mem::replace(&mut self.last, now)));
+        Ok(counted
+            .map(|(count, running)| Figure {
+                value: count.round() * self.scale,
+                running,
+            })
+            .ok_or(Missing::NotCounted))
+    }
+}
+
+pub struct Measurement<'a> {
+    plan: &'a Plan<'a>,
+    subject: Subject,
+    detail: Detail,
+    /// For each of the plan's events, its counters or why it has none.
+    taps: Vec<Result<Vec<Tap>, String>>,
+    task_clock: Vec<Tap>,
+    resources: Resources,
+}
+
+impl<'a> Measurement<'a> {
+    /// The first interval starts as this returns.
+    pub fn start(plan: &'a Plan<'a>, subject: Subject, detail: Detail) -> Result<Self> {
+        let machine = plan.catalog.machine;
+        let sites: Vec<_> = match &subject {
+            Subject::Command(pid) => vec![Site::AfterExec(*pid)],
+            Subject::Process(pid) => {
+                let threads = machine.list(&format!("/proc/{pid}/task"));
+                threads
+                    .iter()
+                    .filter_map(|id| id.parse().ok())
+                    .map(Site::Thread)
+                    .collect()
+            }
+            Subject::Cpus(cpus) => {
+                if let Some(cpu) = cpus
+                    .iter()
+                    .find(|&&cpu| plan.topology.id(Scope::Thread, cpu).is_none())
+                {
+                    bail!("CPU {cpu} is not online");
+                }
+                cpus.iter().copied().map(Site::Cpu).collect()
+            }
+        };
+        let mut this = Self {
+            plan,
+            subject,
+            detail,
+            taps: Vec::new(),
+            task_clock: Vec::new(),
+            resources: Resources::default(),
+        };
+        for event in &plan.events {
+            this.taps.push(this.open(event, &sites)?);
+        }
+        if plan.resources && this.follows_process() {
+            // It counts time in the kernel all the same, and needs no privilege.
+            let support = plan.catalog.resolve(&syntax::parse("task-clock:u")?)?;
+            let event = Event {
+                label: "task-clock".to_owned(),
+                support,
+                for_metrics: true,
+                leader: None,
+            };
+            this.task_clock = this.open(&event, &sites)?.unwrap_or_default();
+        }
+        this.resources = usage::read(machine, &this.subject);
+        for tap in this
+            .taps
+            .iter_mut()
+            .flatten()
+            .flatten()
+            .chain(&mut this.task_clock)
+        {
+            let _before_the_start = tap.take()?;
+        }
+        Ok(this)
+    }
+
+    fn follows_process(&self) -> bool {
+        !matches!(self.subject, Subject::Cpus(_))
+    }
+
+    fn cpus(&self) -> Vec<u32> {
+        match &self.subject {
+            Subject::Cpus(cpus) => cpus.clone(),
+            _ => self.plan.topology.cpus(),
+        }
+    }
+
+    fn open(&self, event: &Event, own_sites: &[Site]) -> Result<Result<Vec<Tap>, String>> {
+        let (machine, topology) = (self.plan.catalog.machine, &self.plan.topology);
+        if let Err(reason) = &event.support {
+            return Ok(Err(reason.clone()));
+        }
+        let leaders = event
+            .leader
+            .and_then(|index| self.taps[index].as_deref().ok())
+            .unwrap_or_default();
+        let mut taps = Vec::new();
+        for (index, part) in event.parts().iter().enumerate() {
+            let sites = part.cpus.as_ref().map_or_else(
+                || own_sites.to_vec(),
+                |cpus| {
+                    let wanted = topology.ids(part.scope(), &self.cpus());
+                    let cpus = cpus
+                        .iter()
+                        .filter(|&&cpu| wanted.contains(&topology.id(part.scope(), cpu)));
+                    cpus.copied().map(Site::Cpu).collect()
+                },
+            );
+            for site in sites {
+                // A group cannot span boxes, so each box's part joins the leader's part there.
+                let leader = leaders
+                    .iter()
+                    .filter(|tap| tap.site == site)
+                    .take(index + 1)
+                    .last();
+                match Tap::open(
+                    machine,
+                    part,
+                    site,
+                    leader.map(|tap| tap.counter.descriptor()),
+                ) {
+                    Ok(tap) => taps.push(tap),
+                    Err(error) if error.raw_os_error() == Some(libc::ESRCH) => {}
+                    Err(error) if is_unsupported(&error) => return Ok(Err(refusal(&error))),
+                    Err(error) if error.kind() == io::ErrorKind::PermissionDenied => bail!(
+                        "no permission to count `{}`: run as root, or lower kernel.perf_event_paranoid",
+                        event.label
+                    ),
+                    Err(error) => {
+                        return Err(
+                            anyhow!(error).context(format!("cannot count `{}`", event.label))
+                        );
+                    }
+                }
+            }
+        }
+        Ok(Ok(taps))
+    }
+
+    /// Each reason why events are not supported, and those events.
+    pub fn unsupported(&self) -> BTreeMap<&str, Vec<&str>> {
+        let mut reasons = BTreeMap::<_, Vec<_>>::new();
+        for (event, taps) in self.plan.events.iter().zip(&self.taps) {
+            if let Err(reason) = taps {
+                reasons
+                    .entry(reason.as_str())
+                    .or_default()
+                    .push(event.label.as_str());
+            }
+        }
+        reasons
+    }
+
+    /// Reports on the time since the last report, which was `elapsed` ago.
+    pub fn report(&mut self, elapsed: Duration) -> Result<Report> {
+        let mut counts = Vec::new();
+        for taps in &mut self.taps {
+            let take = |tap: &mut Tap| Ok((tap.site, tap.take()?));
+            counts.push(
+                taps.as_mut()
+                    .ok()
+                    .map(|taps| taps.iter_mut().map(take).collect::<io::Result<_>>())
+                    .transpose()?,
+            );
+        }
+        let mut rows = Vec::new();
+        let whole = if self.follows_process() {
+            Scope::Process
+        } else {
+            Scope::Node
+        };
+        if self.plan.resources {
+            let on_cpu = self
+                .task_clock
+                .iter_mut()
+                .map(Tap::take)
+                .collect::<io::Result<Vec<_>>>()?;
+            let on_cpu = (!on_cpu.is_empty()).then(|| sum(on_cpu).ok()).flatten();
+            let now = usage::read(self.plan.catalog.machine, &self.subject);
+            let before = std::mem::replace(&mut self.resources, now);
+            rows = usage::rows(
+                whole,
+                [before, now],
+                elapsed.as_nanos() as f64,
+                on_cpu.map(|time| time.value),
+            );
+        }
+        let mut interval = Interval {
+            plan: self.plan,
+            cpus: self.cpus(),
+            follows_process: self.follows_process(),
+            counts,
+            seconds: elapsed.as_secs_f64(),
+            known: HashMap::new(),
+        };
+        let Detail { per, inputs } = self.detail;
+        for (index, event) in self
+            .plan
+            .events
+            .iter()
+            .enumerate()
+            .filter(|(_, event)| inputs || !event.for_metrics)
+        {
+            let unit = event.parts().first().map_or("", |part| &part.unit);
+            let input = Input::Event(index);
+            let scope = interval.settle(input, event.scope().max(per.unwrap_or(Scope::Node)));
+            rows.extend(self::rows(
+                Kind::Counter,
+                &event.label,
+                unit,
+                scope,
+                interval.values(input, scope),
+            ));
+        }
+        for (index, derived) in self
+            .plan
+            .metrics
+            .iter()
+            .enumerate()
+            .filter(|(_, derived)| inputs || !derived.metric.hidden)
+        {
+            let (input, metric) = (Input::Metric(index), &derived.metric);
+            // What comes of `-e` has no file, and goes with its counters.
+            let usual = if metric.origin.file.is_empty() {
+                Scope::Node
+            } else {
+                Scope::Thread
+            };
+            let scope = interval.settle(input, derived.scope.max(per.unwrap_or(usual)));
+            let values = interval.values(input, scope);
+            let totals = metric
+                .totals
+                .iter()
+                .filter(|&&total| total > scope && scope != Scope::Process);
+            let totals: Vec<_> = totals
+                .map(|&total| (total, interval.totals(&values, scope, total)))
+                .collect();
+            for (scope, values) in [(scope, values)].into_iter().chain(totals) {
+                rows.extend(self::rows(
+                    Kind::Metric,
+                    &metric.name,
+                    &metric.unit,
+                    scope,
+                    values,
+                ));
+            }
+        }
+        Ok(Report {
+            elapsed,
+            runs: 1,
+            rows,
+        })
+    }
+}
+
+fn refusal(error: &io::Error) -> String {
+    match error.raw_os_error() {
+        Some(libc::EINVAL) => {
+            "the kernel refuses the encoding, the modifiers or the group".to_owned()
+        }
+        _ => "the kernel has no such counter on this machine".to_owned(),
+    }
+}
+
+/// A value for each thread, socket or such.
+type Values = BTreeMap<Option<u32>, Value>;
+
+fn rows(
+    kind: Kind,
+    name: &str,
+    unit: &str,
+    scope: Scope,
+    values: Values,
+) -> impl Iterator<Item = Row> {
+    values.into_iter().map(move |(id, value)| Row {
+        kind,
+        name: name.to_owned(),
+        scope,
+        id,
+        value,
+        unit: unit.to_owned(),
+        stddev: None,
+    })
+}
+
+/// What was counted in one interval.
+struct Interval<'a> {
+    plan: &'a Plan<'a>,
+    cpus: Vec<u32>,
+    follows_process: bool,
+    /// For each event that is supported.
+    counts: Vec<Option<Vec<(Site, Value)>>>,
+    seconds: f64,
+    known: HashMap<(usize, Scope), Values>,
+}
+
+impl Interval<'_> {
+    /// A process's counters cannot be split by CPU. Mixed with a socket's, they describe the node.
+    fn settle(&self, input: Input, asked: Scope) -> Scope {
+        match self.sources(input) {
+            _ if !self.follows_process => asked,
+            (true, true) => Scope::Node,
+            (false, true) => asked,
+            (_, false) => Scope::Process,
+        }
+    }
+
+    /// Whether it rests on counters of a thread's own, and on ones that CPUs share.
+    fn sources(&self, input: Input) -> (bool, bool) {
+        match input {
+            Input::Event(index) => {
+                let is_shared = self.plan.events[index].scope() > Scope::Thread;
+                (!is_shared, is_shared)
+            }
+            Input::Metric(index) => {
+                let inputs = self.plan.metrics[index]
+                    .formula
+                    .iter()
+                    .flat_map(|(_, inputs)| inputs);
+                inputs
+                    .map(|&input| self.sources(input))
+                    .fold((false, false), |a, b| (a.0 | b.0, a.1 | b.1))
+            }
+            Input::Seconds | Input::Constant(_) => (false, false),
+        }
+    }
+
+    fn everywhere(&self, scope: Scope, value: Value) -> Values {
+        self.plan
+            .topology
+            .ids(scope, &self.cpus)
+            .into_iter()
+            .map(|id| (id, value))
+            .collect()
+    }
+
+    fn values(&mut self, input: Input, scope: Scope) -> Values {
+        let plan = self.plan;
+        match input {
+            Input::Seconds => self.everywhere(scope, Ok(Figure::exact(self.seconds))),
+            Input::Constant(value) => {
+                self.everywhere(scope, value.map(Figure::exact).ok_or(Missing::NotSupported))
+            }
+            Input::Event(index) => {
+                let Some(counts) = &self.counts[index] else {
+                    return self.everywhere(scope, Err(Missing::NotSupported));
+                };
+                let id = |site| match site {
+                    Site::Cpu(cpu) => plan.topology.id(scope, cpu),
+                    Site::Thread(_) | Site::AfterExec(_) => None,
+                };
+                let mut values = self.everywhere(scope, Err(Missing::NotCounted));
+                values.extend(sums(counts.iter().map(|&(site, value)| (id(site), value))));
+                values
+            }
+            Input::Metric(index) => {
+                if !self.known.contains_key(&(index, scope)) {
+                    let values = self.evaluate(&plan.metrics[index], scope);
+                    self.known.insert((index, scope), values);
+                }
+                self.known[&(index, scope)].clone()
+            }
+        }
+    }
+
+    /// Counters are summed over the scope first, so that a ratio stays a ratio.
+    fn evaluate(&mut self, derived: &Derived, scope: Scope) -> Values {
+        let mut results = self.everywhere(scope, Err(Missing::Faulty));
+        let Ok((formula, inputs)) = &derived.formula else {
+            return results;
+        };
+        let inputs: Vec<_> = inputs
+            .iter()
+            .map(|&input| self.values(input, scope))
+            .collect();
+        for (id, result) in &mut results {
+            let inputs = inputs
+                .iter()
+                .map(|values| values.get(id).copied().unwrap_or(Err(Missing::NotCounted)));
+            if let Some(missing) = inputs.clone().filter_map(Result::err).max() {
+                *result = Err(missing);
+                continue;
+            }
+            let running = inputs
+                .clone()
+                .flatten()
+                .map(|figure| figure.running)
+                .fold(1.0, f64::min);
+            let numbers: Vec<_> = inputs.flatten().map(|figure| figure.value).collect();
+            *result = match formula.evaluate(&numbers) {
+                value if value.is_finite() => Ok(Figure { value, running }),
+                _ if derived.invalid_to_zero => Ok(Figure {
+                    value: 0.0,
+                    running,
+                }),
+                _ => Err(Missing::Undefined),
+            };
+        }
+        results
+    }
+
+    fn totals(&self, values: &Values, scope: Scope, wider: Scope) -> Values {
+        let topology = &self.plan.topology;
+        let parents: HashMap<_, _> = self
+            .cpus
+            .iter()
+            .map(|&cpu| (topology.id(scope, cpu), topology.id(wider, cpu)))
+            .collect();
+        sums(
+            values
+                .iter()
+                .filter_map(|(id, &value)| Some((*parents.get(id)?, value))),
+        )
+    }
+}
+
+fn sums(values: impl Iterator<Item = (Option<u32>, Value)>) -> Values {
+    let mut sums = Values::new();
+    for (id, value) in values {
+        sums.entry(id)
+            .and_modify(|total| *total = sum([*total, value]))
+            .or_insert(value);
+    }
+    sums
+}

@@ -1,0 +1,211 @@
+//! Bytes through each port: from hardware where it counts them, and otherwise from what the
+//! kernel counts for the disks and network interfaces below the port.
+
+use std::io;
+
+use super::iio::Stacks;
+use super::{Device, Link, Port};
+use crate::machine::Machine;
+use crate::measure::Tap;
+
+/// The order of [`Traffic::bytes`]. Inbound is what a device starts, and outbound what a CPU does.
+pub const FLOWS: [&str; 4] = [
+    "inbound_read",
+    "inbound_write",
+    "outbound_read",
+    "outbound_write",
+];
+const SECTOR: u64 = 512;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Source {
+    Hardware,
+    Software,
+}
+
+/// One port in one interval.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Traffic {
+    pub port: String,
+    pub source: Source,
+    /// `None` for what cannot be seen.
+    pub bytes: [Option<u64>; 4],
+    /// The share of the time that hardware counters ran.
+    pub running: f64,
+    /// The one link that all of it crossed.
+    pub link: Option<Link>,
+    pub devices: Vec<Device>,
+    /// The devices whose traffic is left out, wholly or in part.
+    pub unseen: Vec<String>,
+}
+
+struct Gauge {
+    /// Its `bytes` are unused.
+    traffic: Traffic,
+    /// The root port that has the link.
+    linked: Option<String>,
+    taps: Vec<Tap>,
+    /// Bytes to and from the devices, as last read.
+    totals: Option<[u64; 2]>,
+}
+
+pub struct Meter<'a> {
+    machine: &'a dyn Machine,
+    gauges: Vec<Gauge>,
+    /// Why hardware counters that exist are not used.
+    pub warnings: Vec<String>,
+}
+
+impl<'a> Meter<'a> {
+    /// Measures `chosen`, out of `all` ports. The first interval starts as this returns.
+    pub fn start(
+        machine: &'a dyn Machine,
+        all: &[Port],
+        chosen: &[Port],
+        software_only: bool,
+    ) -> io::Result<Self> {
+        let stacks = (!software_only).then(|| Stacks::find(machine));
+        let mut meter = Self {
+            machine,
+            gauges: Vec::new(),
+            warnings: Vec::new(),
+        };
+        for port in chosen {
+            if meter.gauges.iter().any(|gauge| {
+                gauge.traffic.source == Source::Hardware && gauge.traffic.port == port.bus
+            }) {
+                continue;
+            }
+            let taps = stacks
+                .as_ref()
+                .map_or(Ok(None), |stacks| stacks.open(&port.bus))
+                .unwrap_or_else(|error| {
+                    meter.warnings.push(format!(
+                        "cannot use the IIO counters for {}: {error:#}",
+                        port.name
+                    ));
+                    None
+                });
+            meter.gauges.push(match taps {
+                Some(taps) => Gauge::new(
+                    &port.bus,
+                    all.iter().filter(|other| other.bus == port.bus),
+                    taps,
+                ),
+                None => Gauge::new(&port.name, [port].into_iter(), Vec::new()),
+            });
+        }
+        meter.take()?;
+        Ok(meter)
+    }
+
+    /// The traffic since the last call.
+    pub fn take(&mut self) -> io::Result<Vec<Traffic>> {
+        self.gauges
+            .iter_mut()
+            .map(|gauge| gauge.take(self.machine))
+            .collect()
+    }
+}
+
+impl Gauge {
+    fn new<'p>(name: &str, ports: impl Iterator<Item = &'p Port>, taps: Vec<Tap>) -> Self {
+        let occupied: Vec<_> = ports.filter(|port| !port.devices.is_empty()).collect();
+        let devices: Vec<_> = occupied
+            .iter()
+            .flat_map(|port| port.devices.clone())
+            .collect();
+        let source = if taps.is_empty() {
+            Source::Software
+        } else {
+            Source::Hardware
+        };
+        let unseen = devices
+            .iter()
+            .filter(|_| source == Source::Software)
+            .filter_map(|device| {
+                let what = match (is_seen(device), device.rdma) {
+                    (true, false) => return None,
+                    (true, true) => "its RDMA",
+                    (false, _) => device.class,
+                };
+                Some(format!("{} ({what})", device.address))
+            });
+        let unseen = unseen.collect();
+        Self {
+            traffic: Traffic {
+                port: name.to_owned(),
+                source,
+                bytes: [None; 4],
+                running: 1.0,
+                link: None,
+                devices,
+                unseen,
+            },
+            linked: (occupied.len() == 1).then(|| occupied[0].name.clone()),
+            taps,
+            totals: None,
+        }
+    }
+
+    fn take(&mut self, machine: &dyn Machine) -> io::Result<Traffic> {
+        // An idle link may slow down to save power, so the fastest seen is the one that counts.
+        let now = self
+            .linked
+            .as_ref()
+            .and_then(|port| Link::read(machine, port, "current"));
+        self.traffic.link = self
+            .traffic
+            .link
+            .into_iter()
+            .chain(now)
+            .max_by(|a, b| a.peak().total_cmp(&b.peak()));
+        let mut traffic = self.traffic.clone();
+        for (bytes, tap) in traffic.bytes.iter_mut().zip(&mut self.taps) {
+            if let Ok(figure) = tap.take()? {
+                *bytes = Some(figure.value as u64);
+                traffic.running = traffic.running.min(figure.running);
+            }
+        }
+        if traffic.source == Source::Software {
+            let now = totals(machine, &traffic.devices);
+            if let Some((before, now)) = std::mem::replace(&mut self.totals, now).zip(now) {
+                // A device reads memory to get what is written or sent to it.
+                traffic.bytes[0] = now[0].checked_sub(before[0]);
+                traffic.bytes[1] = now[1].checked_sub(before[1]);
+            }
+        }
+        Ok(traffic)
+    }
+}
+
+fn is_seen(device: &Device) -> bool {
+    !device.disks.is_empty() || !device.interfaces.is_empty()
+}
+
+/// Bytes to and from the devices. `None` if none of them can be seen, or one has gone.
+fn totals(machine: &dyn Machine, devices: &[Device]) -> Option<[u64; 2]> {
+    if !devices.is_empty() && !devices.iter().any(is_seen) {
+        return None;
+    }
+    let column = |text: &str, index| text.split_whitespace().nth(index)?.parse::<u64>().ok();
+    let (mut to, mut from) = (0, 0);
+    for device in devices {
+        for disk in &device.disks {
+            let stat = machine.read(&format!("/sys/block/{disk}/stat"))?;
+            to += column(&stat, 6)? * SECTOR;
+            from += column(&stat, 2)? * SECTOR;
+        }
+        for interface in &device.interfaces {
+            let count = |name| {
+                column(
+                    &machine.read(&format!("/sys/class/net/{interface}/statistics/{name}"))?,
+                    0,
+                )
+            };
+            to += count("tx_bytes")?;
+            from += count("rx_bytes")?;
+        }
+    }
+    Some([to, from])
+}
