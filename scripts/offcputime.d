@@ -8,8 +8,8 @@
  * A thread that was asleep before the trace counts from its start. One that is
  * still asleep at the end counts up to then, and that time is marked unfinished.
  *
- * With --waker, a wake-up by an interrupt is listed under whichever thread it
- * interrupted. The waker's kernel stack shows that.
+ * With --waker, each stack is followed by that of the thread that woke it. Timers
+ * and devices wake threads from an interrupt, which is shown as <interrupt>.
  */
 #pragma tool summary "Blocked time by stack"
 #pragma tool group "Scheduler"
@@ -51,9 +51,15 @@ sched:::thread-begin
 sched:::wakeup
 /$waker && watched[arg0]/
 {
-	waker[arg0] = execname;
-	waker_kernel[arg0] = stack();
-	waker_user[arg0] = ustack();
+	if (args[2]) {
+		waker[arg0] = "<interrupt>";
+		waker_kernel[arg0] = 0;
+		waker_user[arg0] = 0;
+	} else {
+		waker[arg0] = execname;
+		waker_kernel[arg0] = stack();
+		waker_user[arg0] = ustack();
+	}
 }
 
 sched:::slept
@@ -77,7 +83,7 @@ sched:::slept
 sched:::slept
 /$waker && self->counted && args[0] >= $min_latency/
 {
-	@woken_ns[comm: procname, user: self->user, kernel: self->kernel, waker: waker[this_thread],
+	@blocked_by_waker_ns[comm: procname, user: self->user, kernel: self->kernel, waker: waker[this_thread],
 	    waker_user: waker_user[this_thread], waker_kernel: waker_kernel[this_thread]] = sum(args[0]);
 }
 
@@ -104,6 +110,6 @@ sched:::waited
 END
 {
 	table(@blocked_ns, @sleeps, @unfinished_ns);
-	table(@woken_ns);
+	table(@blocked_by_waker_ns);
 	table(@runnable_ns);
 }

@@ -21,7 +21,7 @@ pub fn tests() -> Vec<Test> {
         Test::new("vtimestamp_is_cpu_time", vtimestamp_is_cpu_time),
         Test::new("probes_pair_up", probes_pair_up).on(On::Both),
         Test::new("offcputime_names_the_sleep", offcputime_names_the_sleep),
-        Test::new("offcputime_names_the_waker", offcputime_names_the_waker),
+        Test::new("offcputime_names_the_waker", offcputime_names_the_waker).on(On::Both),
         Test::new("runqslower_prints_long_waits", runqslower_prints_long_waits),
         Test::new("cpudist_sees_each_sleep", cpudist_sees_each_sleep),
         Test::new("timehist_sees_each_sleep", timehist_sees_each_sleep),
@@ -210,7 +210,7 @@ fn offcputime_names_the_sleep() -> Result<()> {
 
 fn offcputime_names_the_waker() -> Result<()> {
     let output = json(&["offcputime", "--waker"], "spells pingpong")?;
-    let mut rows = output.rows("woken_ns")?;
+    let mut rows = output.rows("blocked_by_waker_ns")?;
     rows.retain(|row| row["keys"][1].to_string().contains("await_ping"));
     rows.retain(|row| row["keys"][2].to_string().contains("pipe_read"));
     ensure!(!rows.is_empty(), "no sleep on the pipe\n{output}");
@@ -218,6 +218,10 @@ fn offcputime_names_the_waker() -> Result<()> {
         assert_eq!(row["keys"][3], "ping");
         ensure!(row["keys"][4].to_string().contains("send_ping"), "{row}");
     }
+    let mut naps = output.rows("blocked_by_waker_ns")?;
+    naps.retain(|row| row["keys"][2].to_string().contains("nanosleep"));
+    let wakers: Vec<_> = naps.iter().map(|row| &row["keys"][3]).collect();
+    assert_eq!(wakers, ["<interrupt>"]);
     Ok(())
 }
 

@@ -190,6 +190,14 @@ impl Btf {
         self.all(kind).find(|ty| ty.is_named(ty.word(0), name))
     }
 
+    /// Where one of the kernel's per-CPU variables is among them.
+    pub fn per_cpu_offset(&self, name: &str) -> Option<u32> {
+        let section = self.find(Kind::Section, ".data..percpu")?;
+        let mut items = section.items();
+        let item = items.find(|&item| section.reference(item).name() == name)?;
+        Some(section.word(item + 4))
+    }
+
     pub fn enumerator(&self, name: &str) -> Option<i64> {
         self.all(Kind::Enum)
             .chain(self.all(Kind::Enum64))

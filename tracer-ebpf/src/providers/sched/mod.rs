@@ -47,7 +47,8 @@ impl Provider for Sched {
         let process = || translated(1, "struct task_struct *", "psinfo_t *");
         let cpu = || translated(2, "int", "cpuinfo_t *");
         match probe.name.name.as_str() {
-            "off-cpu" | "wakeup" => vec![thread(0), process()],
+            "off-cpu" => vec![thread(0), process()],
+            "wakeup" => vec![thread(0), process(), native(2, "int")],
             "enqueue" => vec![thread(0), process(), cpu(), native(3, "int")],
             "dequeue" => vec![thread(0), process(), cpu()],
             "ran" | "slept" | "thread-end" => vec![length(), cut()],
