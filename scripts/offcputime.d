@@ -66,9 +66,9 @@ sched:::slept
 /self->counted && args[0] >= $min_latency && !$waker/
 {
 	@blocked_ns[comm: procname, user: self->user, kernel: self->kernel] = sum(args[0]);
-	@sleeps[procname, self->user, self->kernel] = count();
+	@sleeps[comm: procname, user: self->user, kernel: self->kernel] = count();
 	if (args[1] & SPELL_UNFINISHED) {
-		@unfinished_ns[procname, self->user, self->kernel] = sum(args[0]);
+		@unfinished_ns[comm: procname, user: self->user, kernel: self->kernel] = sum(args[0]);
 	}
 }
 
@@ -109,7 +109,10 @@ sched:::waited
 
 END
 {
-	table(@blocked_ns, @sleeps, @unfinished_ns);
-	table(@blocked_by_waker_ns);
+	if ($waker) {
+		table(@blocked_by_waker_ns);
+	} else {
+		table(@blocked_ns, @sleeps, @unfinished_ns);
+	}
 	table(@runnable_ns);
 }

@@ -28,8 +28,13 @@ sched:::waited
 
 END
 {
-	table(@runnable_ns);
-	table(@process_runnable_ns);
-	table(@thread_runnable_ns);
-	table(@cpu_runnable_ns);
+	if ($by == "all") {
+		table(@runnable_ns);
+	} else if ($by == "process") {
+		table(@process_runnable_ns);
+	} else if ($by == "thread") {
+		table(@thread_runnable_ns);
+	} else {
+		table(@cpu_runnable_ns);
+	}
 }
