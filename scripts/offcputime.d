@@ -85,9 +85,13 @@ sched:::slept
 {
 	@blocked_by_waker_ns[comm: procname, user: self->user, kernel: self->kernel, waker: waker[this_thread],
 	    waker_user: waker_user[this_thread], waker_kernel: waker_kernel[this_thread]] = sum(args[0]);
+	waker[this_thread] = 0;
+	waker_kernel[this_thread] = 0;
+	waker_user[this_thread] = 0;
 }
 
 sched:::slept
+/self->counted/
 {
 	self->counted = 0;
 }

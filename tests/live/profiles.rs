@@ -5,7 +5,10 @@ use tracer_tests::{Output, Test, shell, tracer};
 
 pub fn tests() -> Vec<Test> {
     vec![
-        Test::new("samples_are_in_the_computing_function", in_the_computing_function),
+        Test::new(
+            "samples_are_in_the_computing_function",
+            in_the_computing_function,
+        ),
         Test::new("reports_agree", reports_agree),
         Test::new("few_samples_earn_a_warning", few_samples_earn_a_warning),
         Test::new("go_reads_the_pprof_file", go_reads_the_pprof_file).needs("go"),
@@ -32,7 +35,10 @@ fn in_the_computing_function() -> Result<()> {
     ensure!(named * 10 >= all * 9, "{named} of {all}\n{output}");
     let caption = format!("{all} samples, one for each 1.003ms on a CPU");
     ensure!(output.stderr.contains(&caption), "{output}");
-    ensure!(output.stderr.contains("`requests` and its descendants"), "{output}");
+    ensure!(
+        output.stderr.contains("`requests` and its descendants"),
+        "{output}"
+    );
     Ok(())
 }
 
@@ -46,18 +52,27 @@ fn reports_agree() -> Result<()> {
     ] {
         let output = profile(arguments)?;
         let lines = output.lines();
-        let mut shares = lines.iter().filter(|line| line.contains(top)).filter_map(|line| {
-            let (share, _) = line.split_once('%')?;
-            share.parse::<f64>().ok()
-        });
-        ensure!(shares.next() >= Some(least), "{top} is not at {least}%\n{output}");
+        let mut shares = lines
+            .iter()
+            .filter(|line| line.contains(top))
+            .filter_map(|line| {
+                let (share, _) = line.split_once('%')?;
+                share.parse::<f64>().ok()
+            });
+        ensure!(
+            shares.next() >= Some(least),
+            "{top} is not at {least}%\n{output}"
+        );
     }
     Ok(())
 }
 
 fn few_samples_earn_a_warning() -> Result<()> {
     let output = profile(&["--frequency", "49"])?;
-    ensure!(output.stdout.contains("Warning: too few samples"), "{output}");
+    ensure!(
+        output.stdout.contains("Warning: too few samples"),
+        "{output}"
+    );
     Ok(())
 }
 
@@ -75,7 +90,13 @@ fn go_reads_the_pprof_file() -> Result<()> {
     let total = format!("of {} total", ours.context("no caption")?);
     ensure!(output.stdout.contains(&total), "not {total}\n{output}");
     let lines = output.lines();
-    let first = lines.iter().skip_while(|line| !line.starts_with("flat ")).nth(1);
-    ensure!(first.is_some_and(|line| line.ends_with(" crunch")), "{output}");
+    let first = lines
+        .iter()
+        .skip_while(|line| !line.starts_with("flat "))
+        .nth(1);
+    ensure!(
+        first.is_some_and(|line| line.ends_with(" crunch")),
+        "{output}"
+    );
     Ok(())
 }

@@ -7,6 +7,7 @@ use tracer_common::state::Phase;
 use super::Plan;
 use super::clock::{Clock, Edge, Spell, State, UNFINISHED};
 use super::event::{DEAD, Thread, now};
+use super::switch::finish_running;
 use crate::build::{Builder, Label, Test};
 use crate::ir::{Operand, Width};
 use crate::kernel::access::Pointer;
@@ -90,9 +91,8 @@ fn exited(plan: &Plan, context: Operand, done: Label) {
     };
     let clock = Clock::of(b, b.current_task(), done);
     let (reading, now) = (clock.stop(b), now(b));
-    let (spell, life) = (reading.spell(b, now), clock.life(b, now));
-    clock.add_cpu_time(b, spell.length);
-    thread.fire_spell(State::Running, || spell);
+    finish_running(thread, clock, reading, || now);
+    let life = clock.life(b, now);
     thread.fire("thread-end", &[life.length, life.cut]);
 }
 

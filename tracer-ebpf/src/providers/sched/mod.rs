@@ -103,9 +103,9 @@ impl Plan<'_> {
         self.reports_spells() || self.any(&["enqueue"])
     }
 
-    /// If not, a thread that blocks is left as running, which saves a look-up at most switches.
-    fn follows_sleeps(&self) -> bool {
-        self.cpu_time || self.any(&["ran", "slept"])
+    /// If not, a switch to the idle task needs no reading of the clock.
+    fn times_sleeps(&self) -> bool {
+        self.any(&["slept"])
     }
 
     fn spell_probe(&self, state: State) -> Option<ProbeId> {

@@ -1,9 +1,12 @@
 //! Context switches and wake-ups.
+//!
+//! A change that does not follow from a thread's last known state means that the kernel did not
+//! report the one before it. That is counted as a lost probe.
 
-use tracer_common::state::Phase;
+use tracer_common::state::{Loss, Phase};
 
 use super::Plan;
-use super::clock::{Clock, Edge, State, is_idle};
+use super::clock::{Clock, Edge, Reading, State, is_idle};
 use super::event::{DEAD, Thread, now};
 use crate::build::{Builder, Var};
 use crate::ir::{Operand, Width};
@@ -117,22 +120,33 @@ fn switch(plan: &Plan, context: Operand) {
 fn depart(thread: Thread, task: Pointer, time: &Instant) {
     let (plan, b) = (thread.plan, thread.plan.generator.b);
     b.block(|done| {
-        if !plan.follows_sleeps() {
-            b.goto_if(thread.state.nonzero(), done);
-        }
         let clock = Clock::of(b, task, done);
         let reading = clock.read(b);
         b.goto_if(reading.is(b, State::Gone), done);
-        let now = time.get(b);
         b.either(
             thread.state.zero(),
-            || clock.enter(b, State::Runnable, now),
-            || clock.enter(b, State::Blocked, now),
+            || clock.enter(b, State::Runnable, time.get(b)),
+            || {
+                let since = plan.times_sleeps().then(|| time.get(b));
+                clock.enter(b, State::Blocked, since.unwrap_or(0.into()));
+            },
         );
+        finish_running(thread, clock, reading, || time.get(b));
+    });
+}
+
+/// Ends a spell on a CPU. If its start was missed, it includes the wait before it.
+pub fn finish_running(thread: Thread, clock: Clock, reading: Reading, now: impl Fn() -> Operand) {
+    let (plan, b) = (thread.plan, thread.plan.generator.b);
+    b.block(|done| {
+        b.rarely(reading.state(b).above(State::Running as i64), || {
+            b.lose(Loss::Probes);
+            b.goto_if(reading.is(b, State::Blocked), done);
+        });
         if plan.cpu_time {
-            clock.add_cpu_time(b, reading.spell(b, now).length);
+            clock.add_cpu_time(b, reading.spell(b, now()).length);
         }
-        thread.fire_spell(State::Running, || reading.spell(b, now));
+        thread.fire_spell(State::Running, || reading.spell(b, now()));
     });
 }
 
@@ -147,11 +161,15 @@ fn arrive(thread: Thread, task: Pointer, time: &Instant) {
         // With no wake-up seen, there is no telling how long it waited for the CPU.
         if plan.follows_wakeups() {
             b.rarely(reading.is(b, State::Blocked), || {
+                b.lose(Loss::Probes);
                 thread.fire_spell(State::Blocked, || reading.spell(b, now));
                 b.goto(done);
             });
         }
-        b.goto_if(reading.is(b, State::Running), done);
+        b.rarely(reading.is(b, State::Running), || {
+            b.lose(Loss::Probes);
+            b.goto(done);
+        });
         thread.fire_spell(State::Runnable, || reading.spell(b, now));
     });
 }

@@ -223,9 +223,7 @@ fn stacks(out: &mut Vec<u8>, profile: &Profile, most: usize) {
             profile.human(numbers[0])
         );
         for (extra, &number) in profile.extras.iter().zip(&numbers[1..]) {
-            if number != 0 {
-                put!(out, ", {} {}", Human(number, extra.unit), extra.name);
-            }
+            out.extend(extra.remark(number).as_bytes());
         }
         for (column, label) in profile.label_columns.iter().zip(&path.labels) {
             if !label.is_empty() {

@@ -40,6 +40,18 @@ pub struct Extra {
     is_count: bool,
 }
 
+impl Extra {
+    /// Such as `, 3 sleeps`; nothing for 0.
+    pub fn remark(&self, number: i128) -> String {
+        let singular = self.name.strip_suffix('s').filter(|_| self.is_count);
+        match (number, singular) {
+            (0, _) => String::new(),
+            (1, Some(name)) => format!(", 1 {name}"),
+            _ => format!(", {} {}", Human(number, self.unit), self.name),
+        }
+    }
+}
+
 pub struct Profile {
     pub name: String,
     pub unit: Option<Unit>,
@@ -231,10 +243,7 @@ impl Profile {
         };
         let mut caption = format!("{about}{total} {}", self.name);
         for (extra, at) in self.extras.iter().zip(1..) {
-            let sum = self.column_total(at);
-            if sum != 0 {
-                caption += &format!(", {} {}", Human(sum, extra.unit), extra.name);
-            }
+            caption += &extra.remark(self.column_total(at));
         }
         if let Some(period) = self.period_ns.filter(|_| self.weighs_samples()) {
             let time = |ns| Human(ns, Some(Unit::Nanoseconds));
