@@ -59,13 +59,22 @@ fn task(l: &Lowerer, arguments: &[Value]) -> Pointer {
     l.b.pointer(arguments[0].number(), "task_struct")
 }
 
-/// A preempted task can have marked itself asleep. So a provider that knows a task to be waiting
-/// for a CPU gives its address as the fact `runnable_task`.
 fn state(l: &mut Lowerer, of: &[Value]) -> Value {
     let (b, task) = (l.b, task(l, of));
-    let bits = b.field(task, "__state");
+    let (mut bits, mut on_cpu) = (b.field(task, "__state"), b.field(task, "on_cpu"));
+    // In a switch the task's own fields mislead: the CPU has not changed hands yet, and one
+    // that is preempted can have marked itself asleep.
+    if let Some(known) = l.firing.event.fact(b, "thread_state") {
+        let is_firing = b.address(task).is(b.address(l.task()));
+        bits = b.select(is_firing, known, bits);
+        match l.generator.catalog.name(l.probes[0]).name.as_str() {
+            "off-cpu" | "preempt" => on_cpu = b.select(is_firing, 0, on_cpu),
+            "on-cpu" => on_cpu = b.select(is_firing, 1, on_cpu),
+            _ => {}
+        }
+    }
     let awake = b.select(
-        b.field(task, "on_cpu").nonzero(),
+        on_cpu.nonzero(),
         State::Running as u32,
         State::Runnable as u32,
     );
@@ -77,9 +86,6 @@ fn state(l: &mut Lowerer, of: &[Value]) -> Value {
         (DEAD, State::Zombie),
     ] {
         state = b.select(b.and(bits, mask).nonzero(), meaning as u32, state);
-    }
-    if let Some(runnable) = l.firing.event.fact(b, "runnable_task") {
-        state = b.select(b.address(task).is(runnable), State::Runnable as u32, state);
     }
     state.into()
 }
