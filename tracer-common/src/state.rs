@@ -81,3 +81,14 @@ pub enum Fault {
     BadSize = 10,
     BadIndex = 11,
 }
+
+/// What `--debug` adds. Neither map exists if no clause can run.
+pub mod debug {
+    /// For each clause, two `u64`: how often its predicate was false, and true.
+    pub const MAP: &str = ".bss.debug";
+    /// aya-log's ring. A message's line is the clause, and its words are the outcome, the probe
+    /// and the process.
+    pub const LOG: &str = "AYA_LOGS";
+    /// How many of each outcome of each clause are logged.
+    pub const LOGGED: u64 = 3;
+}

@@ -66,6 +66,8 @@ pub fn compile(
     settings: &Settings,
     listing: Option<&mut String>,
 ) -> Result<Object, Error> {
+    let instrumented = settings.debug.then(|| builtins::debug::instrument(program));
+    let program = instrumented.as_ref().unwrap_or(program);
     let builder = build::Builder::new(&catalog.kernel);
     let generator = lower::Generator::new(&builder, program, catalog, settings);
     catalog.generate(&generator);

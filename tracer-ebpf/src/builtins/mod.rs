@@ -3,6 +3,7 @@
 //!
 //! Names that start with `__` are for the D libraries, and are no part of the language.
 
+pub mod debug;
 mod destructive;
 mod files;
 mod memory;
@@ -24,6 +25,7 @@ use crate::lower::{Lowerer, Value};
 
 const GROUPS: &[&[Builtin]] = &[
     files::ALL,
+    debug::ALL,
     destructive::ALL,
     process::ALL,
     registers::ALL,
