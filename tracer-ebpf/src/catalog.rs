@@ -1,9 +1,11 @@
 //! All the probes there are, and everything else that the type checker asks about.
 
+mod suggest;
+
 use std::borrow::Cow;
 use std::collections::HashMap;
 
-use tracer_common::probe::{Part, ProbeId, ProbeName};
+use tracer_common::probe::{ProbeId, ProbeName};
 use tracer_lang::env::{
     ArgumentType, Builtin, Environment, KernelSymbol, KernelType, KernelTypeId, Namespace, TypeRef,
     Unmatched,
@@ -129,47 +131,6 @@ impl Catalog {
         } else {
             Ok(found)
         }
-    }
-
-    /// The nearest descriptions that differ in one part and do match something.
-    fn suggest(&mut self, description: &ProbeName) -> Option<String> {
-        if let Some(advice) = providers::substitute(&description.provider) {
-            return Some(advice);
-        }
-        [Part::Name, Part::Function, Part::Module, Part::Provider]
-            .into_iter()
-            .find_map(|part| {
-                let (wanted, wider) = (
-                    description.part(part),
-                    pattern::with_part(description, part, ""),
-                );
-                if wanted.is_empty() {
-                    return None;
-                }
-                let fixed = self.probes[..self.fixed]
-                    .iter()
-                    .map(|(_, probe)| probe)
-                    .filter(|probe| probe.matches(&wider));
-                let mut names: Vec<String> =
-                    fixed.map(|probe| probe.name.part(part).into()).collect();
-                // Without a provider's name, this would go through every function on the machine.
-                for provider in self
-                    .providers
-                    .iter_mut()
-                    .filter(|_| !wider.provider.is_empty())
-                {
-                    let probes = provider
-                        .discover(&mut self.kernel, &wider)
-                        .unwrap_or_default();
-                    names.extend(probes.iter().map(|probe| probe.name.part(part).to_owned()));
-                }
-                let nearest = pattern::nearest(wanted, names);
-                let spelled: Vec<_> = nearest
-                    .iter()
-                    .map(|name| format!("`{}`", pattern::with_part(description, part, name)))
-                    .collect();
-                (!spelled.is_empty()).then(|| format!("did you mean {}?", spelled.join(" or ")))
-            })
     }
 }
 

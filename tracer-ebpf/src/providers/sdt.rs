@@ -38,6 +38,12 @@ impl Provider for Sdt {
         if exact && provider.is_empty() && !name.contains('_') {
             return Ok(Vec::new());
         }
+        let system_call = name.strip_prefix("sys_enter_").map(|call| (call, "entry"));
+        if let Some((call, end)) =
+            system_call.or(name.strip_prefix("sys_exit_").zip(Some("return")))
+        {
+            return Err(format!("did you mean `syscall::{call}:{end}`?"));
+        }
         let found = matching(kernel, description);
         if exact && !found.is_empty() {
             return Ok(found);

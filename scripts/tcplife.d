@@ -1,0 +1,72 @@
+/*
+ * Shows each TCP connection as it closes: whose it was, how long it lasted and
+ * how much data it carried each way.
+ *
+ * A connection belongs to the process that connected or accepted it. Only those
+ * established while tracing are shown.
+ */
+#pragma tool summary "Show each TCP connection's process, bytes and lifetime"
+#pragma tool group "Network"
+#pragma tool option port integer 0 "Show only connections with this port at either end"
+#pragma tool column sent_bytes "Data, not counting what was sent again"
+#pragma tool column lifetime_ns "From being established to being closed"
+#pragma tool example "tracer tcplife --port 5432" "Every connection to or from PostgreSQL"
+#pragma tool example "tracer tcplife -- ./client" "Where a command connects"
+
+nsec_t born[uintptr_t];
+pid_t owner[uintptr_t];
+string owner_name[uintptr_t];
+
+inline int state = args[3]->tcps_state;
+
+tcp:::connect-established,
+tcp:::accept-established
+/!$port || args[3]->tcps_lport == $port || args[3]->tcps_rport == $port/
+{
+	born[args[1]->cs_addr] = timestamp;
+}
+
+/* Most changes of state happen in an interrupt, on behalf of nobody. This one is the caller's. */
+tcp:::state-change
+/state == TCP_STATE_SYN_SENT && selected/
+{
+	owner[args[1]->cs_addr] = pid;
+	owner_name[args[1]->cs_addr] = procname;
+}
+
+syscall::accept:return,
+syscall::accept4:return
+/arg0 >= 0 && selected/
+{
+	this->file = curthread->files->fdt->fd[arg0];
+	this->socket = this->file ? (uintptr_t)((struct socket *)this->file->private_data)->sk : 0;
+	if (born[this->socket]) {
+		owner[this->socket] = pid;
+		owner_name[this->socket] = procname;
+	}
+}
+
+/* So are these two, which give an owner to a connection that was accepted through io_uring. */
+tcp:::state-change
+/(state == TCP_STATE_FIN_WAIT_1 || state == TCP_STATE_LAST_ACK) &&
+    born[args[1]->cs_addr] && !owner[args[1]->cs_addr] && selected/
+{
+	owner[args[1]->cs_addr] = pid;
+	owner_name[args[1]->cs_addr] = procname;
+}
+
+tcp:::state-change
+/state == TCP_STATE_CLOSED/
+{
+	this->socket = args[1]->cs_addr;
+	if (born[this->socket] && owner[this->socket]) {
+		row(pid: owner[this->socket], comm: owner_name[this->socket],
+		    laddr: args[3]->tcps_laddr, lport: args[3]->tcps_lport,
+		    raddr: args[3]->tcps_raddr, rport: args[3]->tcps_rport,
+		    sent_bytes: args[3]->tcps_sent, received_bytes: args[3]->tcps_received,
+		    lifetime_ns: timestamp - born[this->socket]);
+	}
+	born[this->socket] = 0;
+	owner[this->socket] = 0;
+	owner_name[this->socket] = 0;
+}

@@ -1,0 +1,100 @@
+//! What to try, when a description matches nothing.
+
+use tracer_common::probe::{Part, ProbeName};
+
+use super::Catalog;
+use crate::providers::{self, pattern};
+
+const PARTS: [Part; 4] = [Part::Provider, Part::Module, Part::Function, Part::Name];
+/// A provider with up to this many probes has them all named.
+const LISTED: usize = 16;
+/// Those whose probes exist only once they are asked for.
+const ON_DEMAND: [&str; 3] = ["sdt", "fbt", "cpc"];
+
+impl Catalog {
+    pub(super) fn suggest(&mut self, description: &ProbeName) -> Option<String> {
+        providers::substitute(&description.provider)
+            .or_else(|| self.misplaced(description))
+            .or_else(|| self.misspelt(description))
+            .or_else(|| self.about_provider(description))
+    }
+
+    /// The names that a description matches. Providers are asked only if it names one: otherwise
+    /// this would go through every function on the machine.
+    fn names(&mut self, description: &ProbeName) -> Vec<ProbeName> {
+        let fixed = self.probes[..self.fixed].iter().map(|(_, probe)| probe);
+        let mut names: Vec<_> = fixed
+            .filter(|probe| probe.matches(description))
+            .map(|probe| probe.name.clone())
+            .collect();
+        if pattern::is_literal(&description.provider) {
+            for provider in &mut self.providers {
+                let probes = provider.discover(&mut self.kernel, description);
+                names.extend(probes.into_iter().flatten().map(|probe| probe.name));
+            }
+        }
+        names
+    }
+
+    /// The same words with other colons between them, as `io:::start` is to `io:start`.
+    fn misplaced(&mut self, description: &ProbeName) -> Option<String> {
+        let words = PARTS.map(|part| description.part(part));
+        let words: Vec<_> = words.into_iter().filter(|word| !word.is_empty()).collect();
+        let mut layouts =
+            (0..1u32 << PARTS.len()).filter(|set| set.count_ones() == words.len() as u32);
+        layouts.find_map(|set| {
+            let mut words = words.iter().copied();
+            let [provider, module, function, name] = [0, 1, 2, 3].map(|n| match set >> n & 1 {
+                1 => words.next().unwrap_or_default(),
+                _ => "",
+            });
+            let other = ProbeName::new(provider, module, function, name);
+            let first = self.names(&other).into_iter().next()?;
+            did_you_mean([pattern::with_part(&other, Part::Provider, &first.provider)])
+        })
+    }
+
+    /// The nearest descriptions that differ in one part and do match something.
+    fn misspelt(&mut self, description: &ProbeName) -> Option<String> {
+        PARTS.into_iter().rev().find_map(|part| {
+            let wanted = Some(description.part(part)).filter(|wanted| !wanted.is_empty())?;
+            let wider = pattern::with_part(description, part, "");
+            let mut names = self.names(&wider);
+            if part == Part::Name && wider.provider.is_empty() && wanted.contains('_') {
+                names.extend(self.names(&pattern::with_part(&wider, Part::Provider, "sdt")));
+            }
+            let words = names.iter().map(|name| name.part(part).into()).collect();
+            let nearest = pattern::nearest(wanted, words).into_iter();
+            did_you_mean(nearest.map(|word| pattern::with_part(description, part, &word)))
+        })
+    }
+
+    /// The few probes that the provider has, or the nearest provider.
+    fn about_provider(&self, description: &ProbeName) -> Option<String> {
+        let wanted = &description.provider;
+        let fixed = || {
+            self.probes[..self.fixed]
+                .iter()
+                .map(|(_, probe)| &probe.name)
+        };
+        let own = fixed().filter(|name| name.provider == *wanted);
+        let own: Vec<_> = own.map(|name| name.name.as_str()).collect();
+        if (1..=LISTED).contains(&own.len()) {
+            return Some(format!("`{wanted}` has these probes: {}", own.join(", ")));
+        }
+        let all = fixed().map(|name| name.provider.as_str()).chain(ON_DEMAND);
+        let nearest = pattern::nearest(wanted, all.map(String::from).collect());
+        nearest.first().map(|nearest| match nearest == wanted {
+            true => format!("`tracer -l -P {wanted}` lists its probes"),
+            false => format!("there is no such provider; did you mean `{nearest}`?"),
+        })
+    }
+}
+
+fn did_you_mean(descriptions: impl IntoIterator<Item = ProbeName>) -> Option<String> {
+    let spelled: Vec<_> = descriptions
+        .into_iter()
+        .map(|name| format!("`{name}`"))
+        .collect();
+    (!spelled.is_empty()).then(|| format!("did you mean {}?", spelled.join(" or ")))
+}
