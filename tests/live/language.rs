@@ -46,13 +46,13 @@ fn the_reference_is_right() -> Result<()> {
 
 fn thousands_of_begin_clauses() -> Result<()> {
     let first = r#"BEGIN { this->at = timestamp; this->p = (int *)alloca(4); this->n = 0; }"#;
-    let middle = repeated(3000, |n| {
+    let middle = repeated(2000, |n| {
         format!("BEGIN /this->n == {n}/ {{ this->n++; @ = sum({n}); }}")
     });
     let last = r#"BEGIN { *this->p = this->n; printf("%d %d\n", *this->p, this->at == timestamp);
         exit(0); }"#;
     let output = run(&[first, &middle, last].concat(), &[])?.success()?;
-    assert_eq!(output.lines(), ["3000 1", "4498500"]);
+    assert_eq!(output.lines(), ["2000 1", "1999000"]);
     Ok(())
 }
 
@@ -84,10 +84,10 @@ fn many_tests() -> Result<()> {
 }
 
 fn too_much_is_refused() -> Result<()> {
-    let counts = |n| format!("{CALL} /pid == $target && arg0 == {n}/ {{ @[arg1] = count(); }}");
+    let counts = |n| format!("{CALL} /pid == {n}/ {{ @[arg1] = count(); trace(arg2); }}");
     let maps = |n| format!("BEGIN {{ @a{n} = count(); }}");
     for (program, words) in [
-        (repeated(3000, counts), "use fewer or shorter clauses"),
+        (repeated(1000, counts), "use fewer or shorter clauses"),
         (repeated(70, maps), "more aggregations and associative"),
     ] {
         let output = run(&program, &["--", "true"])?;

@@ -219,7 +219,8 @@ impl Builder<'_> {
         let used = std::mem::take(&mut self.state.borrow_mut().scratch.frame_size);
         if used > FRAME_LIMIT {
             self.fail(Error::new(
-                "one probe's clauses need more than 1 MiB of temporary memory; lower -x strsize",
+                "one probe's clauses need more than 1 MiB of temporary memory; \
+                 lower -x strsize or -x scratchsize",
             ));
         }
         let size = used.min(FRAME_LIMIT).next_multiple_of(CACHE_LINE);
@@ -281,7 +282,8 @@ impl Builder<'_> {
         // The verifier refuses offsets of 512 MiB or more.
         if size >= 1 << 28 {
             return self.fail(Error::new(
-                "the program needs more than 256 MiB of temporary memory; lower -x strsize",
+                "the program needs more than 256 MiB of temporary memory; \
+                 lower -x strsize or -x scratchsize",
             ));
         }
         self.resolve(block, block_size);
