@@ -47,11 +47,18 @@ io:::done
 	@file_time[path: this->path] = sum(args[0]->b_latency);
 }
 
+tick-$interval,
 END
+/$by == "process"/
 {
-	if ($by == "process") {
-		table(@bytes, @read, @written, @ios, @time);
-	} else {
-		table(@file_bytes, @file_read, @file_written, @file_ios, @file_time);
-	}
+	table(@bytes, @read, @written, @ios, @time);
+	trunc(@bytes); trunc(@read); trunc(@written); trunc(@ios); trunc(@time);
+}
+
+tick-$interval,
+END
+/$by == "file"/
+{
+	table(@file_bytes, @file_read, @file_written, @file_ios, @file_time);
+	trunc(@file_bytes); trunc(@file_read); trunc(@file_written); trunc(@file_ios); trunc(@file_time);
 }
