@@ -17,17 +17,15 @@ const COMMAND_LINE_ONLY: [&str; 6] = [
     "procfspath",
 ];
 
+/// Whether a backslash comes before the line break of which this byte is a part.
+fn is_joined(text: &str, at: usize) -> bool {
+    text[..at].ends_with('\\') || text[..=at].ends_with("\\\r\n")
+}
+
 /// A line, with those that backslashes join to it.
 fn logical_line(text: &str) -> &str {
-    let mut end = 0;
-    for line in text.split_inclusive('\n') {
-        let content = line.trim_end_matches(['\r', '\n']);
-        if !content.ends_with('\\') {
-            return &text[..end + content.len()];
-        }
-        end += line.len();
-    }
-    text
+    let mut ends = text.match_indices(['\r', '\n']).map(|(at, _)| at);
+    &text[..ends.find(|&at| !is_joined(text, at)).unwrap_or(text.len())]
 }
 
 impl Lexer<'_, '_> {
@@ -35,7 +33,7 @@ impl Lexer<'_, '_> {
     pub(super) fn directive(&mut self) -> Result<()> {
         let start = self.position;
         self.position += 1;
-        let in_line = |c| is_blank(c) && c != '\n';
+        let in_line = |c| is_blank(c) && c != '\n' && c != '\r';
         self.take_while(in_line);
         let name = self.take_while(is_word_char);
         self.take_while(in_line);
@@ -65,7 +63,7 @@ impl Lexer<'_, '_> {
     fn pragma(&mut self, start: usize) -> Result<()> {
         let rest = self.rest();
         let ends = |(at, c): &(usize, char)| match c {
-            '\n' => !rest[..*at].trim_end_matches('\r').ends_with('\\'),
+            '\r' | '\n' => !is_joined(rest, *at),
             '/' => rest[at + 1..].starts_with(['*', '/']),
             _ => false,
         };

@@ -151,6 +151,7 @@ fn a_script_means_the_same_however_it_was_saved() {
     .assert_eq(&script(clean));
     for variant in [
         clean.replace('\n', "\r\n"),
+        clean.replace('\n', "\r"),
         format!("\u{feff}{clean}"),
         clean.replace(' ', "\u{a0}"),
         clean.trim_end().into(),
