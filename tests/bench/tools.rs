@@ -1,6 +1,6 @@
 //! What the bundled tools cost each context switch and each I/O.
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use tracer_tests::{Job, Output, tracer};
 
 use crate::Scale;
@@ -89,10 +89,11 @@ fn biolatency(work: Work) -> Row {
 
 fn iosnoop(work: Work) -> Row {
     let ours = overhead(work, on_disk("iosnoop"), |output, reads| {
-        let records = output.lossless()?.fields()?;
+        let output = output.lossless()?;
+        let records = output.fields()?;
         let paths = records.iter().filter_map(|fields| fields["path"].as_str());
         let named = paths.filter(|path| path.ends_with("/a/b/c/data"));
-        equal(named.count() as u64, reads)
+        equal(named.count() as u64, reads).with_context(|| output.to_string())
     });
     let by_hand = overhead(
         work,
