@@ -85,6 +85,11 @@ impl<'a> Measurement<'a> {
     /// The first interval starts as this returns.
     pub fn start(plan: &'a Plan<'a>, subject: Subject, detail: Detail) -> Result<Self> {
         let machine = plan.catalog.machine;
+        if plan.needs_smt_off
+            && plan.topology.count(Scope::Core) < plan.topology.count(Scope::Thread)
+        {
+            bail!("a group says REQUIRE_NOHT, and this machine has several threads to a core");
+        }
         let sites: Vec<_> = match &subject {
             Subject::Command(pid) => vec![Site::AfterExec(*pid)],
             Subject::Process(pid) => {
@@ -292,7 +297,15 @@ impl<'a> Measurement<'a> {
             } else {
                 Scope::Thread
             };
-            let scope = interval.settle(input, derived.scope.max(per.unwrap_or(usual)));
+            let mut scope = interval.settle(input, derived.scope.max(per.unwrap_or(usual)));
+            // Where nobody asked for a scope, it is enough to say once that there is no figure.
+            let is_hopeless =
+                |value: &Value| matches!(value, Err(Missing::NotSupported | Missing::Faulty));
+            if per.or(metric.scope).is_none()
+                && interval.values(input, scope).values().all(is_hopeless)
+            {
+                scope = interval.settle(input, Scope::Node);
+            }
             let values = interval.values(input, scope);
             let totals = metric
                 .totals

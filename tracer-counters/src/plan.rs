@@ -48,6 +48,8 @@ pub struct Plan<'a> {
     pub metrics: Vec<Derived>,
     /// Whether to report time, memory and I/O.
     pub resources: bool,
+    /// A group holds only with one thread to a core.
+    pub needs_smt_off: bool,
     /// Faults and surprises in the files, each with its place.
     pub warnings: Vec<String>,
     inverse_clock: Option<f64>,
@@ -75,6 +77,7 @@ impl<'a> Plan<'a> {
             events: Vec::new(),
             metrics: Vec::new(),
             resources: false,
+            needs_smt_off: false,
             warnings: Vec::new(),
             inverse_clock: None,
         })
@@ -126,11 +129,7 @@ impl<'a> Plan<'a> {
     /// Adds a group or a configuration. A faulty formula becomes a warning and spoils no other.
     pub fn add(&mut self, definitions: &Definitions) -> Result<()> {
         self.warnings.extend_from_slice(&definitions.warnings);
-        if definitions.needs_smt_off
-            && self.topology.count(Scope::Core) < self.topology.count(Scope::Thread)
-        {
-            bail!("the group says REQUIRE_NOHT, and this machine has several threads to a core");
-        }
+        self.needs_smt_off |= definitions.needs_smt_off;
         let mut metrics = HashMap::new();
         for set in &definitions.sets {
             let counters = self.add_set(set)?;

@@ -76,6 +76,12 @@ pub struct Row {
     pub stddev: Option<f64>,
 }
 
+impl Row {
+    pub fn is_supported(&self) -> bool {
+        self.value != Err(Missing::NotSupported)
+    }
+}
+
 #[derive(Clone, Debug, PartialEq)]
 pub struct Report {
     pub elapsed: Duration,

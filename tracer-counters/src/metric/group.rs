@@ -61,6 +61,13 @@ pub fn parse(source: &Source) -> Result<Definitions> {
         source.name
     );
     move_units(&mut set.metrics);
+    for Metric { origin, name, .. } in set
+        .metrics
+        .iter()
+        .filter(|metric| metric.formula.contains(char::is_whitespace))
+    {
+        group.warnings.push(format!("{origin}: `{name:.80}`: a space splits the formula; it is read whole, where LIKWID reads only the last part"));
+    }
     group.sets.push(set);
     Ok(group)
 }

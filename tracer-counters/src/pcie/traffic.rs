@@ -23,6 +23,15 @@ pub enum Source {
     Software,
 }
 
+impl Source {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Hardware => "hardware",
+            Self::Software => "software",
+        }
+    }
+}
+
 /// One port in one interval.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Traffic {

@@ -1,13 +1,11 @@
-//! `tracer stat` and `tracer pcie`.
+//! `tracer stat` and `tracer pcie`: their options, their run and their output. The counting is in
+//! `tracer-counters`.
 
-use std::ffi::OsString;
+mod explain;
+mod output;
+mod pcie;
+mod run;
+mod stat;
 
-use anyhow::{Result, bail};
-
-pub fn stat(_: Vec<OsString>) -> Result<u8> {
-    bail!("`tracer stat` is not in this build")
-}
-
-pub fn pcie(_: Vec<OsString>) -> Result<u8> {
-    bail!("`tracer pcie` is not in this build")
-}
+pub use self::pcie::main as pcie;
+pub use self::stat::main as stat;
