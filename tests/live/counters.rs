@@ -64,7 +64,7 @@ fn events_agree_with_perf() -> Result<()> {
     let events = "task-clock,page-faults,context-switches,instructions";
     let script = format!(
         "cd $1; mkfifo gate
-        sh -c 'read _ < gate; exec steady 500' & work=$!
+        sh -c 'read _ < gate; exec steady 200' & work=$!
         tracer stat --format json -e {events} -p $work --interval 50ms -o ours & ours=$!
         until [ -s ours ]; do sleep 0.05; done
         perf stat -x, -e {events} -p $work -o perfs -- sh -c \"echo > gate; tail -s 0.05 --pid $ours -f /dev/null\" & perf=$!
