@@ -1,7 +1,10 @@
 //! Everything that the consumer must know about a compiled program.
 
+mod sites;
+
 use std::collections::BTreeMap;
 
+pub use self::sites::{Counter, KernelFunction, Kprobes, Trampoline, Uprobes, UserFile, UserSite};
 use crate::aggregation::AggLayout;
 use crate::probe::{ProbeId, ProbeName};
 use crate::record::RecordLayout;
@@ -40,11 +43,25 @@ pub enum Trigger {
     /// As `Begin`.
     End,
     /// A tracepoint, with its arguments typed by BTF (`tp_btf`).
-    Tracepoint { name: String },
+    Tracepoint {
+        name: String,
+    },
     /// An iterator over all threads, run just after tracing starts or just after it stops.
-    Tasks { at_end: bool },
+    Tasks {
+        at_end: bool,
+    },
     /// A CPU clock perf event, on every CPU or on one.
-    Timer { period_ns: u64, every_cpu: bool },
+    Timer {
+        period_ns: u64,
+        every_cpu: bool,
+    },
+    Counter(Counter),
+    Trampoline(Trampoline),
+    Kprobes(Kprobes),
+    /// A raw tracepoint program that the consumer runs with the descriptor of a single kprobe's
+    /// link. It returns how many firings that kprobe has missed.
+    KprobeMisses,
+    Uprobes(Uprobes),
 }
 
 /// A place in the source where a clause can be abandoned.

@@ -3,6 +3,7 @@
 pub mod access;
 pub mod arch;
 pub mod btf;
+pub mod calls;
 pub mod device;
 pub mod file;
 pub mod path;
@@ -13,14 +14,29 @@ pub mod types;
 use std::borrow::Cow;
 use std::cell::{OnceCell, RefCell};
 use std::collections::HashMap;
+use std::fs::File;
+use std::io;
+use std::path::{Path, PathBuf};
 
 use btf::{Btf, Kind, Type, TypeId};
 
 use crate::Error;
 
-/// Reads the files in which the kernel describes itself.
+/// The compiler's way to the machine's files, and to the user.
 pub trait System: Send {
-    fn read(&self, path: &str) -> std::io::Result<Vec<u8>>;
+    /// Reads a file in which the kernel describes itself or a process.
+    fn read(&self, path: &str) -> io::Result<Vec<u8>>;
+
+    /// Reads a file of tracefs, whether or not that is mounted.
+    fn read_tracefs(&self, name: &str) -> io::Result<Vec<u8>>;
+
+    /// Opens a regular file, and nothing else. Also gives its path with links followed.
+    fn open(&self, path: &Path) -> io::Result<(File, PathBuf)>;
+
+    /// What the process will run, if it is a command of ours that has yet to call `exec`.
+    fn pending_command(&self, pid: u32) -> Option<PathBuf>;
+
+    fn warn(&self, message: &str);
 }
 
 /// What the compiler must know about the machine, besides the kernel's types.

@@ -7,6 +7,7 @@ use super::Kernel;
 pub struct Symbol<'k> {
     /// 0 if the kernel hides it from us.
     pub address: u64,
+    pub is_code: bool,
     pub name: &'k str,
     /// `vmlinux` for the kernel proper.
     pub module: &'k str,
@@ -27,7 +28,8 @@ impl Kernel {
                 let mut words = line.split_ascii_whitespace();
                 Some(Symbol {
                     address: u64::from_str_radix(words.next()?, 16).ok()?,
-                    name: words.nth(1)?,
+                    is_code: matches!(words.next()?, "t" | "T" | "w" | "W"),
+                    name: words.next()?,
                     module: words
                         .next()
                         .map_or("vmlinux", |module| module.trim_matches(['[', ']'])),

@@ -1,6 +1,6 @@
 //! What kind of program each trigger needs.
 
-use tracer_common::manifest::Trigger;
+use tracer_common::manifest::{Trampoline, Trigger};
 
 use crate::kernel::Kernel;
 use crate::kernel::btf::{Kind, Type};
@@ -24,6 +24,19 @@ pub fn describe(kernel: &Kernel, trigger: &Trigger) -> (String, String, Nesting)
         Trigger::Tracepoint { name } => (name.clone(), format!("tp_btf/{name}"), Nesting::Ordinary),
         Trigger::Tasks { .. } => ("threads".into(), "iter/task".into(), Nesting::Ordinary),
         Trigger::Timer { .. } => ("timer".into(), "perf_event".into(), Nesting::Interrupting),
+        Trigger::Counter(_) => ("counter".into(), "perf_event".into(), Nesting::Interrupting),
+        // A kernel function can be one that another program's helper calls.
+        Trigger::Trampoline(Trampoline { returning, .. }) => {
+            let kind = if *returning { "fexit" } else { "fentry" };
+            (
+                kind.into(),
+                format!("{kind}/function"),
+                Nesting::Interrupting,
+            )
+        }
+        Trigger::Kprobes(_) => ("kprobe".into(), "kprobe".into(), Nesting::Interrupting),
+        Trigger::KprobeMisses => run("misses"),
+        Trigger::Uprobes(_) => ("uprobe".into(), "uprobe".into(), Nesting::Preemptible),
     }
 }
 
@@ -34,6 +47,7 @@ pub fn type_id(kernel: &Kernel, trigger: &Trigger) -> Option<u32> {
             kernel.btf.find(Kind::Typedef, &format!("btf_trace_{name}"))
         }
         Trigger::Tasks { .. } => kernel.btf.find(Kind::Function, "bpf_iter_task"),
+        Trigger::Trampoline(trampoline) => return Some(trampoline.type_id),
         _ => None,
     };
     ty.map(Type::kernel_id)

@@ -1,9 +1,11 @@
 //! `tracer -l`.
 
+use std::borrow::Cow;
 use std::collections::BTreeSet;
 use std::io::{BufWriter, Write};
 
 use anyhow::Result;
+use rustix::process::Pid;
 use tracer_common::probe::{ProbeId, ProbeName};
 use tracer_lang::SourceKind;
 
@@ -28,13 +30,14 @@ pub fn list(
     script.options.empty = true;
     let pid = target.as_ref().map(Target::pid);
     compile::check(script, machine::read_btf()?, pid, |checked| {
-        print(checked, everything, &destination, with_arguments)
+        print(checked, everything, pid, &destination, with_arguments)
     })
 }
 
 fn print(
     checked: Checked,
     everything: bool,
+    target: Option<Pid>,
     destination: &Destination,
     with_arguments: bool,
 ) -> Result<()> {
@@ -44,7 +47,9 @@ fn print(
         ..
     } = checked;
     let probes: BTreeSet<ProbeId> = if everything {
-        catalog.list(&ProbeName::default()).into_iter().collect()
+        let markers = target.map(|pid| ProbeName::new(&format!("*{pid}"), "", "", ""));
+        let descriptions = [ProbeName::default()].into_iter().chain(markers);
+        descriptions.flat_map(|it| catalog.list(&it)).collect()
     } else {
         let clauses = &compiled.program.clauses;
         clauses
@@ -78,12 +83,21 @@ fn print(
 }
 
 fn row(out: &mut impl Write, id: &str, probe: &ProbeName) -> std::io::Result<()> {
-    let ProbeName {
-        provider,
-        module,
-        function,
-        name,
-    } = probe;
+    // A process's files supply some of these names.
+    let [provider, module, function, name] =
+        [&probe.provider, &probe.module, &probe.function, &probe.name].map(|part| {
+            let shown = |c: char| {
+                if c.is_control() {
+                    c.escape_default().to_string()
+                } else {
+                    c.into()
+                }
+            };
+            match part.contains(char::is_control) {
+                true => Cow::Owned(part.chars().map(shown).collect()),
+                false => Cow::Borrowed(part.as_str()),
+            }
+        });
     writeln!(
         out,
         "{id:>5} {provider:>10} {module:>17} {function:>33} {name}"

@@ -7,13 +7,13 @@ use std::{io, thread};
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use aya::programs::{Program, ProgramError};
 use aya::{Ebpf, EbpfLoader};
-use aya_obj::generated::bpf_attach_type;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use rustix::thread::CapabilitySet;
-use tracer_common::manifest::{Hook, Manifest, Trigger};
+use tracer_common::manifest::{Hook, Manifest};
 
-use super::typed::Linked;
-use crate::sys::program::Refusal;
+use super::attach::Links;
+use super::typed::{self, Linked};
+use crate::sys::program::{Handle, Refusal};
 
 const WHOLE_LOG: &str = "TRACER_VERIFIER_LOG";
 const LOG_LINES: usize = 6;
@@ -25,6 +25,7 @@ pub struct Loaded {
     pub ebpf: Ebpf,
     /// The programs that [`Linked`] has loaded in aya's place.
     typed: HashMap<String, OwnedFd>,
+    pub links: Links,
 }
 
 impl Loader {
@@ -65,6 +66,7 @@ impl Loader {
         let mut loaded = Loaded {
             ebpf,
             typed: HashMap::new(),
+            links: Links::default(),
         };
         for hook in &manifest.hooks {
             loaded.load(hook, &linked)?;
@@ -77,16 +79,17 @@ impl Loaded {
     fn load(&mut self, hook: &Hook, linked: &Linked) -> Result<()> {
         let name = &hook.program;
         let result = match (self.program(name)?, &hook.trigger) {
-            (Program::BtfTracePoint(_) | Program::Iter(_), trigger) => {
-                let id = hook
-                    .type_id
-                    .with_context(|| format!("the kernel has nothing for `{name}` to attach to"))?;
-                let kind = match trigger {
-                    Trigger::Tasks { .. } => bpf_attach_type::BPF_TRACE_ITER,
-                    _ => bpf_attach_type::BPF_TRACE_RAW_TP,
-                };
+            (
+                Program::BtfTracePoint(_)
+                | Program::Iter(_)
+                | Program::FEntry(_)
+                | Program::FExit(_)
+                | Program::KProbe(_)
+                | Program::UProbe(_),
+                _,
+            ) => {
                 let program = linked
-                    .load(name, kind, id)?
+                    .load(name, &typed::purpose(hook)?)?
                     .map_err(|Refusal { error, log }| rejection(name, error, &log))?;
                 self.typed.insert(name.clone(), program);
                 Ok(())
@@ -112,8 +115,19 @@ impl Loaded {
             .with_context(|| format!("the object file has no program `{name}`"))
     }
 
+    pub fn descriptor(&self, name: &str) -> Result<Handle<'_>> {
+        let reader = self.links.kprobe_reader.as_deref();
+        Ok(Handle {
+            program: self.program_descriptor(name)?,
+            kprobes: self.links.kprobes.get(name).map_or(&[], Vec::as_slice),
+            kprobe_reader: reader
+                .map(|name| self.program_descriptor(name))
+                .transpose()?,
+        })
+    }
+
     /// Of a program that has been loaded, whether by aya or by us.
-    pub fn descriptor(&self, name: &str) -> Result<BorrowedFd<'_>> {
+    fn program_descriptor(&self, name: &str) -> Result<BorrowedFd<'_>> {
         match self.typed.get(name) {
             Some(program) => Ok(program.as_fd()),
             None => Ok(self

@@ -1,7 +1,8 @@
-//! Loads the programs whose arguments the kernel types by BTF.
+//! Loads the programs that aya cannot, or not quickly.
 //!
-//! aya loads these only with a parsed copy of all the kernel's types in hand, and making one takes
-//! longer than the whole of the rest of a start. So its linker prepares them, and we make the call.
+//! It has no multi links. And it loads a program whose arguments are typed by BTF only with a parsed
+//! copy of all the kernel's types in hand, and making one takes longer than the whole of the rest
+//! of a start. So its linker prepares them, and we make the call.
 
 use std::os::fd::{AsFd, AsRawFd, OwnedFd, RawFd};
 
@@ -9,9 +10,11 @@ use anyhow::{Context, Result, bail};
 use aya::Ebpf;
 use aya::maps::Map;
 use aya_obj::Object;
-use aya_obj::generated::bpf_attach_type;
+use aya_obj::generated::{bpf_attach_type, bpf_prog_type};
+use tracer_common::manifest::{Hook, Trigger};
 
-use crate::sys::program::{self, Refusal};
+use crate::sys::btf;
+use crate::sys::program::{self, Purpose, Refusal};
 
 /// The object file, with its references resolved to the maps that aya has created.
 pub struct Linked {
@@ -43,13 +46,7 @@ impl Linked {
         Ok(Self { object, btf })
     }
 
-    /// Loads a program for the tracepoint or iterator whose type has this number.
-    pub fn load(
-        &self,
-        name: &str,
-        kind: bpf_attach_type,
-        type_id: u32,
-    ) -> Result<Result<OwnedFd, Refusal>> {
+    pub fn load(&self, name: &str, purpose: &Purpose) -> Result<Result<OwnedFd, Refusal>> {
         let program = self
             .object
             .programs
@@ -57,14 +54,39 @@ impl Linked {
             .context("the program is missing")?;
         let function = &self.object.functions[&program.function_key()];
         let btf = self.btf.as_ref().map(AsFd::as_fd);
-        Ok(program::load_typed(
-            function,
-            &program.license,
-            btf,
-            kind,
-            type_id,
-        ))
+        Ok(program::load(function, &program.license, btf, purpose))
     }
+}
+
+/// For a hook that is ours to load.
+pub fn purpose(hook: &Hook) -> Result<Purpose> {
+    use bpf_attach_type::*;
+    let untyped = |multi: Option<bpf_attach_type>| Purpose {
+        program_type: bpf_prog_type::BPF_PROG_TYPE_KPROBE,
+        attach_type: multi,
+        type_id: 0,
+        module: None,
+    };
+    let (kind, module) = match &hook.trigger {
+        Trigger::Kprobes(it) => return Ok(untyped(it.multi.then_some(BPF_TRACE_KPROBE_MULTI))),
+        Trigger::Uprobes(it) => return Ok(untyped(it.multi.then_some(BPF_TRACE_UPROBE_MULTI))),
+        Trigger::Trampoline(it) if it.returning => (BPF_TRACE_FEXIT, it.module.as_deref()),
+        Trigger::Trampoline(it) => (BPF_TRACE_FENTRY, it.module.as_deref()),
+        Trigger::Tasks { .. } => (BPF_TRACE_ITER, None),
+        _ => (BPF_TRACE_RAW_TP, None),
+    };
+    let types_of = |name| {
+        btf::of_module(name).with_context(|| format!("cannot open the types of the module {name}"))
+    };
+    let name = &hook.program;
+    Ok(Purpose {
+        program_type: bpf_prog_type::BPF_PROG_TYPE_TRACING,
+        attach_type: Some(kind),
+        type_id: hook
+            .type_id
+            .with_context(|| format!("the kernel has nothing for `{name}` to attach to"))?,
+        module: module.map(types_of).transpose()?,
+    })
 }
 
 fn descriptor(ebpf: &Ebpf, name: &str) -> Result<RawFd> {

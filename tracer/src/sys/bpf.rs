@@ -32,3 +32,21 @@ pub unsafe fn open(command: bpf_cmd, attr: &mut bpf_attr) -> io::Result<OwnedFd>
     // SAFETY: the caller vouches for both.
     unsafe { bpf(command, attr).map(|fd| OwnedFd::from_raw_fd(fd)) }
 }
+
+/// What the kernel tells of a program, a link or a BTF object. `prepare` can offer it buffers.
+///
+/// # Safety
+/// `T` must be the matching `bpf_*_info`, and any buffer must be live and of the size given.
+pub unsafe fn describe<T>(object: BorrowedFd<'_>, prepare: impl FnOnce(&mut T)) -> io::Result<T> {
+    // SAFETY: those types are made of integers, and the caller vouches for the addresses.
+    unsafe {
+        let mut info = MaybeUninit::<T>::zeroed();
+        prepare(info.assume_init_mut());
+        let mut attr = attributes();
+        attr.info.bpf_fd = raw(object);
+        attr.info.info_len = size_of::<T>() as u32;
+        attr.info.info = info.as_mut_ptr() as u64;
+        bpf(bpf_cmd::BPF_OBJ_GET_INFO_BY_FD, &mut attr)?;
+        Ok(info.assume_init())
+    }
+}

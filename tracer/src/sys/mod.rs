@@ -3,9 +3,11 @@
 mod bpf;
 pub mod btf;
 pub mod confine;
+pub mod link;
 pub mod map;
 pub mod mapping;
 pub mod process;
 pub mod program;
 pub mod readiness;
+pub mod tracefs;
 pub mod user;

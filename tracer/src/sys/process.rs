@@ -2,6 +2,7 @@
 
 use std::io;
 use std::mem::MaybeUninit;
+use std::sync::atomic::{AtomicI32, Ordering};
 
 use rustix::process::{Pid, Signal};
 
@@ -41,4 +42,43 @@ pub fn reset(signal: Signal) {
 pub fn group_and_session() -> (i32, i32) {
     // SAFETY: neither has preconditions.
     unsafe { (libc::getpgrp(), libc::getsid(0)) }
+}
+
+/// The signal that an [`Interruption`] is holding back, or 0.
+static HELD: AtomicI32 = AtomicI32::new(0);
+
+/// Holds back SIGINT and SIGTERM, so that slow work can stop and tidy up. Dropping it delivers one
+/// that has come.
+pub struct Interruption([(libc::c_int, libc::sighandler_t); 2]);
+
+impl Interruption {
+    pub fn hold() -> Self {
+        extern "C" fn note(signal: libc::c_int) {
+            HELD.store(signal, Ordering::Relaxed);
+        }
+        let handler = note as extern "C" fn(libc::c_int) as libc::sighandler_t;
+        // SAFETY: the handler only stores to an atomic.
+        let catch = |signal| (signal, unsafe { libc::signal(signal, handler) });
+        Self([libc::SIGINT, libc::SIGTERM].map(catch))
+    }
+
+    pub fn has_come(&self) -> bool {
+        HELD.load(Ordering::Relaxed) != 0
+    }
+}
+
+impl Drop for Interruption {
+    fn drop(&mut self) {
+        for (signal, previous) in self.0 {
+            // SAFETY: it was the disposition before.
+            unsafe { libc::signal(signal, previous) };
+        }
+        if let signal @ 1.. = HELD.swap(0, Ordering::Relaxed) {
+            // SAFETY: no handler is installed, and raising a signal has no preconditions.
+            unsafe {
+                libc::signal(signal, libc::SIG_DFL);
+                libc::raise(signal);
+            }
+        }
+    }
 }

@@ -2,13 +2,13 @@
 
 use std::ffi::CStr;
 use std::io;
-use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
 use aya_obj::Function;
 use aya_obj::generated::{bpf_attach_type, bpf_cmd, bpf_prog_info, bpf_prog_type};
 
-use super::bpf::{attributes, bpf, open, raw};
+use super::bpf::{attributes, bpf, describe, open, raw};
+use super::link;
 
 /// The most that every kernel accepts. Only the pages that the verifier writes are ever touched.
 const LOG_BYTES: usize = (u32::MAX >> 8) as usize;
@@ -19,6 +19,26 @@ pub struct Refusal {
     pub log: String,
 }
 
+/// What a program is loaded for.
+pub struct Purpose {
+    pub program_type: bpf_prog_type,
+    pub attach_type: Option<bpf_attach_type>,
+    /// For a typed context, the BTF ID of what it attaches to; otherwise 0.
+    pub type_id: u32,
+    /// The BTF that the ID is in, unless that is the kernel proper's.
+    pub module: Option<OwnedFd>,
+}
+
+/// A loaded program.
+#[derive(Clone, Copy)]
+pub struct Handle<'h> {
+    pub program: BorrowedFd<'h>,
+    /// Its links, if they are to kprobes.
+    pub kprobes: &'h [OwnedFd],
+    /// The program that tells what a single kprobe has missed, where there are no multi links.
+    pub kprobe_reader: Option<BorrowedFd<'h>>,
+}
+
 pub fn load_btf(btf: &[u8]) -> io::Result<OwnedFd> {
     let mut attr = attributes();
     attr.__bindgen_anon_7.btf = btf.as_ptr() as u64;
@@ -27,22 +47,24 @@ pub fn load_btf(btf: &[u8]) -> io::Result<OwnedFd> {
     unsafe { open(bpf_cmd::BPF_BTF_LOAD, &mut attr) }
 }
 
-/// Loads a linked function as a program whose context is typed by BTF.
-pub fn load_typed(
+/// Loads a linked function as a program.
+pub fn load(
     function: &Function,
     license: &CStr,
     btf: Option<BorrowedFd<'_>>,
-    kind: bpf_attach_type,
-    type_id: u32,
+    purpose: &Purpose,
 ) -> Result<OwnedFd, Refusal> {
     let subprograms = function.func_info.func_info_bytes();
     let load = |log: &mut [u8]| {
         let mut attr = attributes();
         // SAFETY: every member of the union is made of integers.
         let load = unsafe { &mut attr.__bindgen_anon_3 };
-        load.prog_type = bpf_prog_type::BPF_PROG_TYPE_TRACING as u32;
-        load.expected_attach_type = kind as u32;
-        load.attach_btf_id = type_id;
+        load.prog_type = purpose.program_type as u32;
+        load.expected_attach_type = purpose.attach_type.map_or(0, |kind| kind as u32);
+        load.attach_btf_id = purpose.type_id;
+        if let Some(module) = &purpose.module {
+            load.__bindgen_anon_1.attach_btf_obj_fd = raw(module.as_fd());
+        }
         load.insns = function.instructions.as_ptr() as u64;
         load.insn_cnt = function.instructions.len() as u32;
         load.license = license.as_ptr() as u64;
@@ -77,8 +99,8 @@ pub fn load_typed(
     })
 }
 
-/// Attaches a `tp_btf` program, until the descriptor returned is closed.
-pub fn attach_tracepoint(program: BorrowedFd<'_>) -> io::Result<OwnedFd> {
+/// Attaches a program to what it was loaded for, until the descriptor returned is closed.
+pub fn attach_typed(program: BorrowedFd<'_>) -> io::Result<OwnedFd> {
     let mut attr = attributes();
     attr.raw_tracepoint.prog_fd = raw(program);
     // SAFETY: `attr` holds no address.
@@ -86,7 +108,7 @@ pub fn attach_tracepoint(program: BorrowedFd<'_>) -> io::Result<OwnedFd> {
 }
 
 /// Runs an iterator program over all its objects.
-pub fn iterate(program: BorrowedFd<'_>) -> io::Result<()> {
+pub fn iterate(Handle { program, .. }: Handle<'_>) -> io::Result<()> {
     let mut attr = attributes();
     attr.link_create.__bindgen_anon_1.prog_fd = raw(program);
     attr.link_create.attach_type = bpf_attach_type::BPF_TRACE_ITER as u32;
@@ -105,16 +127,29 @@ pub fn iterate(program: BorrowedFd<'_>) -> io::Result<()> {
     }
 }
 
-/// How often the kernel skipped a program because it was already running on the same CPU.
-pub fn recursion_misses(program: BorrowedFd<'_>) -> io::Result<u64> {
-    let mut info = MaybeUninit::<bpf_prog_info>::zeroed();
+/// How often the kernel skipped a program: because it was already running on the same CPU, or for
+/// want of room to note a kernel function's return.
+pub fn recursion_misses(handle: Handle<'_>) -> io::Result<u64> {
+    // SAFETY: the type is what the kernel describes a program with.
+    let info: bpf_prog_info = unsafe { describe(handle.program, |_| {}) }?;
+    let of_link = |link: &OwnedFd| match handle.kprobe_reader {
+        Some(reader) => run(reader, raw(link.as_fd()).into()).map(u64::from),
+        None => link::kprobe_misses(link.as_fd()),
+    };
+    Ok(info.recursion_misses
+        + handle
+            .kprobes
+            .iter()
+            .map(of_link)
+            .sum::<io::Result<u64>>()?)
+}
+
+/// Runs a raw tracepoint program with one argument, and gives its result.
+fn run(program: BorrowedFd<'_>, argument: u64) -> io::Result<u32> {
     let mut attr = attributes();
-    attr.info.bpf_fd = raw(program);
-    attr.info.info_len = size_of::<bpf_prog_info>() as u32;
-    attr.info.info = info.as_mut_ptr() as u64;
-    // SAFETY: `info` has the size given, is made of integers, and holds only null addresses.
-    unsafe {
-        bpf(bpf_cmd::BPF_OBJ_GET_INFO_BY_FD, &mut attr)?;
-        Ok(info.assume_init().recursion_misses)
-    }
+    attr.test.prog_fd = raw(program);
+    attr.test.ctx_in = std::ptr::from_ref(&argument) as u64;
+    attr.test.ctx_size_in = size_of_val(&argument) as u32;
+    // SAFETY: `argument` has the size given, and every member of `attr` is made of integers.
+    unsafe { bpf(bpf_cmd::BPF_PROG_TEST_RUN, &mut attr).map(|_| attr.test.retval) }
 }

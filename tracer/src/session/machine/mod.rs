@@ -1,25 +1,21 @@
 //! What the compiler needs to know about the machine that it runs on.
 
+mod files;
+
 use std::borrow::Cow;
 use std::os::unix::fs::MetadataExt;
 use std::{fs, io};
 
 use anyhow::{Context, Result, anyhow};
 use rustix::time::{ClockId, clock_gettime};
-use tracer_ebpf::{Machine, System};
+use tracer_ebpf::Machine;
 
+use self::files::Files;
+pub use self::files::pin;
 use crate::sys::btf::{self, PATH as BTF};
 
 /// The kernel's `PROC_PID_INIT_INO`.
 const ROOT_PID_NAMESPACE: u64 = 0xEFFF_FFFC;
-
-struct Files;
-
-impl System for Files {
-    fn read(&self, path: &str) -> io::Result<Vec<u8>> {
-        fs::read(path)
-    }
-}
 
 pub fn read_btf() -> Result<Cow<'static, [u8]>> {
     btf::read().map_err(|error| match error.kind() {

@@ -1,0 +1,65 @@
+//! What probes on kernel and user functions share: one program serves many sites, and looks up
+//! what differs between them by the cookie that each was attached with.
+
+use tracer_common::value::IntType;
+
+use crate::build::Builder;
+use crate::ir::{Helper, Operand, Width};
+
+const GET_ATTACH_COOKIE: Helper = Helper {
+    number: 174,
+    name: "get_attach_cookie",
+};
+
+/// The name of the fact that tells one call of a function from the others under way.
+pub const FRAME: &str = "frame";
+
+/// The sites of one program, in the order of their cookies, and the one that fired.
+pub struct Sites<'s, T> {
+    pub all: &'s [T],
+    cookie: Operand,
+}
+
+impl<'s, T> Sites<'s, T> {
+    pub fn new(b: &Builder, context: Operand, all: &'s [T]) -> Self {
+        let cookie = match all {
+            [_] => 0.into(),
+            _ => b.call_stable(GET_ATTACH_COOKIE, &[context]),
+        };
+        Self { all, cookie }
+    }
+
+    /// A property of the site that fired. It is a constant if all of them agree.
+    pub fn property(&self, b: &Builder, of: impl Fn(&T) -> u32) -> Operand {
+        let table: Vec<u32> = self.all.iter().map(of).collect();
+        if table.iter().all(|&entry| entry == table[0]) {
+            table[0].into()
+        } else {
+            b.table_entry(&table, self.cookie)
+        }
+    }
+
+    pub fn wide_property(&self, b: &Builder, of: impl Fn(&T) -> i64) -> Operand {
+        let high = self.property(b, |site| (of(site) >> 32) as u32);
+        b.or(b.shl(high, 32), self.property(b, |site| of(site) as u32))
+    }
+
+    /// Extends the low bytes of `value`, as the site's type for it says.
+    pub fn narrow(&self, b: &Builder, value: Operand, ty: impl Fn(&T) -> IntType) -> Operand {
+        let spare = self.property(b, |site| 64 - 8 * u32::from(ty(site).bytes));
+        let signed = self.property(b, |site| ty(site).signed.into());
+        let raised = b.shl(value, spare);
+        b.blend(
+            b.sub(0, signed),
+            b.ashr(raised, spare),
+            b.lshr(raised, spare),
+        )
+    }
+}
+
+impl Builder<'_> {
+    /// A register, from the context of a kprobe or a uprobe.
+    pub fn saved_register(&self, context: Operand, name: &str) -> Operand {
+        self.load_stable(context, self.offset_of("pt_regs", name), Width::W64)
+    }
+}

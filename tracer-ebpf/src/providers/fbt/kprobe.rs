@@ -1,0 +1,134 @@
+//! One program for the entries of many functions, and one for their returns.
+
+use std::collections::HashMap;
+
+use tracer_common::manifest::{KernelFunction, Kprobes, Trigger};
+
+use super::Wanted;
+use crate::build::Builder;
+use crate::ir::{Operand, Width};
+use crate::kernel::arch::{ARGUMENT_REGISTERS, RESULT_REGISTER, STACK_POINTER};
+use crate::kernel::calls::{FRAME, Sites};
+use crate::lower::{Event, Firing, Generator};
+
+pub fn generate(generator: &Generator, wanted: &[Wanted]) {
+    let b = generator.b;
+    let multi = b.kernel.structure("bpf_kprobe_multi_link").is_some();
+    let addresses = addresses(b, wanted);
+    for returning in [false, true] {
+        let (mut probes, mut sites, mut functions) = (Vec::new(), Vec::new(), Vec::new());
+        for probe in wanted.iter().filter(|probe| probe.returning == returning) {
+            probes.push(probe.id);
+            for &address in &addresses[&key(probe)] {
+                let name = probe.function.name.clone();
+                functions.push(KernelFunction { name, address });
+                sites.push(probe);
+            }
+        }
+        if sites.is_empty() {
+            continue;
+        }
+        let trigger = Trigger::Kprobes(Kprobes {
+            functions,
+            returning,
+            multi,
+        });
+        generator.hook(trigger, |context| {
+            let sites = Sites::new(b, context, &sites);
+            generator.fire(&Firing {
+                probes: &probes,
+                id: sites.property(b, |site| site.id.0),
+                event: &Call {
+                    sites,
+                    context,
+                    returning,
+                },
+                context: Some(context),
+            });
+        });
+    }
+    if !multi {
+        generator.ungated_hook(Trigger::KprobeMisses, |context| {
+            b.ret(misses(b, b.tracepoint_argument(context, 0)));
+        });
+    }
+}
+
+fn key<'f>(probe: &Wanted<'f>) -> (&'f str, &'f str) {
+    (&probe.function.module, &probe.function.name)
+}
+
+/// Static functions can share a name, so one probe can have several. 0 stands for a hidden one.
+fn addresses<'k>(b: &Builder<'k>, wanted: &[Wanted<'k>]) -> HashMap<(&'k str, &'k str), Vec<u64>> {
+    let mut all: HashMap<_, _> = wanted
+        .iter()
+        .map(|probe| (key(probe), Vec::new()))
+        .collect();
+    for symbol in b.kernel.symbols().filter(|symbol| symbol.is_code) {
+        if let Some(addresses) = all.get_mut(&(symbol.module, symbol.name)) {
+            addresses.push(symbol.address);
+        }
+    }
+    for addresses in all.values_mut() {
+        addresses.dedup();
+        if addresses.is_empty() {
+            addresses.push(0);
+        }
+    }
+    all
+}
+
+/// What the kprobe behind one of our links has missed. Before Linux 6.7 no system call tells.
+fn misses(b: &Builder, descriptor: Operand) -> Operand {
+    let table = b.follow(b.follow(b.current_task(), "files"), "fdt");
+    let entry = b.add(b.field(table, "fd"), b.shl(descriptor, 3));
+    let file = b.pointer(b.peek(entry, 0, Width::W64), "file");
+    let link = b.container(b.field(file, "private_data"), "bpf_perf_link", "link");
+    let event = b.field(b.follow(link, "perf_file"), "private_data");
+    let call = b.field(b.pointer(event, "perf_event"), "tp_event");
+    let first = b.field(
+        b.container(call, "trace_probe_event", "call"),
+        "probes.next",
+    );
+    let kprobe = b.container(first, "trace_kprobe", "tp.list");
+    b.add(
+        b.field(kprobe, "rp.nmissed"),
+        b.field(kprobe, "rp.kp.nmissed"),
+    )
+}
+
+struct Call<'c> {
+    sites: Sites<'c, &'c Wanted<'c>>,
+    context: Operand,
+    returning: bool,
+}
+
+impl Event for Call<'_> {
+    fn argument(&self, b: &Builder, index: u32) -> Operand {
+        let register = |name| b.saved_register(self.context, name);
+        let word = match (self.returning, ARGUMENT_REGISTERS.get(index as usize)) {
+            (true, _) if index == 0 => return (-1).into(),
+            (true, _) if index == 1 => {
+                let void = self
+                    .sites
+                    .property(b, |site| site.signature.returns_nothing.into());
+                b.and(register(RESULT_REGISTER), b.sub(void, 1))
+            }
+            (true, _) => return 0.into(),
+            (false, Some(name)) => register(name),
+            (false, None) => {
+                let past_return_address = 8 * (index + 1 - ARGUMENT_REGISTERS.len() as u32);
+                b.peek(register(STACK_POINTER), past_return_address, Width::W64)
+            }
+        };
+        self.sites.narrow(b, word, |site| {
+            site.signature.int_type(self.returning, index)
+        })
+    }
+
+    /// Where the return address is, or was.
+    fn fact(&self, b: &Builder, name: &str) -> Option<Operand> {
+        let popped = if self.returning { 8 } else { 0 };
+        (name == FRAME).then(|| b.sub(b.saved_register(self.context, STACK_POINTER), popped))
+    }
+}

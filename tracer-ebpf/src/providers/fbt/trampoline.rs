@@ -1,0 +1,90 @@
+//! A program of its own for one function's entry or return: fentry and fexit.
+
+use tracer_common::manifest::{Trampoline, Trigger};
+
+use super::Wanted;
+use crate::build::Builder;
+use crate::ir::{Helper, Operand, Width};
+use crate::kernel::calls::FRAME;
+use crate::lower::{Event, Generator};
+
+const GET_FUNC_ARG: Helper = Helper {
+    number: 183,
+    name: "get_func_arg",
+};
+const GET_FUNC_RET: Helper = Helper {
+    number: 184,
+    name: "get_func_ret",
+};
+
+/// The verifier refuses these: the trampoline itself calls them, or they never return.
+const REFUSED: [&str; 13] = [
+    "__ia32_sys_exit",
+    "__module_put_and_kthread_exit",
+    "__rcu_read_",
+    "__x64_sys_exit",
+    "do_exit",
+    "do_group_exit",
+    "do_task_dead",
+    "kthread_complete_and_exit",
+    "kthread_exit",
+    "make_task_dead",
+    "migrate_",
+    "preempt_count_",
+    "rcu_read_unlock_strict",
+];
+
+/// The answer is the same for a function's entry and its return, so that their frames agree.
+pub fn suits(probe: &Wanted) -> bool {
+    let name = &probe.function.name;
+    probe.function.unique
+        && probe.signature.plain
+        && !REFUSED.iter().any(|start| name.starts_with(start))
+}
+
+pub fn generate(generator: &Generator, probe: &Wanted) {
+    let function = probe.function;
+    let Some(ty) = function.ty else { return };
+    let trigger = Trigger::Trampoline(Trampoline {
+        function: function.name.clone(),
+        module: Some(function.module.clone()).filter(|module| module != "vmlinux"),
+        type_id: generator.b.kernel.btf.get(ty).kernel_id(),
+        returning: probe.returning,
+    });
+    generator.hook(trigger, |context| {
+        generator.fire_one(Some(probe.id), context, &Call { probe, context });
+    });
+}
+
+struct Call<'c> {
+    probe: &'c Wanted<'c>,
+    context: Operand,
+}
+
+impl Event for Call<'_> {
+    /// The verifier turns these helpers into loads. Unlike a load, they accept every type.
+    fn argument(&self, b: &Builder, index: u32) -> Operand {
+        let Wanted {
+            returning,
+            ref signature,
+            ..
+        } = *self.probe;
+        if returning && (index != 1 || signature.returns_nothing) {
+            return if index == 0 { -1 } else { 0 }.into();
+        }
+        let word = b.with_key(0, |word| {
+            if returning {
+                b.call(GET_FUNC_RET, &[self.context, word]);
+            } else {
+                b.call(GET_FUNC_ARG, &[self.context, index.into(), word]);
+            }
+            b.load(word, 0, Width::W64)
+        });
+        b.narrow(word, signature.int_type(returning, index))
+    }
+
+    /// The context is in the trampoline's stack frame, which lasts from entry to return.
+    fn fact(&self, b: &Builder, name: &str) -> Option<Operand> {
+        (name == FRAME).then(|| b.scalar(self.context))
+    }
+}
