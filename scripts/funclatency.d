@@ -1,0 +1,37 @@
+/*
+ * The distribution of the time that each matching function takes, with
+ * percentiles.
+ *
+ * Functions are found as funccount finds them. The time is by the clock, from
+ * entry to return, so it includes callees, sleep, and a microsecond or two that
+ * the probes add to a user function. Each call of a recursive function is timed
+ * by itself. A call that has not returned when tracing stops, or that an
+ * exception or longjmp left, is not counted.
+ */
+#pragma tool summary "Show the time that kernel or user functions take, as histograms"
+#pragma tool group "Functions"
+#pragma tool argument function text "A function's name, or a glob"
+#pragma tool option module text "*" "Where to look: vmlinux, a kernel module, a.out, a library, or a path"
+#pragma tool example "tracer funclatency vfs_fsync_range --duration 10s" "How long fsync takes"
+#pragma tool example "tracer funclatency --module libc malloc -p 1234" "The time of one process's allocations"
+
+/* A tail call hands its frame on, so the frame alone would not tell two functions apart. */
+self nsec_t start[uintptr_t, string];
+
+function$target:$module:$function:entry
+/selected/
+{
+	self->start[callframe, probefunc] = timestamp;
+}
+
+function$target:$module:$function:return
+/this->start = self->start[callframe, probefunc]/
+{
+	@latency[module: probemod, function: probefunc] = hdr(timestamp - this->start);
+	self->start[callframe, probefunc] = 0;
+}
+
+END
+{
+	table(@latency);
+}
