@@ -9,7 +9,17 @@ pub fn tests() -> Vec<Test> {
             "samples_are_in_the_computing_function",
             in_the_computing_function,
         ),
-        Test::new("reports_agree", reports_agree),
+        Test::new("by_function", || {
+            shows(["--format", "flat"], "requests crunch", 90.0)
+        }),
+        Test::new("by_call", || {
+            shows(["--format", "graph"], "calls crunch", 90.0)
+        }),
+        Test::new("by_library", || {
+            shows(["--format", "libraries"], "requests", 90.0)
+        }),
+        Test::new("by_thread", || shows(["--by", "thread"], "requests", 100.0)),
+        Test::new("by_line", || shows(["--by", "line"], "requests.c:21", 80.0)),
         Test::new("few_samples_earn_a_warning", few_samples_earn_a_warning),
         Test::new("go_reads_the_pprof_file", go_reads_the_pprof_file).needs("go"),
     ]
@@ -42,28 +52,15 @@ fn in_the_computing_function() -> Result<()> {
     Ok(())
 }
 
-fn reports_agree() -> Result<()> {
-    for (arguments, top, least) in [
-        (&["--format", "flat"], "requests crunch", 90.0),
-        (&["--format", "graph"], "requests calls crunch", 90.0),
-        (&["--format", "libraries"], "requests", 90.0),
-        (&["--by", "thread"], "requests", 100.0),
-        (&["--by", "line"], "requests.c:21", 80.0),
-    ] {
-        let output = profile(arguments)?;
-        let lines = output.lines();
-        let mut shares = lines
-            .iter()
-            .filter(|line| line.contains(top))
-            .filter_map(|line| {
-                let (share, _) = line.split_once('%')?;
-                share.parse::<f64>().ok()
-            });
-        ensure!(
-            shares.next() >= Some(least),
-            "{top} is not at {least}%\n{output}"
-        );
-    }
+/// The first line with `text` must begin with a share of at least so many percent.
+fn shows(arguments: [&str; 2], text: &str, least: f64) -> Result<()> {
+    let output = profile(&arguments)?;
+    let mut lines = output
+        .lines()
+        .into_iter()
+        .filter(|line| line.contains(text));
+    let share = lines.find_map(|line| line.split_once('%')?.0.parse::<f64>().ok());
+    ensure!(share >= Some(least), "{text} is not at {least}%\n{output}");
     Ok(())
 }
 

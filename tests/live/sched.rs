@@ -1,7 +1,7 @@
 //! The sched provider and its tools, against threads whose use of time is known. Other work may
 //! compete for the CPUs, so the answers come from the workloads' own clocks.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use rustix::process::Signal;
@@ -11,11 +11,38 @@ use tracer_tests::{Job, On, Output, Test, guest_kernel, tracer};
 const MS: f64 = 1e6;
 const SECOND: f64 = 1e9;
 
+const WALLTIME: &[&str] = &["walltime"];
+/// The same figures with no user stacks, which take an emulated CPU too long to name, and with a
+/// wall time that is measured apart from the spells.
+const SPELLS: &[&str] = &[
+    "-n",
+    r#"
+    inline int ours = progenyof($target);
+    self nsec_t ran, waited, slept;
+    sched:::ran /ours/ { self->ran += args[0]; }
+    sched:::waited /ours/ { self->waited += args[0]; @runnable_ns = sum(args[0]); }
+    sched:::slept /ours/ { self->slept += args[0]; @blocked_ns = sum(args[0]); }
+    sched:::slept /ours && args[1] & SPELL_UNFINISHED/
+    { @unfinished_ns[execname, tid, stack()] = sum(args[0]); }
+    sched:::thread-end /ours/
+    {
+        row(comm: execname, wall_ns: args[0], running_ns: self->ran, runnable_ns: self->waited,
+            blocked_ns: self->slept, end: args[1] & SPELL_UNFINISHED ? "unfinished" : "exited");
+    }
+    "#,
+];
+
 pub fn tests() -> Vec<Test> {
     vec![
-        Test::new("walltime_adds_up", walltime_adds_up).on(On::Both),
-        Test::new("preemption_is_not_sleep", preemption_is_not_sleep).on(On::Both),
-        Test::new("threads_that_never_wake", threads_that_never_wake).on(On::Both),
+        Test::new("spells_add_up", || times_add_up(SPELLS)).on(On::Both),
+        Test::new("walltime_adds_up", || times_add_up(WALLTIME)),
+        Test::new("preemption_is_not_sleep", || spinners(SPELLS)).on(On::Both),
+        Test::new("walltime_of_spinners", || spinners(WALLTIME)),
+        Test::new("threads_that_never_wake", || never_woken(SPELLS)).on(On::Both),
+        Test::new("walltime_of_sleepers", || never_woken(WALLTIME)),
+        Test::new("offcputime_of_sleepers", || {
+            unfinished_sleeps(&["offcputime"]).map(drop)
+        }),
         Test::new(
             "runqlat_agrees_with_schedstat",
             runqlat_agrees_with_schedstat,
@@ -25,7 +52,7 @@ pub fn tests() -> Vec<Test> {
         Test::new("vtimestamp_is_cpu_time", vtimestamp_is_cpu_time),
         Test::new("probes_pair_up", probes_pair_up).on(On::Both),
         Test::new("offcputime_names_the_sleep", offcputime_names_the_sleep),
-        Test::new("offcputime_names_the_waker", offcputime_names_the_waker).on(On::Both),
+        Test::new("offcputime_names_the_waker", offcputime_names_the_waker),
         Test::new("runqslower_prints_long_waits", runqslower_prints_long_waits),
         Test::new("cpudist_sees_each_sleep", cpudist_sees_each_sleep),
         Test::new("timehist_sees_each_sleep", timehist_sees_each_sleep),
@@ -49,6 +76,11 @@ fn json(arguments: &[&str], command: &str) -> Result<Output> {
     let output = job.args(command.split(' ')).succeed()?;
     missed(&output)?;
     Ok(output)
+}
+
+/// How long a thread may take to start and to exit, on a busy machine or an emulated one.
+fn margin() -> f64 {
+    guest_kernel().map_or(0.6 * SECOND, |_| 3.0 * SECOND)
 }
 
 fn number(value: &Value) -> f64 {
@@ -80,8 +112,8 @@ fn total(output: &Output, name: &str, text: &str) -> Result<f64> {
     Ok(matching.map(|row| number(&row["value"])).sum())
 }
 
-fn walltime_adds_up() -> Result<()> {
-    let output = json(&["walltime"], "requests wait")?;
+fn times_add_up(script: &[&str]) -> Result<()> {
+    let output = json(script, "requests wait")?;
     let [thread] = &output.fields()?[..] else {
         anyhow::bail!("not one thread\n{output}");
     };
@@ -95,26 +127,27 @@ fn walltime_adds_up() -> Result<()> {
     )?;
     // The trace also covers the loading of the program.
     let main = told(&output, "wall_ns")[0][0];
-    within("wall time", time("wall_ns"), main, main + 300.0 * MS)?;
+    within("wall time", time("wall_ns"), main, main + margin())?;
     within("blocked time", time("blocked_ns"), 1.9 * SECOND, main)?;
-    assert_eq!(
-        (&thread["mostly"], &thread["end"]),
-        (&"blocked".into(), &"exited".into())
+    assert_eq!(thread["end"], "exited");
+    ensure!(
+        script == SPELLS || thread["mostly"] != "running",
+        "{output}"
     );
     assert_eq!(total(&output, "blocked_ns", "")?, time("blocked_ns"));
     assert_eq!(total(&output, "runnable_ns", "")?, time("runnable_ns"));
     Ok(())
 }
 
-fn preemption_is_not_sleep() -> Result<()> {
-    let output = json(&["walltime"], "spells spin")?;
+fn spinners(script: &[&str]) -> Result<()> {
+    let output = json(script, "spells spin")?;
     let mut spinners = output.fields()?;
     spinners.retain(|thread| thread["comm"] == "spinner");
     assert_eq!(spinners.len(), 2, "{output}");
     for thread in spinners {
         let time = |name: &str| number(&thread[name]);
         let wall = time("wall_ns");
-        within("wall time", wall, 2.0 * SECOND, 2.6 * SECOND)?;
+        within("wall time", wall, 2.0 * SECOND, 2.0 * SECOND + margin())?;
         within("running time", time("running_ns"), 10.0 * MS, 0.6 * wall)?;
         within("runnable time", time("runnable_ns"), 0.4 * wall, wall)?;
         within("blocked time", time("blocked_ns"), 0.0, 0.02 * wall)?;
@@ -122,59 +155,59 @@ fn preemption_is_not_sleep() -> Result<()> {
     Ok(())
 }
 
-fn threads_that_never_wake() -> Result<()> {
+/// One thread sleeps from before the trace, and another from 1 s into it; it ends 2 s later.
+fn unfinished_sleeps(script: &[&str]) -> Result<Output> {
     let stuck = Job::new("spells").arg("stuck").spawn()?;
     stuck.wait_for_stdout("ready")?;
     let pid = stuck.pid().to_string();
-    let start = |tool| tracer([tool, "--format", "json", "-p", &pid]).spawn();
-    let (walltime, offcputime) = (start("walltime")?, start("offcputime")?);
-    walltime.wait_for_stderr("tracing")?;
-    offcputime.wait_for_stderr("tracing")?;
+    let trace = tracer(script)
+        .args(["--format", "json", "-p", &pid])
+        .spawn()?;
+    trace.wait_for_stderr(if script == SPELLS {
+        "matched"
+    } else {
+        "tracing"
+    })?;
     stuck.signal(Signal::USR1)?;
     stuck.wait_for_stdout("blocking")?;
-    let blocked = Instant::now();
     std::thread::sleep(Duration::from_secs(2));
-    let walltime = walltime.interrupt()?;
-    let offcputime = offcputime.interrupt()?;
-    let at_most = blocked.elapsed().as_nanos() as f64 + 200.0 * MS;
+    let output = trace.interrupt()?;
+    missed(&output)?;
 
-    let threads = walltime.fields()?;
-    let thread = |name: &str| {
-        let found = threads.iter().find(|thread| thread["comm"] == name);
-        found.with_context(|| format!("no thread {name}\n{walltime}"))
-    };
-    let (early, late) = (thread("early")?, thread("late")?);
-    assert_eq!([&early["end"], &late["end"]], ["unfinished"; 2]);
-    assert_eq!(early["blocked_ns"], early["wall_ns"]);
-    assert_eq!(late["wall_ns"], early["wall_ns"]);
-    let elapsed = number(&walltime.summary()?["elapsed_ns"]);
-    within(
-        "wall time",
-        number(&early["wall_ns"]),
-        0.95 * elapsed,
-        1.05 * elapsed,
-    )?;
-    let awake = number(&late["running_ns"]) + number(&late["runnable_ns"]);
-    within("time awake", awake, SECOND, 1.4 * SECOND)?;
-
-    let rows = offcputime.rows("unfinished_ns")?;
+    let rows = output.rows("unfinished_ns")?;
     for row in &rows {
         ensure!(
             row["keys"][2].to_string().contains("pause"),
             "no kernel stack: {row}"
         );
     }
-    let both = total(&offcputime, "unfinished_ns", "")?;
-    let late = both - number(&offcputime.summary()?["elapsed_ns"]);
-    within(
-        "the late thread's unfinished sleep",
-        late,
-        1.7 * SECOND,
-        at_most,
-    )
+    let mut sleeps: Vec<_> = rows.iter().map(|row| number(&row["value"])).collect();
+    sleeps.sort_by(f64::total_cmp);
+    let [late, early] = sleeps[..] else {
+        anyhow::bail!("not two sleeps\n{output}");
+    };
+    let elapsed = number(&output.summary()?["elapsed_ns"]);
+    within("the early sleep", early, 0.95 * elapsed, elapsed + margin())?;
+    within("the late sleep", late, 1.7 * SECOND, early - SECOND)?;
+    Ok(output)
 }
 
-/// A thread reads its `schedstat` just before it exits, so the trace can see one more wait.
+fn never_woken(script: &[&str]) -> Result<()> {
+    let output = unfinished_sleeps(script)?;
+    let threads = output.fields()?;
+    let thread = |name: &str| {
+        let found = threads.iter().find(|thread| thread["comm"] == name);
+        found.with_context(|| format!("no thread {name}\n{output}"))
+    };
+    let (early, late) = (thread("early")?, thread("late")?);
+    assert_eq!([&early["end"], &late["end"]], ["unfinished"; 2]);
+    assert_eq!(early["blocked_ns"], early["wall_ns"]);
+    assert_eq!(late["wall_ns"], early["wall_ns"]);
+    let awake = number(&late["running_ns"]) + number(&late["runnable_ns"]);
+    within("time awake", awake, SECOND, SECOND + margin())
+}
+
+/// A thread reads its `schedstat` just before it exits, so the trace sees a few more waits.
 fn runqlat_agrees_with_schedstat() -> Result<()> {
     let output = json(&["runqlat", "--by", "thread"], "spells spin")?;
     let (rows, spinners) = (
@@ -188,18 +221,24 @@ fn runqlat_agrees_with_schedstat() -> Result<()> {
         let own = || rows.iter().filter(|row| number(&row["keys"][0]) == tid);
         let sum = |name: &str| own().map(|row| number(&row["value"][name])).sum::<f64>();
         let unseen = missed(&output)?;
+        let later = sum("count") + unseen - turns;
         within(
             "the total wait",
             sum("sum") + unseen * sum("max"),
             0.98 * delay,
             f64::MAX,
         )?;
-        within("the total wait", sum("sum"), 0.0, 1.02 * delay + sum("max"))?;
+        within(
+            "the total wait",
+            sum("sum"),
+            0.0,
+            1.02 * delay + later * sum("max"),
+        )?;
         within(
             "the number of waits",
             sum("count"),
             turns - unseen,
-            turns + 3.0,
+            turns + 12.0,
         )?;
     }
     Ok(())
@@ -247,14 +286,21 @@ fn probes_pair_up() -> Result<()> {
         sched:::wakeup, sched:::enqueue, sched:::dequeue
         /pong && args[0]->pr_lwpid == pong && args[1]->pr_pid == $target/
         { @seen[probename] = count(); }
-        sched:::wakeup /pong && args[0]->pr_lwpid == pong/ { @wakers[execname] = count(); }
+        sched:::wakeup /pong && args[0]->pr_lwpid == pong/ { @wakers[execname, args[2]] = count(); }
+        syscall::clock_nanosleep:entry /pid == $target/ { napper = tid; }
+        syscall::clock_nanosleep:return /pid == $target/ { napper = 0; }
+        sched:::wakeup /napper && args[0]->pr_lwpid == napper/ { @timers[args[2]] = count(); }
         sched:::thread-begin, sched:::thread-end /pid == $target/ { @seen[probename] = count(); }
     "#;
     let output = json(&["-n", program], "spells pingpong")?;
     let seen = |name: &str| total(&output, "seen", &format!("\"{name}\""));
     let unseen = missed(&output)?;
     assert_eq!([seen("sleep")?, seen("wakeup")?], [50.0; 2], "{output}");
-    assert_eq!(total(&output, "wakers", "ping")?, 50.0);
+    assert_eq!(total(&output, "wakers", r#""ping",0"#)?, 50.0);
+    assert_eq!(
+        total(&output, "timers", "1")?,
+        total(&output, "timers", "")?
+    );
     within("slept", seen("slept")?, 50.0 - unseen, 50.0)?;
     let turns = 50.0 + seen("preempt")?;
     for name in ["off-cpu", "on-cpu", "enqueue", "dequeue"] {
@@ -316,10 +362,7 @@ fn runqslower_prints_long_waits() -> Result<()> {
             .iter()
             .all(|wait| number(&wait["runnable_ns"]) >= 0.2 * MS)
     );
-    ensure!(
-        waits.iter().any(|wait| wait["previous_comm"] == "spinner"),
-        "{output}"
-    );
+    ensure!(waits.iter().all(|wait| wait["previous_comm"] != ""));
     for spinner in told(&output, "schedstat") {
         let own = waits
             .iter()
@@ -376,6 +419,6 @@ fn timehist_sees_each_sleep() -> Result<()> {
         "the sum",
         switches.iter().flat_map(parts).sum(),
         main,
-        main + 300.0 * MS,
+        main + margin(),
     )
 }

@@ -6,7 +6,7 @@
 use tracer_common::state::{Loss, Phase};
 
 use super::Plan;
-use super::clock::{Clock, Edge, Reading, State, is_idle};
+use super::clock::{Clock, Edge, Reading, Spell, State, is_idle};
 use super::event::{DEAD, Thread, now};
 use crate::build::{Builder, Var};
 use crate::ir::{Operand, Width};
@@ -98,13 +98,13 @@ fn switch(plan: &Plan, context: Operand) {
 
     b.block(|idle| {
         b.goto_if(is_idle(b, previous), idle);
+        if plan.keeps_clocks() {
+            depart(outgoing, previous, &time);
+        }
         b.when(state.zero(), || outgoing.fire("preempt", &[]));
         b.when(state.nonzero(), || {
             b.when(state.differs(DEAD), || outgoing.fire("sleep", &[]));
         });
-        if plan.keeps_clocks() {
-            depart(outgoing, previous, &time);
-        }
         b.when(state.zero(), || outgoing.fire_about("enqueue", previous));
     });
     b.when(!is_idle(b, next), || outgoing.fire_about("dequeue", next));
@@ -135,19 +135,27 @@ fn depart(thread: Thread, task: Pointer, time: &Instant) {
     });
 }
 
-/// Ends a spell on a CPU. If its start was missed, it includes the wait before it.
+/// Ends a spell on a CPU. If its start was missed, it includes the wait before it; and if the
+/// wake-up was missed too, the sleep includes both. Either way, the thread's times add up.
 pub fn finish_running(thread: Thread, clock: Clock, reading: Reading, now: impl Fn() -> Operand) {
     let (plan, b) = (thread.plan, thread.plan.generator.b);
-    b.block(|done| {
-        b.rarely(reading.state(b).above(State::Running as i64), || {
-            b.lose(Loss::Probes);
-            b.goto_if(reading.is(b, State::Blocked), done);
+    let seen = b.var(-1);
+    b.rarely(reading.state(b).above(State::Running as i64), || {
+        b.lose(Loss::Probes);
+        b.when(reading.is(b, State::Blocked), || {
+            thread.fire_spell(State::Blocked, || reading.spell(b, now()));
+            b.assign(seen, 0);
         });
-        if plan.cpu_time {
-            clock.add_cpu_time(b, reading.spell(b, now()).length);
-        }
-        thread.fire_spell(State::Running, || reading.spell(b, now()));
     });
+    let spell = || {
+        let Spell { length, cut } = reading.spell(b, now());
+        let length = b.and(length, b.read(seen));
+        Spell { length, cut }
+    };
+    if plan.cpu_time {
+        clock.add_cpu_time(b, spell().length);
+    }
+    thread.fire_spell(State::Running, spell);
 }
 
 fn arrive(thread: Thread, task: Pointer, time: &Instant) {

@@ -23,7 +23,7 @@ fn draw(collection: &Collection, out: &mut Vec<u8>) -> io::Result<()> {
     options.deterministic = true;
     // By custom, time off a CPU is blue.
     if !collection.profiles.iter().all(|profile| profile.sampled) {
-        options.colors = Palette::Basic(BasicPalette::Io);
+        options.colors = Palette::Basic(BasicPalette::Aqua);
     }
     let lines = folded::lines(collection);
     let drawn = flamegraph::from_lines(&mut options, lines.iter().map(String::as_str), out);

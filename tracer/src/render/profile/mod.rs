@@ -15,6 +15,8 @@ mod weights;
 
 use std::io;
 
+use tracer_common::value::Unit;
+
 pub(super) use self::flame::FORMAT as FLAME;
 pub(super) use self::folded::FORMAT as FOLDED;
 pub(super) use self::pprof::FORMAT as PPROF;
@@ -22,6 +24,7 @@ pub(super) use self::report::{FLAT, GRAPH, LIBRARIES, STACKS, overview};
 pub(super) use self::weights::{Profile, is_profile};
 use super::model::{Outline, Report};
 use super::text::is_stack;
+use super::units::Human;
 use super::{Coverage, Descriptor, Page, Renderer, Summary};
 
 /// All the profiles of a trace. They have one unit.
@@ -34,7 +37,8 @@ struct Collection {
 impl Collection {
     /// What was traced, where, and for how long.
     fn scope(&self) -> String {
-        report::scope(&self.outline, self.summary.elapsed_ns)
+        let elapsed = Human(self.summary.elapsed_ns.into(), Some(Unit::Nanoseconds));
+        format!("{}, for {elapsed}", report::scope(&self.outline))
     }
 
     /// Each profile's name, total and unit.

@@ -4,7 +4,6 @@ use std::cmp::Reverse;
 use std::io;
 
 use indexmap::IndexMap;
-use tracer_common::value::Unit;
 
 use super::functions::{self, Tallies, library, name};
 use super::sheet::Sheet;
@@ -14,7 +13,6 @@ use crate::render::Descriptor;
 use crate::render::model::Outline;
 use crate::render::page::put;
 use crate::render::text::value;
-use crate::render::units::Human;
 
 pub const FLAT: Descriptor =
     format(|outline, _| collector(outline, |all, out| whole(all, out, flat)));
@@ -34,12 +32,8 @@ const FRAME_INDENT: usize = 8;
 /// Writes at most so many entries.
 type Section = fn(&mut Vec<u8>, &Profile, usize);
 
-pub fn scope(outline: &Outline, elapsed_ns: u64) -> String {
-    let elapsed = Human(elapsed_ns.into(), Some(Unit::Nanoseconds));
-    clean(&format!(
-        "{} on {}, for {elapsed}",
-        outline.scope, outline.host
-    ))
+pub fn scope(outline: &Outline) -> String {
+    clean(&format!("{} on {}", outline.scope, outline.host))
 }
 
 fn share(part: i128, whole: i128) -> String {
@@ -71,8 +65,8 @@ fn whole(collection: &Collection, out: &mut Vec<u8>, section: Section) -> io::Re
 
 /// The top of each profile: its functions if it counts samples, and otherwise its stacks.
 /// Profiles of one unit come largest first.
-pub fn overview(out: &mut Vec<u8>, mut profiles: Vec<Profile>, outline: &Outline, elapsed_ns: u64) {
-    put!(out, "Profile of {}\n", scope(outline, elapsed_ns));
+pub fn overview(out: &mut Vec<u8>, mut profiles: Vec<Profile>, outline: &Outline) {
+    put!(out, "Profile of {}\n", scope(outline));
     if profiles.iter().any(|profile| !profile.paths.is_empty()) {
         profiles.retain(|profile| !profile.paths.is_empty());
     }

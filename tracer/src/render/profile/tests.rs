@@ -108,17 +108,74 @@ fn samples(format: Format, rows: &[Row]) -> String {
 
 #[test]
 fn a_table_of_samples_is_a_flat_profile_in_which_recursion_counts_once() {
-    expect![[]].assert_eq(&samples(Format::Text, ROWS));
+    expect![[r#"
+        Profile of process 7 on db1
+
+        200 samples, one for each 1ms on a CPU: about 200ms
+
+         SHARE  SAMPLES  COMM
+        100.0%      200  app
+
+         SELF   TOTAL  SAMPLES  LIBRARY  FUNCTION
+        60.0%   60.0%      120  app      hash
+        25.0%   25.0%       50  vmlinux  copy
+        15.0%  100.0%       30  app      main
+         0.0%   60.0%        0  app      parse
+         0.0%   25.0%        0  app      read
+         0.0%   25.0%        0  vmlinux  sys_read
+    "#]]
+    .assert_eq(&samples(Format::Text, ROWS));
 }
 
 #[test]
 fn the_graph_has_callers_above_and_callees_below() {
-    expect![[]].assert_eq(&samples(Format::Graph, ROWS));
+    expect![[r#"
+        Profile of process 7 on db1, for 2s
+
+        200 samples, one for each 1ms on a CPU: about 200ms
+
+         TOTAL   SELF  SAMPLES  LIBRARY  FUNCTION
+
+        100.0%  15.0%      200  app      main
+         60.0%             120  app        calls parse
+         25.0%              50  app        calls read
+
+         60.0%             120  app        from parse
+         60.0%  60.0%      120  app      hash
+
+         60.0%             120  app        from main
+         60.0%             120  app        from parse
+         60.0%   0.0%      120  app      parse
+         60.0%             120  app        calls hash
+         60.0%             120  app        calls parse
+
+         25.0%              50  vmlinux    from sys_read
+         25.0%  25.0%       50  vmlinux  copy
+
+         25.0%              50  app        from main
+         25.0%   0.0%       50  app      read
+         25.0%              50  vmlinux    calls sys_read
+
+         25.0%              50  app        from read
+         25.0%   0.0%       50  vmlinux  sys_read
+         25.0%              50  vmlinux    calls copy
+    "#]]
+    .assert_eq(&samples(Format::Graph, ROWS));
 }
 
 #[test]
 fn few_samples_earn_a_warning() {
-    expect![[]].assert_eq(&samples(Format::Libraries, &ROWS[1..]));
+    expect![[r#"
+        Profile of process 7 on db1, for 2s
+
+        80 samples, one for each 1ms on a CPU: about 80ms
+        Warning: too few samples (80) to trust their shares; trace for longer or sample faster
+
+         SELF   TOTAL  SAMPLES  LIBRARY
+        62.5%   62.5%       50  vmlinux
+        37.5%  100.0%       30  app
+    "#]]
+    .assert_eq(&samples(Format::Libraries, &ROWS[1..]));
 }
 
 #[test]

@@ -35,7 +35,6 @@ pub(super) const FORMAT: Descriptor = Descriptor {
             crowded: false,
             in_record: false,
             profiles: Vec::new(),
-            profiled_ns: 0,
         }))
     },
     coverage: Coverage::AsScripted,
@@ -54,8 +53,6 @@ struct Text {
     in_record: bool,
     /// Profiles that one clause prints in a row are held back, to be ranked.
     profiles: Vec<Profile>,
-    /// The time that they cover.
-    profiled_ns: u64,
 }
 
 impl Text {
@@ -68,7 +65,7 @@ impl Text {
         }
         self.rows = Rows::default();
         let profiles = std::mem::take(&mut self.profiles);
-        profile::overview(&mut page.bytes, profiles, &self.outline, self.profiled_ns);
+        profile::overview(&mut page.bytes, profiles, &self.outline);
     }
 }
 
@@ -132,9 +129,6 @@ impl Renderer for Text {
         if let Layout::Table = report.layout
             && let Some(profile) = Profile::new(report, &self.outline)
         {
-            self.profiled_ns = report
-                .end_ns
-                .saturating_sub(report.aggregations[0].start_ns);
             self.profiles.push(profile);
             if !self.in_record {
                 self.write_profiles(page);
