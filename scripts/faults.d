@@ -8,6 +8,7 @@
 #pragma tool summary "Count page faults by function and mapped file"
 #pragma tool group "Functions"
 #pragma tool column faults "All of them"
+#pragma tool column major "Those that waited for I/O"
 #pragma tool column copies "Those that wrote to a page shared since a fork, or to a private copy of a file"
 #pragma tool example "tracer faults -- ./program" "Which functions touch new memory"
 #pragma tool example "tracer faults --comm postgres --duration 10s" "What a server faults in"
@@ -20,6 +21,12 @@ vminfo:::as_fault
 	@faults[comm: procname, function: ufunc(args[3]), file: args[2]->fi_pathname] = count();
 }
 
+vminfo:::maj_fault
+/selected/
+{
+	@major[comm: procname, function: ufunc(args[3]), file: args[2]->fi_pathname] = count();
+}
+
 vminfo:::cow_fault
 /selected/
 {
@@ -28,5 +35,5 @@ vminfo:::cow_fault
 
 END
 {
-	table(@faults, @copies);
+	table(@faults, @major, @copies);
 }

@@ -2,13 +2,11 @@
  * Records what each thread did and when, for ui.perfetto.dev: whether it was
  * running, runnable or blocked, who woke it, its system calls, its block I/O,
  * and the calls of any functions named.
- *
- * An interrupt's wake-up is shown as coming from the thread that it interrupted.
  */
 #pragma tool summary "Record each thread's states, calls and I/O for Perfetto"
 #pragma tool group "Scheduler"
-#pragma tool option functions text none "Also show the target's functions that match this glob"
-#pragma tool option module text a.out "Where those functions are"
+#pragma tool option functions text none "Also show the calls of functions that match this glob"
+#pragma tool option module text a.out "Where those are: a.out, a library, vmlinux or a kernel module"
 #pragma tool flag no-syscalls "Leave system calls out, for a smaller file"
 #pragma tool example "tracer timeline --format perfetto -o run.pftrace -- ./program" "A parallel program's threads"
 #pragma tool example "tracer timeline --format perfetto -o run.pftrace --functions 'solve*' -p 1234" "With some of its functions"
@@ -33,10 +31,11 @@ self int woken;
 inline nsec_t slack = 1000000;
 inline uintptr_t me = (uintptr_t)curthread;
 
+/* An interrupt's wake-up is nobody's. */
 sched:::wakeup
 /followed[args[0]->pr_addr]/
 {
-	waker[args[0]->pr_addr].tid = tid;
+	waker[args[0]->pr_addr].tid = args[2] ? 0 : tid;
 	waker[args[0]->pr_addr].pid = pid;
 	waker[args[0]->pr_addr].name = execname;
 }
@@ -104,9 +103,9 @@ syscall:::return
 	row(result: arg0, errno);
 }
 
-pid$target:$module:$functions:entry,
-pid$target:$module:$functions:return
-/$functions != "none"/
+function$target:$module:$functions:entry,
+function$target:$module:$functions:return
+/$functions != "none" && selected/
 {
 }
 

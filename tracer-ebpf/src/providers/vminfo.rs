@@ -2,13 +2,14 @@
 //!
 //! As in DTrace, `arg0` is what the statistic grows by.
 
+use tracer_common::manifest::{Counter, Trigger};
 use tracer_common::probe::ProbeName;
 use tracer_lang::env::ArgumentType;
 
 use super::triggers::tracepoint;
 use super::{Enabled, Probe, Provider, io, native, translated};
 use crate::build::Builder;
-use crate::ir::{Helper, Operand};
+use crate::ir::{Helper, Operand, Width};
 use crate::kernel::Kernel;
 use crate::kernel::access::Pointer;
 use crate::kernel::arch::PAGE_SHIFT;
@@ -27,6 +28,9 @@ const TASK_PT_REGS: Helper = Helper {
     number: 175,
     name: "task_pt_regs",
 };
+/// `PERF_TYPE_SOFTWARE` and `PERF_COUNT_SW_PAGE_FAULTS_MAJ`
+const SOFTWARE: u32 = 1;
+const MAJOR_FAULTS: u64 = 6;
 /// In a fault's error code.
 const PRESENT: u32 = 1;
 const WRITING: u32 = 2;
@@ -39,7 +43,7 @@ pub struct Vminfo {}
 
 impl Provider for Vminfo {
     fn probes(&self, _: &Kernel) -> Vec<Probe> {
-        [&FAULTS[..], &PAGE_INS, &PAGE_OUTS, &RECLAIM]
+        [&FAULTS[..], &["maj_fault"], &PAGE_INS, &PAGE_OUTS, &RECLAIM]
             .concat()
             .into_iter()
             .map(|name| Probe::new("vminfo", "vmlinux", "", name))
@@ -79,6 +83,7 @@ impl Provider for Vminfo {
             enabled,
         };
         hooks.faults();
+        hooks.major_faults();
         hooks.page_ins();
         hooks.reclaim();
     }
@@ -129,6 +134,26 @@ impl Hooks<'_> {
                 }
             });
         }
+    }
+
+    /// No tracepoint tells how a fault came out, but a perf event does.
+    fn major_faults(&self) {
+        let (b, probe @ Some(_)) = (self.b, self.enabled.named("maj_fault")) else {
+            return;
+        };
+        let each = Counter {
+            event: "major-faults".into(),
+            kind: SOFTWARE,
+            config: MAJOR_FAULTS,
+            period: 1,
+            user: true,
+            kernel: true,
+        };
+        self.generator.hook(Trigger::Counter(each), |context| {
+            let offset = b.offset_of("bpf_perf_event_data", "addr");
+            let address = b.load_stable(context, offset, Width::W64);
+            self.generator.fire_one(probe, context, &Fault { address });
+        });
     }
 
     fn paging(&self, names: [&str; 4], context: Operand, pages: Operand, swap: Operand) {
