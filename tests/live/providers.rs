@@ -12,6 +12,7 @@ const RUNS: &[(&str, &str, &str)] = &[
     ("dtrace", "", "hello"),
     ("syscall", "-- calls 2 50", "calls getpgid 100"),
     ("profile", "-- calls 1 300000", "calls"),
+    ("cpc", "-- pages new 100", "pages"),
     ("proc", "-- env calls 1 5", "calls 1 5"),
     ("sched", "-- sleep 0.1", "sleep"),
     ("io", "-- dd if=/dev/zero of=/mnt/manual bs=64k count=20 oflag=direct", "dd /mnt/manual 1310720"),
@@ -19,6 +20,9 @@ const RUNS: &[(&str, &str, &str)] = &[
     ("vminfo", "-- pages new 100", "pages"),
     ("tcp", "-- loopback 6 1000 234", "::1 1234"),
     ("sdt", "-- sleep 0.1", "sleep"),
+    ("fbt", "-- dd if=/dev/zero of=/dev/null bs=1000 count=77 status=none", "dd"),
+    ("pid", "", "Distribution"),
+    ("USDT", "", "_find_and_load"),
 ];
 
 pub fn tests() -> Vec<Test> {
