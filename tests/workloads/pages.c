@@ -75,6 +75,8 @@ int main(int argc, char **argv)
 	} else if (!strcmp(argv[1], "copy")) {
 		if (fork() == 0)
 			_exit(0);
+		// On waking, the kernel writes to the thread's own data: let that fault come first.
+		usleep(1000);
 		write_again(start, size);
 	}
 	return 0;
