@@ -3,6 +3,9 @@
 mod cli;
 mod consume;
 mod counters;
+mod doctor;
+mod export;
+mod merge;
 mod render;
 mod session;
 mod sys;

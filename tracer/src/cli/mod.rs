@@ -1,5 +1,6 @@
 //! The command line: picks a subcommand by the first word, and turns errors into exit statuses.
 
+mod manual;
 pub mod output_name;
 pub mod quantity;
 pub mod run_args;
@@ -44,6 +45,21 @@ const SUBCOMMANDS: &[Subcommand] = &[
         name: "pcie",
         summary: "Show PCIe root ports and their traffic",
         run: crate::counters::pcie,
+    },
+    Subcommand {
+        name: "merge",
+        summary: "Combine JSON results from many hosts or ranks",
+        run: crate::merge::main,
+    },
+    Subcommand {
+        name: "doctor",
+        summary: "Say which providers work here, and what would mend the rest",
+        run: crate::doctor::main,
+    },
+    Subcommand {
+        name: "manual",
+        summary: "Print the man page, or a shell's completions",
+        run: manual::main,
     },
     Subcommand {
         name: "help",

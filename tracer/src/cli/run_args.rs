@@ -60,6 +60,9 @@ pub struct OutputArgs {
     /// Print and reset the results this often
     #[arg(long, value_name = "TIME", value_parser = quantity::period)]
     pub interval: Option<Duration>,
+    /// Serve the results to Prometheus; a bare port means loopback
+    #[arg(long, value_name = "ADDRESS", value_parser = crate::export::parse_address)]
+    listen: Option<std::net::SocketAddr>,
 }
 
 #[derive(Args, Debug)]
@@ -114,9 +117,8 @@ impl OutputArgs {
             .map(output_name::expand)
             .transpose()?;
         Ok(Destination {
-            path,
-            format: self.format,
-            scope: "what the script traces".into(),
+            listen: self.listen,
+            ..Destination::new(path, self.format)
         })
     }
 }

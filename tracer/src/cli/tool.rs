@@ -58,6 +58,20 @@ pub fn main(source: Source, words: Vec<OsString>) -> Result<u8> {
     })
 }
 
+/// The command line of each bundled tool.
+pub fn commands() -> Result<Vec<Command>> {
+    let command = |source: Source| {
+        let tool = Tool::parse(&source)?.unwrap_or_default();
+        Ok(tool
+            .command(&format!("tracer {}", source.name), ToolArgs::augment_args)?
+            .name(source.name))
+    };
+    tools::names()
+        .filter_map(tools::source)
+        .map(command)
+        .collect()
+}
+
 pub fn list(words: Vec<OsString>) -> Result<u8> {
     let name = program_name();
     Command::new("tools")

@@ -104,12 +104,16 @@ struct TraceArgs {
     preprocessor: Preprocessor,
 }
 
-fn command() -> Command {
-    let name = program_name();
+pub(super) fn epilogue() -> String {
     let subcommands: String = SUBCOMMANDS
         .iter()
         .map(|subcommand| format!("  {:<10}{}\n", subcommand.name, subcommand.summary))
         .collect();
+    format!("Subcommands:\n{subcommands}\n{EXAMPLES}")
+}
+
+pub(super) fn command() -> Command {
+    let name = program_name();
     let arguments = Arg::new(ARGUMENTS)
         .help("The program's $1, $2 and so on")
         .value_name("ARG")
@@ -127,7 +131,7 @@ fn command() -> Command {
              {name} -l [-v] [-n|-P|-m|-f DESCRIPTION]\n       \
              {name} SUBCOMMAND [OPTIONS]"
         ))
-        .after_help(format!("Subcommands:\n{subcommands}\n{EXAMPLES}"))
+        .after_help(epilogue())
 }
 
 /// Reads the files named by `-s` before the first unknown option, since they may declare it.

@@ -26,6 +26,7 @@ use self::aggregator::Aggregator;
 use self::plan::Plan;
 use self::redirect::Redirect;
 use self::speculation::Speculations;
+use crate::export::Exporter;
 use crate::render::model::{Frame, Layout, Value};
 use crate::render::{Coverage, Format, Output, Page, Style, Summary};
 
@@ -69,6 +70,7 @@ pub struct Consumer {
     coverage: Coverage,
     /// Whether `--interval` has printed.
     periodic: bool,
+    exporter: Option<Exporter>,
 }
 
 fn monotonic_ns() -> u64 {
@@ -86,10 +88,22 @@ impl Consumer {
             monotonic_ns(),
             SystemTime::now(),
         );
-        let coverage = output.format.coverage();
+        let exporter = output
+            .listener
+            .map(|listener| Exporter::start(listener, &outline))
+            .transpose()?;
+        let coverage = if exporter.is_some() {
+            Coverage::Disjoint
+        } else {
+            output.format.coverage()
+        };
         let mut page = Page::new(output.writer, Style::new(&options, output.terminal));
+        let mut renderer = output.format.open(&outline, &mut page)?;
+        if let Some(exporter) = exporter.clone() {
+            renderer = exporter.around(renderer, outline.has_tables);
+        }
         let performer = Performer {
-            renderer: output.format.open(&outline, &mut page)?,
+            renderer,
             page,
             aggregator: Aggregator::new(&outline, coverage == Coverage::Disjoint),
             speculations: Speculations::new(options.specsize),
@@ -103,6 +117,7 @@ impl Consumer {
             performer,
             coverage,
             periodic: false,
+            exporter,
         })
     }
 
@@ -123,6 +138,13 @@ impl Consumer {
         let now = self.report_rest(kernel, true)?;
         self.performer.aggregator.reset_all(now);
         self.flush()
+    }
+
+    /// Tells whoever is served the results how the trace is going.
+    pub fn note(&self, so_far: Summary) {
+        self.exporter
+            .iter()
+            .for_each(|exporter| exporter.note(so_far));
     }
 
     pub fn flush(&mut self) -> Result<()> {

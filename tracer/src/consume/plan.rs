@@ -10,10 +10,10 @@ use tracer_common::aggregation::AggId;
 use tracer_common::format::{Count, Format, Piece};
 use tracer_common::manifest::{Hook, Manifest, Trigger};
 use tracer_common::record::RecordLayout;
-use tracer_common::value::{Field, Repr, Unit};
+use tracer_common::value::{Field, Repr};
 
 use super::{Reference, shell};
-use crate::render::model::{Column, Contents, Outline, Schema, unique_label};
+use crate::render::model::{Column, Contents, Outline, Schema, unique_label, unit_of};
 
 pub struct Plan {
     pub manifest: Arc<Manifest>,
@@ -56,19 +56,10 @@ fn slots(fields: &[Field]) -> Vec<Slot> {
     fields.iter().map(slot).collect()
 }
 
-/// The unit that the compiler found, or else the one that a name ends in.
-fn unit(name: &str, found: Option<Unit>) -> Option<Unit> {
-    found.or(match name.rsplit('_').next() {
-        Some("ns") => Some(Unit::Nanoseconds),
-        Some("bytes") => Some(Unit::Bytes),
-        _ => None,
-    })
-}
-
 fn column(field: &Field) -> Column {
     Column {
         label: field.label.clone(),
-        unit: unit(&field.label, field.unit),
+        unit: unit_of(&field.label, field.unit),
         repr: field.repr,
     }
 }
@@ -204,7 +195,7 @@ impl Plan {
         let schemas = self.manifest.aggregations.iter().map(|layout| Schema {
             name: layout.name.clone(),
             function: layout.function,
-            unit: unit(&layout.name, layout.unit),
+            unit: unit_of(&layout.name, layout.unit),
             keys: layout.keys.iter().map(column).collect(),
         });
         let period = |hook: &Hook| match hook.trigger {

@@ -6,7 +6,7 @@ use std::time::UNIX_EPOCH;
 use tracer_common::aggregation::AggFunction;
 use tracer_common::buckets::{Buckets, HDR_BITS, LogLinear};
 use tracer_common::state::Loss;
-use tracer_common::value::Unit;
+use tracer_common::value::{Handle, Repr, Unit};
 
 use super::escape::{self, Escape};
 use super::model::{
@@ -16,7 +16,7 @@ use super::page::{put, put_int};
 use super::{Coverage, Descriptor, Page, Renderer, Summary, text, units};
 
 /// Rises when a reader of the old format would misread the new.
-const VERSION: u32 = 1;
+pub const VERSION: u32 = 1;
 
 pub(super) const FORMAT: Descriptor = Descriptor {
     suits: |_| Ok(()),
@@ -48,6 +48,13 @@ fn open(outline: &Outline, page: &mut Page) -> io::Result<Box<dyn Renderer>> {
     escape::json(out, outline.scope.as_bytes());
     put!(out, r#","host":"#);
     escape::json(out, outline.host.as_bytes());
+    if let Some(period) = outline.sample_period_ns {
+        put!(
+            out,
+            r#","sample_period_ns":{period},"only_samples":{}"#,
+            outline.only_samples
+        );
+    }
     let unix_ns = outline
         .start
         .duration_since(UNIX_EPOCH)
@@ -155,10 +162,29 @@ impl Renderer for Json {
             .zip(lost)
             .filter(|&(&loss, &count)| loss != Loss::Speculations || count > 0);
         list(out, losses, |out, (loss, count)| {
-            put!(out, r#""{}":{count}"#, format!("{loss:?}").to_lowercase())
+            put!(out, r#""{}":{count}"#, loss_name(*loss))
         });
         out.extend_from_slice(b"}}\n");
         Ok(())
+    }
+}
+
+pub fn loss_name(loss: Loss) -> String {
+    format!("{loss:?}").to_lowercase()
+}
+
+/// What kind of value a key is, which its JSON alone does not always tell.
+pub fn type_name(repr: Repr) -> &'static str {
+    match repr {
+        Repr::Int(ty) if ty.signed => "int",
+        Repr::Int(_) | Repr::Pointer => "uint",
+        Repr::Float { .. } => "float",
+        Repr::Handle(Handle::KernelStack) => "stack",
+        Repr::Handle(Handle::UserStack) => "ustack",
+        Repr::Handle(_) => "symbol",
+        Repr::String { .. } | Repr::TailString | Repr::ProbePart(_) | Repr::Bytes { .. } => {
+            "string"
+        }
     }
 }
 
@@ -234,9 +260,15 @@ fn heading(out: &mut Vec<u8>, aggregation: &Aggregation, end_ns: u64) {
     }
     put!(
         out,
-        r#","start_ns":{},"time_ns":{end_ns},"key_names":["#,
+        r#","start_ns":{},"time_ns":{end_ns},"key_types":["#,
         aggregation.start_ns
     );
+    list(out, &schema.keys, |out, column| {
+        put!(out, r#""{}""#, type_name(column.repr))
+    });
+    put!(out, r#"],"key_units":["#);
+    list(out, &schema.keys, |out, column| unit(out, column.unit));
+    put!(out, r#"],"key_names":["#);
     list(out, &schema.keys, |out, column| {
         escape::json(out, column.label.as_bytes())
     });

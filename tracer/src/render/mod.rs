@@ -2,17 +2,17 @@
 //! own, with an entry in [`Format`].
 
 mod csv;
-mod escape;
+pub mod escape;
 mod hdr_log;
 mod heat_map;
-mod json;
+pub mod json;
 pub mod model;
 mod page;
 mod perfetto;
 mod profile;
 mod svg;
 pub mod text;
-mod units;
+pub mod units;
 
 use std::io::{self, Write};
 
@@ -30,6 +30,8 @@ pub struct Output {
     pub terminal: bool,
     /// Identifies the script in JSON.
     pub script: String,
+    /// Where to serve the aggregations, in place of printing them as they come.
+    pub listener: Option<crate::export::Listener>,
     /// What is traced, in words, for a profile to state.
     pub scope: String,
 }

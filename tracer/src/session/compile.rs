@@ -6,6 +6,7 @@ use std::thread;
 
 use anyhow::{Context, Result, anyhow};
 use rustix::process::{self, Pid};
+use tracer_common::manifest::Span;
 use tracer_common::options::Options;
 use tracer_ebpf::{Catalog, Object, Settings};
 use tracer_lang::{Compiled, Config, Diagnostic, Macro, SourceKind, Sources, Style};
@@ -21,6 +22,7 @@ pub struct Checked {
     pub catalog: Catalog,
     pub compiled: Compiled,
     sources: Sources,
+    /// `$0`, the other arguments, and a tool's options.
     arguments: Vec<String>,
     style: Style,
 }
@@ -34,6 +36,8 @@ pub struct Program {
     /// For each source, how many probes it enables.
     pub matches: Vec<usize>,
     pub identity: String,
+    /// Where each clause's descriptions are.
+    pub clauses: Vec<Span>,
 }
 
 /// Checks a script, and hands it to `next` on a thread whose stack suits deep recursion.
@@ -61,6 +65,11 @@ impl Checked {
             tags: script.options.errtags,
         };
         let sources = Sources::new(script.sources);
+        let mut arguments = script.arguments.clone();
+        arguments.extend(script.macros.iter().map(|(name, value)| match value {
+            Macro::Int(number) => format!("{name}={number}"),
+            Macro::Text(text) => format!("{name}={text}"),
+        }));
         let config = Config {
             options: script.options,
             arguments: script.arguments,
@@ -75,7 +84,7 @@ impl Checked {
             catalog,
             compiled,
             sources,
-            arguments: config.arguments,
+            arguments,
             style,
         })
     }
@@ -92,6 +101,13 @@ impl Checked {
         Ok(Program {
             object,
             identity: self.identity(),
+            clauses: self
+                .compiled
+                .program
+                .clauses
+                .iter()
+                .map(|clause| clause.span)
+                .collect(),
             sources: self.sources,
             options: self.compiled.program.options,
             matches: self.compiled.matches,

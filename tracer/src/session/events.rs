@@ -13,6 +13,7 @@ use tracer_common::record;
 use tracer_common::state::{Command, Loss};
 
 use super::aggregations::{Aggregations, Writers};
+use super::debug::Debug;
 use super::faults::{self, Faults};
 use super::kernel::{self, Probes, State};
 use super::load::{Loaded, explain};
@@ -41,6 +42,7 @@ pub struct Trace<'a> {
     aggregations: Aggregations,
     consumer: Consumer,
     faults: Faults<'a>,
+    debug: Option<Debug>,
     started: Instant,
 }
 
@@ -57,6 +59,7 @@ impl<'a> Trace<'a> {
         manifest: &Arc<Manifest>,
         consumer: Consumer,
         faults: Faults<'a>,
+        debug: Option<Debug>,
     ) -> Result<Self> {
         let ring = loaded
             .ebpf
@@ -85,6 +88,7 @@ impl<'a> Trace<'a> {
             busy_bytes: (capacity / BUSY_SHARE).min(TURN),
             consumer,
             faults,
+            debug,
             started: Instant::now(),
         })
     }
@@ -125,12 +129,14 @@ impl<'a> Trace<'a> {
                 () = watch::until(next_interval) => {
                     self.drain()?;
                     self.consumer.interval(&mut self.aggregations)?;
+                    self.consumer.note(self.summary_so_far()?);
                     self.consumer.flush()?;
                     next_interval = self.next_interval(interval, watch);
                 }
                 _ = poll.tick() => {
                     self.drain()?;
                     self.consumer.flush()?;
+                    self.debug.iter_mut().for_each(Debug::flush);
                     losses.report_growth(|| self.lost(&self.probes.state()?))?;
                 }
                 ready = ring.readable() => {
@@ -188,6 +194,15 @@ impl<'a> Trace<'a> {
         Ok(lost)
     }
 
+    fn summary_so_far(&self) -> Result<Summary> {
+        let state = self.probes.state()?;
+        Ok(Summary {
+            elapsed_ns: self.started.elapsed().as_nanos() as u64,
+            faults: self.faults.total(&state),
+            lost: self.lost(&state)?,
+        })
+    }
+
     fn end(mut self, watch: &Watch) -> Result<Outcome> {
         self.probes.command(Command::Stop)?;
         let end = watch.end();
@@ -219,6 +234,7 @@ impl<'a> Trace<'a> {
         };
         self.consumer.finish(&mut self.aggregations, &summary)?;
         self.faults.report_totals(&state);
+        self.debug.map_or(Ok(()), Debug::report_totals)?;
         self.aggregations.stacks.report()?;
         losses::report_totals(lost);
         Ok(Outcome {

@@ -3,12 +3,13 @@
 mod aggregations;
 mod attach;
 mod compile;
+mod debug;
 mod events;
 mod faults;
 mod kernel;
 mod list;
 mod load;
-mod losses;
+pub mod losses;
 mod machine;
 pub mod notice;
 pub mod output;
@@ -34,6 +35,8 @@ use self::target::{Target, TargetSpec};
 
 /// The exit status under `--fail-on-loss`.
 const LOST: u8 = 3;
+/// How fresh the results under `--listen` are, unless `--interval` says.
+pub const SERVED_INTERVAL: Duration = Duration::from_secs(1);
 
 /// A D program, and all that decides what it means.
 pub struct Script {
@@ -68,6 +71,9 @@ pub fn run(request: Request) -> Result<u8> {
     let mut target = request.target.map(Target::acquire).transpose()?;
     let loader = (!request.compile_only).then(load::Loader::new);
 
+    let interval = request
+        .interval
+        .or(request.destination.listen.map(|_| SERVED_INTERVAL));
     let btf = machine::read_btf()?;
     let settings = Settings {
         launched: target.as_ref().and_then(Target::launched),
@@ -75,7 +81,7 @@ pub fn run(request: Request) -> Result<u8> {
             .as_ref()
             .map(|target| target.pid().as_raw_pid() as u32),
         record_times: request.destination.format.needs_times(),
-        live_aggregations: request.interval.is_some(),
+        live_aggregations: interval.is_some(),
         ..request.settings
     };
     let mut listing = String::new();
@@ -90,14 +96,22 @@ pub fn run(request: Request) -> Result<u8> {
     std::io::stderr().write_all(listing.as_bytes())?;
 
     let manifest = Arc::new(program.object.manifest);
-    let loaded = loader.load(&program.object.elf, &manifest)?;
+    let mut loaded = loader.load(&program.object.elf, &manifest)?;
+    let debug = settings.debug.then(|| {
+        debug::Debug::new(
+            &mut loaded.ebpf,
+            manifest.clone(),
+            &program.sources,
+            &program.clauses,
+        )
+    });
     let consumer = request.destination.consumer(
         manifest.clone(),
         program.options.clone(),
         program.identity,
     )?;
     let faults = faults::Faults::new(&program.sources, &manifest);
-    let mut trace = events::Trace::attach(loaded, &manifest, consumer, faults)?;
+    let mut trace = events::Trace::attach(loaded, &manifest, consumer, faults, debug.transpose()?)?;
 
     let watch = trace.begin(target.as_ref(), request.duration)?;
     if !program.options.quiet {
@@ -111,7 +125,7 @@ pub fn run(request: Request) -> Result<u8> {
     {
         target.release()?;
     }
-    let outcome = trace.run(watch, request.interval)?;
+    let outcome = trace.run(watch, interval)?;
 
     let command = target.map(Target::finish).transpose()?.flatten();
     let command = command.filter(|_| !outcome.signalled);

@@ -2,6 +2,7 @@
 
 use std::fs::{File, OpenOptions};
 use std::io::{self, IsTerminal, Write};
+use std::net::SocketAddr;
 use std::os::fd::AsFd;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -11,6 +12,7 @@ use tracer_common::manifest::Manifest;
 use tracer_common::options::Options;
 
 use crate::consume::Consumer;
+use crate::export::Listener;
 use crate::render::{Format, Output};
 
 pub struct Destination {
@@ -19,6 +21,8 @@ pub struct Destination {
     pub format: Format,
     /// What is traced, in words.
     pub scope: String,
+    /// `--listen`
+    pub listen: Option<SocketAddr>,
 }
 
 /// A file whose errors say which it is. It has no buffer: the renderers have their own.
@@ -30,6 +34,15 @@ pub struct OutputFile {
 }
 
 impl Destination {
+    pub fn new(path: Option<PathBuf>, format: Format) -> Self {
+        Self {
+            path,
+            format,
+            scope: "what the script traces".into(),
+            listen: None,
+        }
+    }
+
     /// Whether a command's own output would spoil the results.
     pub fn needs_stdout_alone(&self) -> bool {
         self.path.is_none() && self.format != Format::Text
@@ -71,6 +84,7 @@ impl Destination {
             terminal: file.is_terminal(),
             writer: Box::new(writer),
             script,
+            listener: self.listen.map(Listener::bind).transpose()?,
             scope: self.scope.clone(),
         };
         let mut consumer = Consumer::new(manifest, options, output)?;

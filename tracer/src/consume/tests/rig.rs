@@ -128,6 +128,7 @@ impl Script {
         };
         let shared = Shared::default();
         let output = Output {
+            listener: None,
             format: self.format,
             writer: Box::new(shared.clone()),
             terminal: self.terminal,

@@ -112,6 +112,18 @@ impl Cell {
         &EMPTY
     }
 
+    /// Takes in the values that another cell of the same function stands for.
+    pub fn absorb(&mut self, other: &Self) {
+        self.count = self.count.wrapping_add(other.count);
+        self.sum = self.sum.wrapping_add(other.sum);
+        self.squares = self.squares.wrapping_add(other.squares);
+        self.min = self.min.min(other.min);
+        self.max = self.max.max(other.max);
+        other
+            .filled()
+            .for_each(|(bucket, count)| self.add_to_bucket(bucket, count));
+    }
+
     pub fn add_to_bucket(&mut self, bucket: u32, count: i64) {
         if count != 0 {
             let total = self.buckets.entry(bucket).or_default();

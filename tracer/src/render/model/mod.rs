@@ -132,6 +132,15 @@ impl<'a> Report<'a> {
     }
 }
 
+/// The unit that the compiler found, or else the one that a name ends in.
+pub fn unit_of(name: &str, found: Option<Unit>) -> Option<Unit> {
+    found.or(match name.rsplit('_').next() {
+        Some("ns") => Some(Unit::Nanoseconds),
+        Some("bytes") => Some(Unit::Bytes),
+        _ => None,
+    })
+}
+
 /// `label`, or else the first of `label_2`, `label_3`… that is not taken.
 pub fn unique_label(label: &str, taken: &mut std::collections::HashSet<String>) -> String {
     let mut unique = label.to_owned();

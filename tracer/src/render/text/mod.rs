@@ -8,7 +8,7 @@ pub mod printf;
 mod rows;
 mod screen;
 mod table;
-pub(super) mod value;
+pub mod value;
 
 use std::io;
 

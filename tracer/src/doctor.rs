@@ -1,0 +1,177 @@
+//! `tracer doctor`: which providers work on this machine, and what would mend those that do not.
+//!
+//! Each is tried for real, by a tracer of its own that attaches a probe and exits at once. What
+//! that tracer says of a failure is the diagnosis, so the two cannot drift apart.
+
+use std::ffi::OsString;
+use std::io::{self, Write};
+use std::os::unix::fs::MetadataExt;
+use std::process::{Command, Stdio};
+use std::{env, fs};
+
+use anyhow::{Context, Result};
+use rustix::thread::CapabilitySet;
+
+/// A description for each provider. The clause only counts, and the trace ends before it can.
+const TRIALS: [(&str, &str); 12] = [
+    ("dtrace", "END"),
+    ("syscall", "syscall::getpid:entry"),
+    ("profile", "profile-97"),
+    ("io", "io:::done"),
+    ("proc", "proc:::exit"),
+    ("sched", "sched:::on-cpu"),
+    ("sysinfo", "sysinfo:::readch"),
+    ("vminfo", "vminfo:::as_fault"),
+    ("tcp", "tcp:::state-change"),
+    ("sdt", "sdt:::sched_process_fork"),
+    ("fbt", "fbt::vfs_statfs:entry"),
+    ("cpc", "cpc:::cycles-all-10000000"),
+];
+/// The inode numbers of the first user and PID namespaces.
+const FIRST_NAMESPACES: [(&str, u64); 2] = [("user", 0xefff_fffd), ("pid", 0xefff_fffc)];
+
+/// What was found, and whether it is in the way.
+type Finding = Result<String, String>;
+
+pub fn main(words: Vec<OsString>) -> Result<u8> {
+    let about = "Say which providers work on this machine, and what would mend the rest";
+    clap::Command::new("doctor")
+        .bin_name("tracer doctor")
+        .about(about)
+        .try_get_matches_from(words)?;
+    let machine = [
+        ("kernel", kernel()),
+        ("BTF", btf()),
+        ("privilege", privilege()),
+        ("lockdown", lockdown()),
+        ("container", container()),
+    ];
+    for (name, finding) in &machine {
+        show(name, finding)?;
+    }
+    writeln!(io::stdout())?;
+    // With a fault above, every provider would only repeat it.
+    if machine.iter().any(|(_, finding)| finding.is_err()) && attempt("END")?.is_err() {
+        writeln!(
+            io::stdout(),
+            "No provider can work until that is mended. `tracer stat` and `tracer merge` need none."
+        )?;
+        return Ok(1);
+    }
+    let mut any_works = false;
+    for (provider, description) in TRIALS {
+        let finding = attempt(description)?;
+        any_works |= finding.is_ok();
+        show(provider, &finding)?;
+    }
+    show("pid, USDT", &uprobes())?;
+    Ok(u8::from(!any_works))
+}
+
+fn show(name: &str, finding: &Finding) -> io::Result<()> {
+    let (verdict, detail) = finding
+        .as_ref()
+        .map_or_else(|why| ("NO", why), |detail| ("ok", detail));
+    writeln!(
+        io::stdout(),
+        "{}",
+        format!("{name:<10} {verdict}  {detail}").trim_end()
+    )
+}
+
+fn attempt(description: &str) -> Result<Finding> {
+    let program = format!("BEGIN {{ exit(0); }} {description} {{ @ = count(); }}");
+    let mut tracer = Command::new(env::current_exe()?);
+    let output = tracer
+        .args(["-qn", &program])
+        .stdin(Stdio::null())
+        .output()
+        .context("cannot run a trial")?;
+    let complaint = String::from_utf8_lossy(&output.stderr);
+    // A diagnostic's hint, which follows its carets, says more than its first line.
+    let hint = complaint
+        .lines()
+        .find_map(|line| line.rsplit_once("^ "))
+        .map(|(_, hint)| hint);
+    let why = hint
+        .or(complaint.lines().next())
+        .unwrap_or("it failed without a message");
+    Ok(if output.status.success() {
+        Ok(String::new())
+    } else {
+        Err(why.trim_start_matches("tracer: ").into())
+    })
+}
+
+fn kernel() -> Finding {
+    let release = rustix::system::uname()
+        .release()
+        .to_string_lossy()
+        .into_owned();
+    let version: Vec<u32> = release
+        .split(['.', '-'])
+        .take(2)
+        .filter_map(|number| number.parse().ok())
+        .collect();
+    if version[..] >= [6, 1][..] {
+        Ok(release)
+    } else {
+        Err(format!(
+            "{release}: tracer needs 6.1 or later, or what it uses backported"
+        ))
+    }
+}
+
+fn btf() -> Finding {
+    const PATH: &str = "/sys/kernel/btf/vmlinux";
+    let remedy = "boot a kernel built with CONFIG_DEBUG_INFO_BTF=y, and mount /sys";
+    fs::File::open(PATH)
+        .map(|_| PATH.into())
+        .map_err(|error| format!("{PATH}: {error}; {remedy}"))
+}
+
+fn privilege() -> Finding {
+    let held = rustix::thread::capabilities(None)
+        .map_err(|error| error.to_string())?
+        .effective;
+    if held.contains(CapabilitySet::SYS_ADMIN) {
+        Ok("CAP_SYS_ADMIN".into())
+    } else if held.contains(CapabilitySet::BPF | CapabilitySet::PERFMON) {
+        Ok(
+            "CAP_BPF and CAP_PERFMON; naming frames also takes CAP_SYSLOG and CAP_SYS_PTRACE"
+                .into(),
+        )
+    } else {
+        Err("run as root, or grant CAP_BPF and CAP_PERFMON".into())
+    }
+}
+
+fn lockdown() -> Finding {
+    let modes = fs::read_to_string("/sys/kernel/security/lockdown").unwrap_or_default();
+    match modes.split(['[', ']']).nth(1) {
+        Some("confidentiality") => {
+            Err("confidentiality forbids reading the kernel; boot with lockdown=integrity".into())
+        }
+        mode => Ok(mode.unwrap_or("none reported").into()),
+    }
+}
+
+fn container() -> Finding {
+    let [user, pid] = FIRST_NAMESPACES.map(|(kind, first)| {
+        fs::metadata(format!("/proc/self/ns/{kind}")).is_ok_and(|it| it.ino() != first)
+    });
+    match (user, pid) {
+        (true, _) => Err("capabilities in a user namespace do not allow tracing; run on the host, or in a privileged container".into()),
+        (_, true) => Ok("in a PID namespace: processes outside it have pid 0".into()),
+        _ => Ok("none".into()),
+    }
+}
+
+fn uprobes() -> Finding {
+    let present = fs::exists("/sys/bus/event_source/devices/uprobe").unwrap_or(false);
+    if present {
+        Ok("the kernel has uprobes".into())
+    } else {
+        Err("boot a kernel built with CONFIG_UPROBE_EVENTS=y".into())
+    }
+}
