@@ -5,7 +5,7 @@ use std::fs;
 use std::os::unix::fs::PermissionsExt;
 
 use anyhow::{Context, Result, ensure};
-use tracer_tests::{Job, On, Output, Test, shell, tracer, workload};
+use tracer_tests::{Job, On, Output, Test, shell, tracer_path, workload};
 
 /// The call that the `frames` workload makes at the bottom of each stack.
 const MARK: &str = "syscall::getpgid:entry /arg0 == 0x7ace0000 && progenyof($target)/";
@@ -57,8 +57,12 @@ pub fn tests() -> Vec<Test> {
 /// Each row's count, by its frames.
 type Stacks = BTreeMap<Vec<String>, u64>;
 
+/// Hides the system's debug files, which take minutes to read under emulation.
 fn trace(options: &[&str], program: &str) -> Job {
-    tracer(["--format", "json", "-n", program]).args(options)
+    let hide = r#"[ ! -d /usr/lib/debug ] || mount -t tmpfs none /usr/lib/debug; exec "$@""#;
+    let job = Job::new("unshare").args(["--mount", "sh", "-c", hide, "sh"]);
+    let job = job.arg(tracer_path()).args(["--format", "json"]);
+    job.args(["-n", program]).args(options)
 }
 
 fn by_stack() -> String {
@@ -118,7 +122,7 @@ fn code_without_frame_pointers_unwinds() -> Result<()> {
         &[
             ("mark inner inlined outer main _start", 2),
             ("mark handler interrupted main _start", 1),
-            ("mark thread", 1),
+            ("mark f", 1),
             ("mark realigned main _start", 1),
         ],
     )

@@ -47,7 +47,8 @@ static FRAME void right(long depth) { depth ? left(depth - 1), right(depth - 1) 
 
 static FRAME void handler(int signal) { mark(); }
 static FRAME void interrupted(void) { raise(SIGUSR1); }
-static FRAME void *thread(void *unused) { return mark(), NULL; }
+// Its name is also the mangling of `float`.
+static FRAME void *f(void *unused) { return mark(), NULL; }
 
 // GCC finds the frame of such a function through an expression.
 static FRAME void realigned(long size) {
@@ -100,7 +101,7 @@ int main(int count, char **words) {
         ON("deep") deep(number);
         ON("tree") left(number);
         ON("signal") signal(SIGUSR1, handler), interrupted();
-        ON("thread") pthread_create(&other, NULL, thread, NULL), pthread_join(other, NULL);
+        ON("thread") pthread_create(&other, NULL, f, NULL), pthread_join(other, NULL);
         ON("realigned") realigned(count);
         ON("load") load(text);
         ON("generate") generate(text);

@@ -53,7 +53,10 @@ struct Subject {
 impl Namer {
     pub fn new() -> Self {
         Self {
-            symbolizer: Symbolizer::builder().enable_auto_reload(false).build(),
+            symbolizer: Symbolizer::builder()
+                .enable_auto_reload(false)
+                .enable_demangling(false)
+                .build(),
             images: HashMap::new(),
         }
     }
@@ -185,11 +188,23 @@ fn debug_file(file: &File, elf: &Elf) -> Option<(File, bool)> {
         .map(|debug| (debug, false))
 }
 
+/// blazesym would also take plain names for mangled types, and call a function `f` `float`.
+fn demangled(name: &str) -> Option<String> {
+    if !name.starts_with("_Z") && !name.starts_with("_R") {
+        return None;
+    }
+    match rustc_demangle::try_demangle(name) {
+        Ok(rust) => Some(format!("{rust:#}")),
+        Err(_) => cpp_demangle::Symbol::new(name).ok()?.demangle().ok(),
+    }
+}
+
 impl From<Sym<'_>> for Place {
     fn from(symbol: Sym<'_>) -> Self {
         let short = |name: &str| {
             // glibc's debug information knows its functions by these internal aliases.
             let name = name.strip_prefix("__GI_").unwrap_or(name);
+            let name = demangled(name).unwrap_or_else(|| name.into());
             name[..name.floor_char_boundary(MAX_NAME)].to_owned()
         };
         let inlined = &symbol.inlined[..symbol.inlined.len().min(MAX_INLINED)];

@@ -19,7 +19,7 @@ use super::images::Images;
 use crate::session::target::{Target, find_program};
 
 /// Tracing starts after this long, and the tables that are left follow.
-const PATIENCE: Duration = Duration::from_secs(5);
+const PATIENCE: Duration = Duration::from_secs(60);
 const MAX_FILES: usize = 512;
 /// The words of a command that may name a program which it will run, as in `nice gzip`.
 const MAX_WORDS: usize = 32;

@@ -1,7 +1,5 @@
 //! From `.eh_frame` to the few kinds of [`Rule`] that the kernel side follows.
 
-use std::time::{Duration, Instant};
-
 use anyhow::{Context, Result, ensure};
 use gimli::{
     BaseAddresses, CfaRule, CieOrFde, EhFrame, EhFrameHdr, EndianSlice, LittleEndian, Operation,
@@ -15,7 +13,8 @@ use super::elf::{Elf, Extent};
 const MAX_BYTES: u64 = 64 << 20;
 const MAX_ROWS: usize = 1 << 22;
 /// Each function repeats the work of a shared prologue, which a hostile file can make long.
-const MAX_TIME: Duration = Duration::from_secs(10);
+const MAX_PROLOGUE_BYTES: usize = 256 << 20;
+const MAX_ERRORS: usize = 16;
 /// One more than the longest expression that we know.
 const MAX_OPERATIONS: usize = 10;
 const DAMAGED: &str = "its unwind information is corrupt";
@@ -38,14 +37,16 @@ pub fn of(elf: &Elf) -> Result<Rules> {
     let section = EhFrame::new(&bytes, LittleEndian);
     let bases = BaseAddresses::default().set_eh_frame(extent.address);
     let (mut rules, mut context) = (Rules::default(), UnwindContext::new());
-    let (mut entries, started) = (section.entries(&bases), Instant::now());
+    let (mut entries, mut prologue_bytes) = (section.entries(&bases), 0);
     // Each function's start and end in the file, and which of `rows` are its own.
     let (mut functions, mut rows) = (Vec::new(), Vec::new());
-    let mut next = || -> Result<bool> {
+    let next = || -> Result<bool> {
         let function = match entries.next()? {
             Some(CieOrFde::Fde(function)) => function.parse(EhFrame::cie_from_offset)?,
             other => return Ok(other.is_some()),
         };
+        prologue_bytes += function.cie().entry_len();
+        ensure!(prologue_bytes <= MAX_PROLOGUE_BYTES, DAMAGED);
         let (address, first) = (function.initial_address(), rows.len());
         let Some(code) = elf.loaded_at(address).filter(|_| function.len() > 0) else {
             return Ok(true);
@@ -67,13 +68,9 @@ pub fn of(elf: &Elf) -> Result<Rules> {
         functions.push((start, end, first..rows.len()));
         Ok(true)
     };
-    while let more @ (Ok(true) | Err(_)) = next() {
-        rules.damage = rules.damage.or(more.err().map(|_| DAMAGED));
-        ensure!(
-            started.elapsed() < MAX_TIME,
-            "its unwind table takes too long to build"
-        );
-    }
+    let outcomes = std::iter::repeat_with(next).take_while(|more| !matches!(more, Ok(false)));
+    let errors = outcomes.filter(Result::is_err).take(MAX_ERRORS).count();
+    rules.damage = (errors > 0).then_some(DAMAGED);
     ensure!(rows.len() < MAX_ROWS, "its unwind table is too large");
 
     functions.sort_unstable_by_key(|function| function.0);
