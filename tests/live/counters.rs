@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::net::TcpListener;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use serde_json::{Value, json};
@@ -244,7 +245,9 @@ fn influxdb_returns_what_it_was_given() -> Result<()> {
 fn a_disk_write_shows_on_its_port() -> Result<()> {
     const MIB: u64 = 1 << 20;
     let command = "pcie --format json -- dd if=/dev/zero of=/dev/nvme0n1 bs=4M count=256 oflag=direct status=none";
-    let output = tracer(command.split(' ')).succeed()?;
+    let output = tracer(command.split(' '))
+        .timeout(Duration::from_secs(90))
+        .succeed()?;
     let path = fs::canonicalize("/sys/block/nvme0n1/device/device")?;
     let own = path
         .parent()

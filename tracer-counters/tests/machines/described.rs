@@ -19,14 +19,16 @@ pub const SECONDS: u64 = 2;
 /// Counts a second, from a PMU's name, an encoding and a socket; `None` if there is no such counter.
 type Rates = fn(&str, &Encoding, u32) -> Option<f64>;
 
+/// A counter's PMU, encoding, site and leader.
+type Opened = (String, Encoding, Site, Option<i32>);
+
 pub struct Described {
     pub files: RefCell<BTreeMap<String, String>>,
     pub links: BTreeMap<String, String>,
     pub rates: Rates,
     /// The share of the time that each counter runs.
     pub running: f64,
-    /// Each counter's PMU, encoding, site and leader.
-    pub opened: RefCell<Vec<(String, Encoding, Site, Option<i32>)>>,
+    pub opened: RefCell<Vec<Opened>>,
     pmus: Vec<String>,
     seconds: Rc<Cell<u64>>,
 }
