@@ -52,6 +52,11 @@ long stepped(void);
 __asm__(".text\n.type stepped, @function\nstepped:\n"
 	"mov $40, %eax\nadd $2, %rax\nret\n.size stepped, . - stepped");
 
+// Its loop starts at its first instruction.
+void count_down(long n);
+__asm__(".text\n.type count_down, @function\ncount_down:\n"
+	"dec %rdi\njnz count_down\nret\n.size count_down, . - count_down");
+
 static long count;
 
 static void *call_own(void *unused)
@@ -96,6 +101,7 @@ int main(int argc, char **argv)
 		rust_style(4);
 		by_tail_call(20);
 		stepped();
+		count_down(3);
 	} else if (!strcmp(what, "recurse")) {
 		recurse(count, argc > 3 ? atol(argv[3]) : 0);
 	} else if (!strcmp(what, "jump")) {

@@ -14,12 +14,19 @@ use crate::lower::{Event, Firing, Generator};
 pub fn generate(generator: &Generator, wanted: &[Wanted]) {
     let b = generator.b;
     let multi = b.kernel.structure("bpf_kprobe_multi_link").is_some();
-    let addresses = addresses(b, wanted);
+    // A multi link looks names up far faster than we can read the list of symbols.
+    let by_name = multi && wanted.iter().all(|probe| probe.function.unique);
+    let addresses = if by_name {
+        HashMap::new()
+    } else {
+        addresses(b, wanted)
+    };
     for returning in [false, true] {
         let (mut probes, mut sites, mut functions) = (Vec::new(), Vec::new(), Vec::new());
         for probe in wanted.iter().filter(|probe| probe.returning == returning) {
             probes.push(probe.id);
-            for &address in &addresses[&key(probe)] {
+            let known = addresses.get(&key(probe)).filter(|all| !all.is_empty());
+            for &address in known.map_or(&[0][..], Vec::as_slice) {
                 let name = probe.function.name.clone();
                 functions.push(KernelFunction { name, address });
                 sites.push(probe);
@@ -58,7 +65,7 @@ fn key<'f>(probe: &Wanted<'f>) -> (&'f str, &'f str) {
     (&probe.function.module, &probe.function.name)
 }
 
-/// Static functions can share a name, so one probe can have several. 0 stands for a hidden one.
+/// Static functions can share a name, so one probe can have several.
 fn addresses<'k>(b: &Builder<'k>, wanted: &[Wanted<'k>]) -> HashMap<(&'k str, &'k str), Vec<u64>> {
     let mut all: HashMap<_, _> = wanted
         .iter()
@@ -69,12 +76,7 @@ fn addresses<'k>(b: &Builder<'k>, wanted: &[Wanted<'k>]) -> HashMap<(&'k str, &'
             addresses.push(symbol.address);
         }
     }
-    for addresses in all.values_mut() {
-        addresses.dedup();
-        if addresses.is_empty() {
-            addresses.push(0);
-        }
-    }
+    all.values_mut().for_each(Vec::dedup);
     all
 }
 

@@ -7,7 +7,7 @@ mod kprobe;
 mod signature;
 mod trampoline;
 
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap};
 
 use tracer_common::probe::{ProbeId, ProbeName};
 use tracer_lang::env::ArgumentType;
@@ -32,10 +32,10 @@ const UNSAFE: [&str; 4] = [
 
 #[derive(Default)]
 pub struct Fbt {
-    /// Those that can be probed, once a description has needed them.
-    functions: Option<Result<Vec<Function>, String>>,
-    /// The modules whose types have been looked for.
-    typed_modules: HashSet<String>,
+    /// The kernel's list of the functions that can be probed, once a description has needed it.
+    list: Option<Result<String, String>>,
+    /// Those that descriptions have matched. A probe's site is a position here.
+    functions: Vec<Function>,
 }
 
 struct Function {
@@ -56,8 +56,7 @@ struct Wanted<'f> {
 
 impl Fbt {
     fn function(&self, probe: &Probe) -> &Function {
-        let functions = self.functions.iter().flatten().next();
-        &functions.expect("a probe is of a known function")[probe.site as usize]
+        &self.functions[probe.site as usize]
     }
 }
 
@@ -73,31 +72,23 @@ impl Provider for Fbt {
         if !named || names == [None, None] {
             return Ok(Vec::new());
         }
-        let functions = match self.functions.get_or_insert_with(|| list(kernel)) {
-            Ok(functions) => functions,
+        let list = match self.list.get_or_insert_with(|| read_list(kernel)) {
+            Ok(list) => list,
             Err(why) if description.provider == "fbt" || any_function == Some(0) => {
                 return Err(why.clone());
             }
+            Err(why) if any_function.is_some() && description.module == "*" => {
+                return Err(format!("the process has no such function, and {why}"));
+            }
             Err(_) => return Ok(Vec::new()),
         };
-        let (mut probes, mut new_modules) = (Vec::new(), HashSet::new());
-        for (function, site) in functions.iter().zip(0..) {
-            let Function { module, name, .. } = function;
-            if pattern::matches(&description.function, name)
-                && pattern::module_matches(&description.module, module)
-            {
-                if self.typed_modules.insert(module.clone()) {
-                    kernel.load_module(module);
-                    new_modules.insert(module.clone());
-                }
-                probes.extend(names.iter().flatten().map(|last| Probe {
-                    site,
-                    ..Probe::new("fbt", module, name, last)
-                }));
-            }
-        }
-        if !new_modules.is_empty() {
-            find_types(kernel, functions, &new_modules);
+        let mut probes = Vec::new();
+        for function in matching(kernel, list, description) {
+            probes.extend(names.iter().flatten().map(|last| Probe {
+                site: self.functions.len() as u64,
+                ..Probe::new("fbt", &function.module, &function.name, last)
+            }));
+            self.functions.push(function);
         }
         Ok(probes)
     }
@@ -116,7 +107,8 @@ impl Provider for Fbt {
                 signature: Signature::of(generator.b.kernel, function.ty),
             }
         });
-        let functions: BTreeSet<u64> = enabled.0.iter().map(|(_, probe)| probe.site).collect();
+        let names = enabled.0.iter().map(|(_, probe)| &probe.name.function);
+        let functions: BTreeSet<_> = names.collect();
         let (direct, shared): (Vec<_>, Vec<_>) = wanted
             .partition(|probe| functions.len() <= MOST_TRAMPOLINES && trampoline::suits(probe));
         for probe in &direct {
@@ -128,7 +120,7 @@ impl Provider for Fbt {
     }
 }
 
-fn list(kernel: &Kernel) -> Result<Vec<Function>, String> {
+fn read_list(kernel: &Kernel) -> Result<String, String> {
     let system = &kernel.machine.system;
     if system.read(KPROBE_SOURCE).is_err() {
         return Err(
@@ -145,43 +137,55 @@ fn list(kernel: &Kernel) -> Result<Vec<Function>, String> {
                  which takes root and CONFIG_DYNAMIC_FTRACE: {error}"
             )
         })?;
-    let text = String::from_utf8_lossy(&text);
-    let mut lines: Vec<_> = text
+    String::from_utf8(text)
+        .map_err(|error| format!("the kernel's functions have odd names: {error}"))
+}
+
+fn matching(kernel: &mut Kernel, list: &str, description: &ProbeName) -> Vec<Function> {
+    let is_wanted = |name: &str| pattern::matches(&description.function, name);
+    // This spares most of the list the cost of a glob.
+    let start = description
+        .function
+        .split(['*', '?', '[', '\\'])
+        .next()
+        .unwrap_or_default();
+    let mut lines: Vec<_> = list
         .lines()
+        .filter(|line| line.starts_with(start))
         .map(|line| match line.split_once(' ') {
             Some((name, module)) => (name, module.trim_matches(['[', ']'])),
             None => (line, "vmlinux"),
         })
-        .filter(|(name, _)| !UNSAFE.iter().any(|start| name.starts_with(start)))
+        .filter(|(name, _)| is_wanted(name) && !UNSAFE.iter().any(|it| name.starts_with(it)))
         .collect();
     lines.sort_unstable();
-    let mut functions = Vec::with_capacity(lines.len());
+    let mut found = Vec::new();
     for namesakes in lines.chunk_by(|a, b| a.0 == b.0) {
-        functions.extend(namesakes.chunk_by(|a, b| a == b).map(|same| Function {
-            module: same[0].1.into(),
-            name: same[0].0.into(),
-            unique: namesakes.len() == 1,
-            ty: None,
-        }));
+        let each = namesakes.chunk_by(|a, b| a == b).map(|same| same[0]);
+        let wanted =
+            each.filter(|(_, module)| pattern::module_matches(&description.module, module));
+        found.extend(wanted.map(|(name, module)| (name, module, namesakes.len() == 1)));
     }
-    Ok(functions)
-}
 
-/// Gives the functions of these modules their types. A name that has several gets none.
-fn find_types(kernel: &Kernel, functions: &mut [Function], modules: &HashSet<String>) {
+    let modules: BTreeSet<_> = found.iter().map(|&(_, module, _)| module).collect();
+    modules
+        .iter()
+        .for_each(|module| _ = kernel.load_module(module));
     let mut types = HashMap::new();
     for ty in kernel.btf.all(Kind::Function) {
-        if modules.iter().any(|module| module == ty.module()) {
-            types
-                .entry((ty.module(), ty.name()))
+        if modules.contains(ty.module()) && ty.name().starts_with(start) {
+            // A name that has several types gets none.
+            let known = types.entry((ty.name(), ty.module()));
+            known
                 .and_modify(|known| *known = None)
                 .or_insert(Some(ty.id));
         }
     }
-    for function in functions {
-        if modules.contains(&function.module) {
-            let key = (function.module.as_str(), function.name.as_str());
-            function.ty = types.get(&key).copied().flatten();
-        }
-    }
+    let function = |(name, module, unique): (&str, &str, bool)| Function {
+        module: module.into(),
+        name: name.into(),
+        unique,
+        ty: types.get(&(name, module)).copied().flatten(),
+    };
+    found.into_iter().map(function).collect()
 }

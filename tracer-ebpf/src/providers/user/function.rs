@@ -10,7 +10,7 @@ use super::elf::{Function, Symbols};
 use super::location::Location;
 use super::module::{Module, function_matches};
 use super::program::{Kind, Site};
-use super::x86::{self, Flow};
+use super::x86::{self, Flow, Instruction};
 use crate::kernel::System;
 use crate::kernel::arch::{
     ARGUMENT_REGISTERS, GO_ARGUMENT_REGISTERS, RESULT_REGISTER, STACK_POINTER,
@@ -71,16 +71,28 @@ pub fn matching(system: &dyn System, module: &Module, pattern: &str) -> Vec<usiz
         .collect()
 }
 
+/// None, if it cannot be decoded.
+fn instructions(module: &Module, function: &Function) -> Vec<(u64, Instruction)> {
+    let code = module.code(function.address, function.size);
+    code.and_then(|code| x86::instructions(&code))
+        .unwrap_or_default()
+}
+
 /// The offsets in a function that can take a probe.
 pub fn offsets(module: &Module, function: &Function) -> Vec<u64> {
-    let code = module.code(function.address, function.size);
-    let all = code
-        .and_then(|code| x86::instructions(&code))
-        .unwrap_or_default();
-    let probeable = all
-        .into_iter()
-        .filter(|(_, instruction)| instruction.probeable);
-    probeable.map(|(offset, _)| offset).collect()
+    let all = instructions(module, function).into_iter();
+    all.filter_map(|(offset, it)| it.probeable.then_some(offset))
+        .collect()
+}
+
+/// Whether a loop in the function starts at its first instruction. Every Go function has one, which
+/// is taken only when the stack must grow.
+pub fn loops_to_start(module: &Module, function: &Function) -> bool {
+    let leads_back = |&(offset, instruction): &(u64, Instruction)| {
+        let back = -(offset as i64 + instruction.length as i64);
+        matches!(instruction.flow, Flow::Jump { distance, .. } if distance == back)
+    };
+    !module.headers.is_go && instructions(module, function).iter().any(leads_back)
 }
 
 /// The breakpoints for a point in a function, or why there can be none.

@@ -60,6 +60,13 @@ pub fn any_function(provider: &str) -> Option<u32> {
     }
 }
 
+fn is_kernel_module(system: &dyn System, name: &str) -> bool {
+    name == "vmlinux"
+        || system
+            .read(&format!("/sys/module/{name}/initstate"))
+            .is_ok()
+}
+
 fn is_glob(pattern: &str) -> bool {
     pattern.is_empty() || pattern.contains(['*', '?', '['])
 }
@@ -103,6 +110,9 @@ impl Provider for User {
                 return Err("`pid` is followed by a process: `pid$target`, or `pid1234`".into());
             }
             None | Some(("function", 0)) => return Ok(Vec::new()),
+            Some(("function", _)) if is_kernel_module(system, &description.module) => {
+                return Ok(Vec::new());
+            }
             Some(split) => split,
         };
         let modules = self
@@ -166,15 +176,19 @@ impl Provider for User {
                 }
             }
         }
+        let system = b.kernel.machine.system.as_ref();
         for (why, probes) in refused {
-            let spell =
-                |probe: &&ProbeName| format!("{}:{}", probe.function.escape_debug(), probe.name);
-            let examples: Vec<_> = probes.iter().take(EXAMPLES).map(spell).collect();
-            let more = if probes.len() > EXAMPLES { ", ..." } else { "" };
-            b.kernel.machine.system.warn(&format!(
-                "left out {} of the probes ({}{more}): {why}",
-                probes.len(),
-                examples.join(", ")
+            system.warn(&format!("left out {}: {why}", some_of(&probes)));
+        }
+        let names = enabled.0.iter().map(|(_, probe)| &probe.name);
+        let looping: Vec<_> = names
+            .filter(|name| self.probes[name].overcounts(system))
+            .collect();
+        if !looping.is_empty() {
+            system.warn(&format!(
+                "{} also fire for each turn of a loop that starts at the function's first \
+                 instruction; `return` fires once for each call",
+                some_of(&looping)
             ));
         }
         for (scope, placed) in by_scope.iter().filter(|(_, placed)| !placed.is_empty()) {
@@ -183,7 +197,27 @@ impl Provider for User {
     }
 }
 
+fn some_of(probes: &[&ProbeName]) -> String {
+    let spell = |probe: &&ProbeName| format!("{}:{}", probe.function.escape_debug(), probe.name);
+    let examples: Vec<_> = probes.iter().take(EXAMPLES).map(spell).collect();
+    let more = if probes.len() > EXAMPLES { ", ..." } else { "" };
+    format!(
+        "{} of the probes ({}{more})",
+        probes.len(),
+        examples.join(", ")
+    )
+}
+
 impl Known {
+    fn overcounts(&self, system: &dyn System) -> bool {
+        self.places.iter().any(|(module, place)| match *place {
+            Place::Function(index, Point::Entry) => {
+                function::loops_to_start(module, &module.symbols(system).functions[index])
+            }
+            _ => false,
+        })
+    }
+
     fn place(&self, generator: &Generator, id: ProbeId) -> Result<Vec<Placed<'_>>, &'static str> {
         let system = generator.b.kernel.machine.system.as_ref();
         let destructive = generator.program.options.destructive;
