@@ -1,7 +1,5 @@
 //! Loads, stores and copies of memory that the verifier knows about.
 
-use tracer_common::value::IntType;
-
 use super::Builder;
 use crate::ir::{Access, AtomicOp, Inst, Operand, Width, helpers};
 
@@ -47,10 +45,6 @@ impl Builder<'_> {
             from: access(base, offset, width),
             stable: self.shares(),
         })
-    }
-
-    pub fn load_int(&self, base: Operand, offset: u32, ty: IntType) -> Operand {
-        self.narrow(self.load(base, offset, Width::within(ty.bytes)), ty)
     }
 
     pub fn store(&self, base: Operand, offset: u32, width: Width, value: impl Into<Operand>) {

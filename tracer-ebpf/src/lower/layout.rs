@@ -22,6 +22,9 @@ const INLINE_STRING: u32 = 32;
 const ARRAY_LIMIT: u32 = 4096;
 /// What task storage, a key or a recorded value can hold.
 const VALUE_LIMIT: u32 = 60 << 10;
+/// The kernel cannot allocate more than 8 KiB of task storage at a time, with its own header. So
+/// thread-local variables are laid out in pages, each of which is a map.
+pub const THREAD_PAGE: u32 = 7936;
 const GLOBALS_LIMIT: u32 = 16 << 20;
 
 pub struct Layout {
@@ -175,6 +178,14 @@ impl Layout {
                 GLOBALS_LIMIT,
             )
         })
+        .or_else(|| {
+            let mut all = program.variables.iter().zip(&self.variables);
+            all.find_map(|(variable, slot)| {
+                let is_paged = variable.scope == Scope::Thread && variable.keys.is_empty();
+                limit(format!("`self->{}`", variable.name), slot.size, THREAD_PAGE)
+                    .filter(|_| is_paged)
+            })
+        })
         .or_else(|| arrays.find_map(|excess| excess))
         .or_else(|| keys.find_map(|excess| excess))
     }
@@ -310,7 +321,13 @@ impl Layout {
                     continue;
                 }
                 Scope::Global => &mut self.globals_size,
-                Scope::Thread => &mut self.thread_size,
+                Scope::Thread => {
+                    if self.thread_size % THREAD_PAGE + slot.size > THREAD_PAGE {
+                        let next = self.thread_size.checked_next_multiple_of(THREAD_PAGE);
+                        self.thread_size = next.unwrap_or(u32::MAX);
+                    }
+                    &mut self.thread_size
+                }
                 Scope::Clause => continue,
             };
             slot.offset = *area;

@@ -8,7 +8,7 @@ use std::collections::HashMap;
 use tracer_common::state::Loss;
 use tracer_lang::hir::{Clause, Expr, ExprKind, Root, Scope, Ty, VarId};
 
-use super::layout::STRING_HEADER;
+use super::layout::{STRING_HEADER, THREAD_PAGE};
 use super::{Generator, Lowerer, Nesting, walk};
 use crate::build::{Area, Builder, Label, Var};
 use crate::ir::{MapKind, Operand};
@@ -172,9 +172,9 @@ impl Lowerer<'_> {
                 self.find_or_make(home, self.abandon)
             }
             Home::Thread { offset } => {
-                let storage = self.thread_storage(false);
+                let storage = self.thread_storage(offset / THREAD_PAGE, false);
                 b.goto_if(storage.zero(), unset);
-                b.add(storage, offset)
+                b.add(storage, offset % THREAD_PAGE)
             }
             Home::Element { map, key, .. } => {
                 let element = b.lookup(map, key);
@@ -194,18 +194,19 @@ impl Lowerer<'_> {
         match home {
             Home::Register(_) | Home::Fixed(_) => self.find(home, full),
             Home::Thread { offset } => {
-                let storage = self.thread_storage(true);
+                let storage = self.thread_storage(offset / THREAD_PAGE, true);
                 b.rarely(storage.zero(), lose);
-                b.add(storage, offset)
+                b.add(storage, offset % THREAD_PAGE)
             }
             Home::Element { map, key, size } => b.lookup_or_insert(map, key, size, lose),
         }
     }
 
-    fn thread_storage(&mut self, create: bool) -> Operand {
-        let (b, size) = (self.b, self.generator.layout.thread_size);
-        let find = || b.task_storage("self", size, self.task().operand(), create);
-        let Some((storage, sought)) = self.locals.thread else {
+    fn thread_storage(&mut self, page: u32, create: bool) -> Operand {
+        let (b, name) = (self.b, format!("self_{page}"));
+        let size = (self.generator.layout.thread_size - page * THREAD_PAGE).min(THREAD_PAGE);
+        let find = || b.task_storage(&name, size, self.task().operand(), create);
+        let Some((storage, sought)) = self.locals.thread.filter(|_| page == 0) else {
             return find();
         };
         if sought {
