@@ -8,7 +8,7 @@
  */
 #pragma tool summary "Show block I/O latency as a histogram with percentiles"
 #pragma tool group "Block I/O"
-#pragma tool option by choice:device,op,both,none device "What to keep apart"
+#pragma tool option by choice:device,op,both,none both "What to keep apart"
 #pragma tool flag split "Show queue time and device time apart"
 #pragma tool filter device
 #pragma tool example "tracer biolatency --interval 1s -- fio job.fio" "A histogram each second of a benchmark"

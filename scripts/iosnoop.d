@@ -14,7 +14,7 @@
 #pragma tool column op "read, write, flush or discard"
 #pragma tool column sector "In 512-byte sectors from the start of the disk"
 #pragma tool column latency_ns "From submission to completion, time in the queue included"
-#pragma tool column owner "The process that dirtied the data; <unknown> if that was before the trace"
+#pragma tool column owner "The process that dirtied the data; <unknown> if that was before the trace, or <several>"
 #pragma tool column path "The file, or <metadata>, <swap>, <none> or <unknown>"
 #pragma tool example "tracer iosnoop --min-latency 10ms" "Slow I/O only"
 #pragma tool example "tracer iosnoop -- tar xf big.tar" "The I/O of one command"

@@ -18,17 +18,17 @@
 sysinfo:::readch
 /$by == "process" && selected/
 {
-	@bytes[pid: pid, comm: execname] = sum(args[0]);
-	@read[pid: pid, comm: execname] = sum(args[0]);
-	@calls[pid: pid, comm: execname] = count();
+	@bytes[pid: pid, comm: procname] = sum(args[0]);
+	@read[pid: pid, comm: procname] = sum(args[0]);
+	@calls[pid: pid, comm: procname] = count();
 }
 
 sysinfo:::writech
 /$by == "process" && selected/
 {
-	@bytes[pid: pid, comm: execname] = sum(args[0]);
-	@written[pid: pid, comm: execname] = sum(args[0]);
-	@calls[pid: pid, comm: execname] = count();
+	@bytes[pid: pid, comm: procname] = sum(args[0]);
+	@written[pid: pid, comm: procname] = sum(args[0]);
+	@calls[pid: pid, comm: procname] = count();
 }
 
 sysinfo:::readch

@@ -23,7 +23,7 @@ syscall:::entry
 	if ($by == "call") {
 		@calls[syscall: probefunc] = count();
 	} else if ($by == "process") {
-		@process_calls[pid: pid, comm: execname] = count();
+		@process_calls[pid: pid, comm: procname] = count();
 	}
 	self->start = $by == "error" ? 1 : timestamp;
 }
@@ -37,9 +37,9 @@ syscall:::return
 			@errors[syscall: probefunc] = count();
 		}
 	} else if ($by == "process") {
-		@process_time[pid: pid, comm: execname] = sum(timestamp - self->start);
+		@process_time[pid: pid, comm: procname] = sum(timestamp - self->start);
 		if (errno) {
-			@process_errors[pid: pid, comm: execname] = count();
+			@process_errors[pid: pid, comm: procname] = count();
 		}
 	} else if (errno) {
 		@failures[syscall: probefunc, error: errnoname(errno)] = count();

@@ -1,9 +1,9 @@
 //! The time and memory of tracer itself.
 
 use std::collections::BTreeMap;
+use std::fs;
 use std::path::Path;
 use std::time::Instant;
-use std::{env, fs};
 
 use anyhow::{Context, Result, ensure};
 use tracer_tests::{Job, Output, Running, tracer};
@@ -214,7 +214,7 @@ fn largest_tool_on_many_cpus() -> Result<f64> {
 
 fn binary_size() -> Result<f64> {
     let stripped = tempfile::NamedTempFile::new()?.into_temp_path();
-    let binary = env::var("BENCH_STATIC_TRACER")?;
+    let binary = tracer_tests::tracer_path().display().to_string();
     let strip = Job::new("strip").args([&binary, "-o"]);
     strip.arg(&stripped).succeed()?;
     let megabytes = stripped.metadata()?.len() as f64 / MB;

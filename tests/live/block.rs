@@ -15,6 +15,9 @@ pub fn tests() -> Vec<Test> {
             .needs("fio"),
         Test::new("split_requests_pair", split_requests_pair).on(On::Both),
         Test::new("two_devices_at_the_same_sectors", two_devices).needs("fio"),
+        Test::new("io_uring_workers_of_forked_jobs", io_uring_workers).needs("fio"),
+        Test::new("writeback_of_two_writers", two_writers).on(On::Both),
+        Test::new("names_stay_text", names_stay_text),
         Test::new("operations_on_a_partition", operations_on_a_partition).on(On::Both),
         Test::new("median_of_a_slow_disk_is_fios", slow_disk)
             .on(On::Guest)
@@ -58,7 +61,6 @@ fn with_fio(job: Job, direction: &str, options: &str) -> Result<(Output, Value)>
         "fio",
         "--name=job",
         "--direct=1",
-        "--thread",
         "--output-format=json",
         "--output",
     ]);
@@ -107,6 +109,75 @@ fn rows_name_the_writer(engine: &str, scheduler: &str) -> Result<()> {
         expected
     );
     assert!(output.fields()?.iter().all(|row| row["comm"] == "fio"));
+    Ok(())
+}
+
+/// The reads are submitted by threads that the kernel starts in a child of the command.
+fn io_uring_workers() -> Result<()> {
+    let disk = Disk::raw(16 * MIB)?;
+    for mode in ["--force_async=1", "--sqthread_poll=1"] {
+        let options = format!(
+            "--filename={} --ioengine=io_uring --iodepth=4 {mode} --rw=randread --number_ios=500",
+            disk.device().display()
+        );
+        let (output, _) = with_fio(tool("iosnoop", disk.name()), "read", &options)?;
+        assert_eq!(
+            totals(&output.fields()?, &["op", "comm"])["read fio"],
+            (500, 500 * 4096)
+        );
+    }
+    Ok(())
+}
+
+/// One I/O can carry both halves of the file. Neither writer may be charged with the other's.
+fn two_writers() -> Result<()> {
+    let disk = Disk::mounted(FileSystem::Ext4)?;
+    let script =
+        "head -c 256K /dev/zero >f; dd if=/dev/zero bs=256K count=1 status=none >>f; sync f";
+    let job = tool("iosnoop", disk.name()).args(["--", "sh", "-ec", script]);
+    let mut rows = job.current_dir(disk.mount_point()).succeed()?.fields()?;
+    rows.retain(|row| {
+        row["path"]
+            .as_str()
+            .is_some_and(|path| path.ends_with("/f"))
+    });
+    let totals = totals(&rows, &["owner"]);
+    let bytes = |owner| totals.get(owner).map_or(0, |total| total.1);
+    assert!(bytes("head").max(bytes("dd")) <= MIB / 4, "{totals:?}");
+    assert_eq!(
+        bytes("head") + bytes("dd") + bytes("<several>"),
+        MIB / 2,
+        "{totals:?}"
+    );
+    Ok(())
+}
+
+/// A program with a hostile name writes a file of that name.
+fn names_stay_text() -> Result<()> {
+    let disk = Disk::mounted(FileSystem::Ext4)?;
+    let script = r#"
+        name=$'="<b>,\n\e[2J\xff'
+        mkdir -p bin && ln -sf /usr/bin/dd "bin/$name"
+        tracer $TOOL -- "bin/$name" if=/dev/zero "of=$name" bs=4k count=1 oflag=direct status=none"#;
+    for (tool, spelled) in [
+        ("iosnoop", r#"/="<b>,\n\x1b[2J\xff"#),
+        ("iofile", r#"/="<b>,\n\x1b[2J\xff"#),
+        (
+            "iotop --format json",
+            "\"=\\\"<b>,\\n\\u001b[2J\u{fffd}ff\"",
+        ),
+        ("iosnoop --format csv", "\"'=\"\"<b>,\n\\x1b[2J\\xff\""),
+        ("bitesize --format svg", r"&lt;b&gt;,\n\x1b[2J\xff"),
+    ] {
+        let job = shell(script)
+            .env("TOOL", tool)
+            .current_dir(disk.mount_point());
+        let text = String::from_utf8(job.succeed()?.stdout_bytes)?;
+        assert!(
+            text.contains(spelled) && !text.contains('\x1b'),
+            "{tool}: {text}"
+        );
+    }
     Ok(())
 }
 

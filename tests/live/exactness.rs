@@ -14,6 +14,7 @@ pub fn tests() -> Vec<Test> {
         Test::new("a_small_ring_wraps_cleanly", a_small_ring_wraps),
         Test::new("the_last_record_comes_unprompted", the_last_record),
         Test::new("a_hundred_histograms_load", a_hundred_histograms).on(On::Both),
+        Test::new("aggregations_that_share_maps_stay_apart", shared_maps),
         Test::new("wildcards_need_few_descriptors", wildcards),
         Test::new("long_paths_are_whole_or_visibly_cut", long_paths),
         Test::new("long_keys_stay_apart", long_keys_stay_apart).on(On::Both),
@@ -86,6 +87,32 @@ fn a_hundred_histograms() -> Result<()> {
     let printed = job.succeed()?.lossless()?.objects("aggregation")?;
     let counted_both = |it: &&serde_json::Value| it["rows"][0]["value"]["count"] == 2;
     assert_eq!(printed.iter().filter(counted_both).count(), 100);
+    Ok(())
+}
+
+/// Keys of several sizes and cells of two, cut while they are written.
+fn shared_maps() -> Result<()> {
+    let statement = |n| match n % 3 {
+        0 => format!("@a{n} = sum({n});"),
+        1 => format!("@a{n}[arg0 % 2, execname] = sum({n});"),
+        _ => format!("@a{n}[arg0 % 2] = avg({n});"),
+    };
+    let program = format!(
+        "{CALL} {{ {} }}",
+        (0..60).map(statement).collect::<String>()
+    );
+    let job = tracer(["--format", "json", "--interval", "10ms", "-qn", &program]);
+    let output = job
+        .args(["--", "calls", "2", "20000"])
+        .succeed()?
+        .lossless()?;
+    let printed = output.objects("aggregation")?;
+    for n in 0..60 {
+        let own = printed.iter().filter(|it| it["name"] == format!("a{n}"));
+        let rows = own.filter_map(|it| it["rows"].as_array()).flatten();
+        let sums = rows.filter_map(|row| row["sum"].as_u64().or(row["value"].as_u64()));
+        assert_eq!(sums.sum::<u64>(), n * 40_000, "@a{n}");
+    }
     Ok(())
 }
 

@@ -85,7 +85,7 @@ fn many_tests() -> Result<()> {
 
 fn too_much_is_refused() -> Result<()> {
     let counts = |n| format!("{CALL} /pid == {n}/ {{ @[arg1] = count(); trace(arg2); }}");
-    let maps = |n| format!("BEGIN {{ @a{n} = count(); }}");
+    let maps = |n| format!("BEGIN {{ a{n}[1] = 1; }}");
     for (program, words) in [
         (repeated(1000, counts), "use fewer or shorter clauses"),
         (repeated(70, maps), "more aggregations and associative"),

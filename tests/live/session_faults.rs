@@ -24,6 +24,9 @@ pub fn tests() -> Vec<Test> {
         Test::new("killed_before_the_command", killed_before_the_command),
         Test::new("a_target_that_is_dying", a_target_that_is_dying),
         Test::new("few_descriptors", few_descriptors),
+        Test::new("little_memory", little_memory),
+        Test::new("two_tracers_at_once", two_tracers_at_once),
+        Test::new("a_disk_that_is_removed", a_disk_that_is_removed).on(On::Guest),
         Test::new("an_offline_cpu", an_offline_cpu).on(On::Guest),
     ]
 }
@@ -186,5 +189,52 @@ fn an_offline_cpu() -> Result<()> {
         tracer -qn "$program" -- calls 1 30
     "#;
     assert_eq!(shell(script).succeed()?.lines(), ["120", "30"]);
+    Ok(())
+}
+
+fn little_memory() -> Result<()> {
+    let mut outcomes = [0, 0];
+    for mib in [32, 48, 64, 96, 128, 256, 2048] {
+        let script = format!(
+            "ulimit -v {}; exec tracer -qn '{PRINT_CALLS}' -- emit 7",
+            mib << 10
+        );
+        let output = shell(script).run()?;
+        let worked = output.status == 0 && output.lines() == ["7"];
+        let refused = output.status == 1 && output.stderr.contains("memory");
+        ensure!(worked || refused, "{mib} MiB: {output}");
+        outcomes[usize::from(worked)] += 1;
+    }
+    ensure!(!outcomes.contains(&0), "refused and worked: {outcomes:?}");
+    Ok(())
+}
+
+fn two_tracers_at_once() -> Result<()> {
+    let program =
+        r#"syscall::getpgid:entry /selected/ { self->n++; @ = max(self->n); @all = count(); }"#;
+    let both = tracer(["-qn", program, "--", "tracer", "-qn", program]);
+    let output = both.args(["--", "calls", "2", "50000"]).succeed()?;
+    assert_eq!(output.lines(), ["50000", "100000", "50000", "100000"]);
+    Ok(())
+}
+
+/// The disk goes while a reader is busy with it. Each read that starts also ends.
+fn a_disk_that_is_removed() -> Result<()> {
+    let script = r#"
+        modprobe scsi_debug dev_size_mb=16 ndelay=5000000
+        modprobe sd_mod
+        trap 'rmmod scsi_debug' EXIT
+        until disk=$(ls /sys/bus/pseudo/drivers/scsi_debug/adapter0/host*/target*/*/block 2>/dev/null) &&
+            [ -b /dev/$disk ]; do sleep 0.1; done
+        tracer --fail-on-loss -qn '
+            io:::start /args[0]->b_selected/ { @started = count(); }
+            io:::done /args[0]->b_selected/ { @ended = count(); }' --device $disk -- sh -c "
+            dd if=/dev/$disk of=/dev/null bs=512 iflag=direct 2>/dev/null &
+            until grep -q 'read_bytes: [1-9]....' /proc/\$!/io; do sleep 0.1; done
+            echo 1 >/sys/block/$disk/device/delete
+            wait"
+    "#;
+    let counts = shell(script).succeed()?.lines();
+    ensure!(counts.len() == 2 && counts[0] == counts[1], "{counts:?}");
     Ok(())
 }

@@ -10,8 +10,6 @@ use crate::process::{self, CommandExt};
 use crate::workspace::{self, Profile};
 use crate::{packages, workloads};
 
-const TARGET: &str = "x86_64-unknown-linux-gnu";
-
 #[derive(Args)]
 pub struct Options {
     /// Run only the rows whose name contains one of these
@@ -31,36 +29,20 @@ pub fn run(options: &Options) -> Result<ExitCode> {
     packages::install(&["bench", "test"])?;
     let tracer = match &options.tracer {
         Some(path) => path::absolute(path)?,
-        None => workspace::build_tracer(Profile::Release)?,
-    };
-    // A second release build takes minutes, and only one row needs it.
-    let filters = &options.filters;
-    let sized = filters.is_empty() || filters.iter().any(|text| "binary-size".contains(text));
-    let static_tracer = match options.tracer {
-        None if sized => build_static()?,
-        _ => tracer.clone(),
+        None => workspace::build_tracer(Profile::Static)?,
     };
     let workloads = workloads::build()?;
     build_limit(&workloads)?;
     let variables = [
         ("LIVE_TRACER", tracer.into()),
         ("LIVE_WORKLOADS", workloads.into()),
-        ("BENCH_STATIC_TRACER", static_tracer.into()),
         ("BENCH_ROUNDS", options.rounds.to_string().into()),
         ("BENCH_SHRINK", options.shrink.to_string().into()),
     ];
     let runner = workspace::build_dev("benchmark")?;
     Err(process::as_root(runner, &variables)
-        .args(filters)
+        .args(&options.filters)
         .replace_us())
-}
-
-fn build_static() -> Result<PathBuf> {
-    workspace::cargo("build")
-        .args(["--release", "--target", TARGET])
-        .env("RUSTFLAGS", "-C target-feature=+crt-static")
-        .run()?;
-    Ok(workspace::target()?.join(TARGET).join("release/tracer"))
 }
 
 /// The hand-written programs and their loader.

@@ -1,6 +1,7 @@
 //! Project tasks, run as `cargo xtask TASK`.
 
 mod bench;
+mod dist;
 mod guest;
 mod packages;
 mod process;
@@ -32,6 +33,8 @@ enum Task {
     Guest(test::GuestOptions),
     /// Compare tracer with bpftrace, libbpf-tools and hand-written C
     Bench(bench::Options),
+    /// Make a tarball and a .deb of the static binary, in target/dist
+    Dist(dist::Options),
     /// Format all the code, including the test topics that `cargo fmt` cannot find
     Fmt {
         /// Only report what would change
@@ -46,6 +49,7 @@ fn main() -> ExitCode {
         Task::Test(options) => test::on_host(&options),
         Task::Guest(options) => test::in_guest(&options),
         Task::Bench(options) => bench::run(&options),
+        Task::Dist(options) => dist::run(&options),
         Task::Fmt { check } => format(check),
     };
     outcome.unwrap_or_else(|error| {

@@ -8,10 +8,14 @@ use anyhow::{Context, Result};
 
 use crate::process::CommandExt;
 
+const TARGET: &str = "x86_64-unknown-linux-gnu";
+
 #[derive(Clone, Copy)]
 pub enum Profile {
     Dev,
     Release,
+    /// A release that needs no library.
+    Static,
 }
 
 pub fn root() -> &'static Path {
@@ -57,6 +61,14 @@ pub fn build_tracer(profile: Profile) -> Result<PathBuf> {
         Profile::Release => {
             cargo("build").arg("--release").run()?;
             Ok(target()?.join("release/tracer"))
+        }
+        Profile::Static => {
+            // Naming the target keeps the flag away from build scripts and macros.
+            cargo("build")
+                .args(["--release", "--target", TARGET])
+                .env("RUSTFLAGS", "-C target-feature=+crt-static")
+                .run()?;
+            Ok(target()?.join(TARGET).join("release/tracer"))
         }
     }
 }

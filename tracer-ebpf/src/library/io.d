@@ -47,10 +47,11 @@ typedef struct devinfo {
 
 inline int __io_operation = __fact("flags") & 0xff;
 
-/* A flush reaches the block layer as a write of nothing. */
+/* A flush reaches the block layer as a write of nothing. Zeroing a range moves no data. */
 inline int __io_kind =
 	__io_operation == REQ_OP_READ ? B_READ :
 	__io_operation == REQ_OP_DISCARD || __io_operation == REQ_OP_SECURE_ERASE ? B_DISCARD :
+	__io_operation == REQ_OP_WRITE_ZEROES ? B_DISCARD :
 	__fact("bytes") ? B_WRITE :
 	__io_operation == REQ_OP_WRITE ? B_FLUSH : 0;
 

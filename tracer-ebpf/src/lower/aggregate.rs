@@ -12,6 +12,7 @@ use crate::ir::{AtomicOp, MapKind, Operand, Width};
 
 /// A histogram's keys use several buckets each, and every bucket is an entry.
 const ENTRIES_PER_HISTOGRAM_KEY: u32 = 4;
+const POOLED_ENTRIES_PER_KEY: u32 = 8;
 /// An exchange fails only if an interrupt updated the same cell in the instant before it.
 const EXCHANGE_ATTEMPTS: u32 = 3;
 /// The memory of an aggregation's spill map, and what the kernel adds to each of its elements.
@@ -61,8 +62,14 @@ impl Generator<'_> {
                 8 + cells * cell_size,
                 halves,
             ),
-            Storage::Hash { key_size, half, .. } => {
+            Storage::Hash {
+                key_size,
+                half,
+                pool,
+                ..
+            } => {
                 let entries = match layout.function {
+                    _ if pool.is_some() => keys.saturating_mul(POOLED_ENTRIES_PER_KEY),
                     AggFunction::Histogram(buckets) if layout.keys.is_empty() => buckets.count(),
                     AggFunction::Histogram(_) => keys.saturating_mul(ENTRIES_PER_HISTOGRAM_KEY),
                     _ => keys,
@@ -105,6 +112,13 @@ impl Lowerer<'_> {
             layout.keys.iter().map(|field| (field.offset, field.repr)),
             keys,
         );
+        if let Storage::Hash {
+            pool: Some(pool), ..
+        } = layout.storage
+        {
+            b.zero(b.add(key, pool.used), pool.owner.saturating_sub(pool.used));
+            b.store(key, pool.owner, Width::W32, id.0);
+        }
         let value = value.map_or(0.into(), |value| self.number(value));
         let increment = increment.map_or(1.into(), |increment| self.number(increment));
         let atomic = generator.writers.borrow_mut()[id.0 as usize].add(generator.hook.get());
@@ -187,6 +201,7 @@ impl Lowerer<'_> {
                 key_size,
                 bucket: bucket_at,
                 half,
+                ..
             } => {
                 bucket_at
                     .into_iter()

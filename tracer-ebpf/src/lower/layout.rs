@@ -1,7 +1,7 @@
 //! Where variables, keys and recorded values go, and how few bytes each can take.
 
 use tracer_common::action::Action;
-use tracer_common::aggregation::{AggFunction, AggLayout, Storage};
+use tracer_common::aggregation::{AggFunction, AggLayout, Pool, Storage};
 use tracer_common::options::Options;
 use tracer_common::probe::{Part, ProbeId};
 use tracer_common::record::{ActionLayout, RecordLayout, header, thread};
@@ -20,6 +20,8 @@ pub const STRING_HEADER: u32 = 8;
 const INLINE_STRING: u32 = 32;
 /// The largest aggregation that is kept as an array, in bytes for each CPU.
 const ARRAY_LIMIT: u32 = 4096;
+/// How many aggregations have maps of their own. Any more share.
+const UNPOOLED: usize = 16;
 /// What task storage, a key or a recorded value can hold.
 const VALUE_LIMIT: u32 = 60 << 10;
 /// The kernel cannot allocate more than 8 KiB of task storage at a time, with its own header. So
@@ -384,22 +386,28 @@ impl Layout {
             None
         };
         let cells = buckets.unwrap_or(1);
-        let storage = if key.size == 0
-            && cells.saturating_mul(8 * function.words().len() as u32) < ARRAY_LIMIT
-        {
+        let (words, pooled) = (function.words().len() as u32, index >= UNPOOLED);
+        let storage = if !pooled && key.size == 0 && cells.saturating_mul(8 * words) < ARRAY_LIMIT {
             Storage::Array {
                 cells,
                 halves: 1 + u32::from(self.halved),
             }
         } else {
-            let (bucket, half) = (
-                buckets.map(|_| key.add_word()),
-                self.halved.then(|| key.add_word()),
-            );
+            let bucket = buckets.map(|_| key.add_word());
+            let used = key.size;
+            if pooled {
+                key.size = (used.min(VALUE_LIMIT) + 8).next_power_of_two() - 8;
+            }
+            let half = self.halved.then(|| key.add_word());
+            let pool = pooled.then(|| Pool {
+                used,
+                owner: key.add_word(),
+            });
             Storage::Hash {
                 key_size: key.size,
                 bucket,
                 half,
+                pool,
             }
         };
         let keys = aggregation
@@ -412,7 +420,11 @@ impl Layout {
             function,
             unit: aggregation.unit,
             keys: keys.collect(),
-            map: format!("aggregation_{index}"),
+            map: if pooled {
+                format!("aggregations_{}_{words}", key.size)
+            } else {
+                format!("aggregation_{index}")
+            },
             storage,
         }
     }

@@ -127,10 +127,22 @@ impl Hooks<'_> {
 
     fn creation(&self) {
         let b = self.b;
-        self.hook("sched_process_fork", &["create", "lwp-create"], |context| {
+        self.hook("sched_process_fork", &["create"], |context| {
             let child = b.tracepoint_pointer(context, 1, "task_struct");
-            self.when_first_thread(child, || self.fire("create", context, &[b.address(child)]));
-            self.fire("lwp-create", context, &[b.address(child); 2]);
+            self.when_first_thread(child, || {
+                self.fire("create", context, &[b.address(child)]);
+                self.fire("lwp-create", context, &[b.address(child); 2]);
+            });
+        });
+        // This one comes earlier, and also tells of io_uring's threads.
+        self.hook("task_newtask", &["lwp-create"], |context| {
+            let child = b.tracepoint_pointer(context, 0, "task_struct");
+            let fire = || self.fire("lwp-create", context, &[b.address(child); 2]);
+            if self.wants(&["create"]) {
+                b.when(b.field(child, "pid").differs(b.field(child, "tgid")), fire);
+            } else {
+                fire();
+            }
         });
     }
 

@@ -31,7 +31,15 @@ pub fn passes(generator: &Generator, task: Pointer) -> Option<Operand> {
     let result = b.var(0);
     b.block(|rejected| {
         if let Some(name) = &filter.comm {
-            b.unless_text_equal(&b.task_name(task), &Text::literal(name), rejected);
+            let name = Text::literal(name);
+            b.block(|named| {
+                b.block(|other| {
+                    b.unless_text_equal(&b.task_name(task), &name, other);
+                    b.goto(named);
+                });
+                let process = b.follow(task, "group_leader");
+                b.unless_text_equal(&b.task_name(process), &name, rejected);
+            });
         }
         match target {
             Some(target) => b.goto_if(is_descendant(generator, task, target).zero(), rejected),
@@ -70,9 +78,12 @@ pub fn generate(generator: &Generator) {
     let Some(target) = generator.settings.target.filter(|_| b.has_map(MARK)) else {
         return;
     };
-    generator.ungated_hook(tracepoint("sched_process_fork"), |context| {
-        let [parent, child] =
-            [0, 1].map(|index| b.tracepoint_pointer(context, index, "task_struct"));
+    // Unlike `sched_process_fork`, this also tells of io_uring's threads.
+    generator.ungated_hook(tracepoint("task_newtask"), |context| {
+        let (parent, child) = (
+            b.current_task(),
+            b.tracepoint_pointer(context, 0, "task_struct"),
+        );
         b.when(is_descendant(generator, parent, target).nonzero(), || {
             let mark = b.task_storage(MARK, 8, child.operand(), true);
             b.rarely(mark.zero(), || b.lose(tracer_common::state::Loss::Probes));

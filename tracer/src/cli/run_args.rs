@@ -60,9 +60,10 @@ pub struct OutputArgs {
     /// Print and reset the results this often
     #[arg(long, value_name = "TIME", value_parser = quantity::period)]
     pub interval: Option<Duration>,
+
     /// Serve the results to Prometheus; a bare port means loopback
     #[arg(long, value_name = "ADDRESS", value_parser = crate::export::parse_address)]
-    listen: Option<std::net::SocketAddr>,
+    pub listen: Option<std::net::SocketAddr>,
 }
 
 #[derive(Args, Debug)]

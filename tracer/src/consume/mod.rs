@@ -135,6 +135,7 @@ impl Consumer {
     /// Prints the aggregations and empties them.
     pub fn interval(&mut self, kernel: &mut dyn Kernel) -> Result<()> {
         self.periodic = true;
+        self.performer.renderer.interval();
         let now = self.report_rest(kernel, true)?;
         self.performer.aggregator.reset_all(now);
         self.flush()
@@ -156,6 +157,11 @@ impl Consumer {
         self.performer
             .renderer
             .interrupted(&mut self.performer.page);
+    }
+
+    /// Whether records were lost here, after the kernel had handed them over.
+    pub fn lost_any(&self) -> bool {
+        self.performer.speculations.overflowed() > 0
     }
 
     /// Prints what the script has left unprinted, and ends the output.

@@ -11,8 +11,9 @@ use clap::{Args, Parser, ValueEnum};
 use tokio::runtime::Runtime;
 use tokio::time::Instant;
 
-use super::output::{Format, Tag, Writer};
+use super::output::{Format, Served, Tag, Writer};
 use crate::cli::run_args::{OutputArgs, TargetArgs};
+use crate::session::SERVED_INTERVAL;
 use crate::session::target::{Target, TargetSpec};
 use crate::session::watch::{Watch, runtime, until};
 use crate::sys::readiness;
@@ -49,8 +50,10 @@ impl SharedArgs {
     }
 
     pub fn writer(&self, format: Format, subcommand: &'static str) -> Result<Writer> {
-        let file = self.output.destination()?.open()?;
-        Ok(Writer::new(file, format, subcommand, self.tags.clone()))
+        let destination = self.output.destination()?;
+        let mut writer = Writer::new(destination.open()?, format, subcommand, self.tags.clone());
+        writer.served = destination.listen.map(Served::start).transpose()?;
+        Ok(writer)
     }
 }
 
@@ -68,7 +71,7 @@ impl Timer {
             runtime: runtime()?,
             watch: Watch::start(None, None, || ())?,
             duration: args.target.duration,
-            interval: args.output.interval,
+            interval: (args.output.interval).or(args.output.listen.map(|_| SERVED_INTERVAL)),
         })
     }
 

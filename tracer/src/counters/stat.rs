@@ -58,7 +58,7 @@ pub struct StatArgs {
     per: Option<Scope>,
 
     /// Run the command this many times, and give each figure's mean and standard deviation
-    #[arg(short, long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=100_000), requires = "launch", conflicts_with = "interval")]
+    #[arg(short, long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=100_000), requires = "launch", conflicts_with_all = ["interval", "listen"])]
     repeat: Option<u32>,
 
     /// Also show the counters and unpublished metrics behind a group's metrics

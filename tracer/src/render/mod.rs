@@ -59,6 +59,8 @@ pub trait Renderer: Send {
     fn item(&mut self, _page: &mut Page, _item: &Item) {}
     fn end_record(&mut self, _page: &mut Page, _firing: &Firing) {}
     fn report(&mut self, page: &mut Page, report: &Report) -> io::Result<()>;
+    /// An `--interval` has ended. Its reports follow.
+    fn interval(&mut self) {}
     /// The user pressed Ctrl-C.
     fn interrupted(&mut self, _page: &mut Page) {}
     /// The last record has come. Reports of what is left follow.

@@ -88,7 +88,8 @@ impl Kernel for Aggregations {
             remove: !last,
         };
         for (id, map, storage) in &self.maps {
-            let sink = |key: &[u8], words: &[u64]| sink(*id, key, words);
+            let sink =
+                |key: &[u8], words: &[u64]| sink(owner(*storage, key).unwrap_or(*id), key, words);
             match *storage {
                 Storage::Array { halves, .. } => cut.array(map, halves, sink),
                 Storage::Hash { half, .. } => cut.hash(map, half, sink),
@@ -97,6 +98,15 @@ impl Kernel for Aggregations {
         }
         Ok(())
     }
+}
+
+/// Whose key this is, in a shared hash.
+fn owner(storage: Storage, key: &[u8]) -> Option<AggId> {
+    let Storage::Hash { pool, .. } = storage else {
+        return None;
+    };
+    let bytes = key[pool?.owner as usize..].first_chunk()?;
+    Some(AggId(u32::from_ne_bytes(*bytes)))
 }
 
 impl Cut {

@@ -1,5 +1,6 @@
 //! The life of a trace: BEGIN, the event loop, END.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -72,7 +73,9 @@ impl<'a> Trace<'a> {
         let ring =
             RingBuf::try_from(ring).map_err(|error| explain(error, "map the ring buffer"))?;
         let mut maps = Vec::new();
-        for (layout, id) in manifest.aggregations.iter().zip((0..).map(AggId)) {
+        let mut seen = HashSet::new();
+        let layouts = manifest.aggregations.iter().zip((0..).map(AggId));
+        for (layout, id) in layouts.filter(|(layout, _)| seen.insert(&layout.map)) {
             let spill = Some(layout.spill_map()).filter(|name| loaded.ebpf.map(name).is_some());
             for name in spill.iter().chain([&layout.map]) {
                 maps.push((id, kernel::raw_map(&loaded.ebpf, name)?, layout.storage));
@@ -232,6 +235,7 @@ impl<'a> Trace<'a> {
             faults: self.faults.total(&state),
             lost,
         };
+        let lost_any = self.consumer.lost_any() || lost.iter().any(|&count| count > 0);
         self.consumer.finish(&mut self.aggregations, &summary)?;
         self.faults.report_totals(&state);
         self.debug.map_or(Ok(()), Debug::report_totals)?;
@@ -240,7 +244,7 @@ impl<'a> Trace<'a> {
         Ok(Outcome {
             exit_status: state.exit_status(),
             signalled: watch.was_signalled(),
-            lost_any: lost.iter().any(|&count| count > 0),
+            lost_any,
         })
     }
 }

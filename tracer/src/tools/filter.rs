@@ -21,7 +21,7 @@ const MOST_CHOICES: usize = 30;
 #[derive(Args, Debug)]
 #[command(next_help_heading = "Filters")]
 pub struct FilterArgs {
-    /// Only threads of this name, of which the kernel keeps the first 15 bytes
+    /// Only processes or threads of this name, of which the kernel keeps the first 15 bytes
     #[arg(long, value_name = "NAME")]
     comm: Option<OsString>,
 

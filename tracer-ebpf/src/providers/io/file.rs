@@ -25,7 +25,7 @@ pub fn word(b: &Builder, bio: Pointer) -> Operand {
         b.return_if(b.field(bio, "bi_io_vec").zero(), Label::None);
         b.return_if(flag(b, bio, "META").nonzero(), Label::Metadata);
         b.block(|indirect| {
-            let file = direct_file(b, bio, indirect);
+            let file = b.follow(direct_request(b, bio, indirect), "ki_filp");
             b.return_if(is_block_device(b, b.follow(file, "f_inode")), Label::None);
             b.ret(b.file_word(b.address(file), Tag::File));
         });
@@ -75,12 +75,9 @@ pub fn offset(b: &Builder, bio: Pointer) -> Operand {
     b.stable_routine("bio_offset", [b.address(bio)], |[bio]| {
         let bio = b.pointer(bio, "bio");
         b.block(|indirect| {
-            direct_file(b, bio, indirect);
-            let request = b.pointer(b.field(bio, "bi_private"), "iomap_dio");
-            let (start, submitted) = (
-                b.field(b.follow(request, "iocb"), "ki_pos"),
-                b.field(request, "size"),
-            );
+            let start = b.field(direct_request(b, bio, indirect), "ki_pos");
+            b.return_if(sole_request(b, bio).nonzero(), start);
+            let submitted = b.field(b.pointer(b.field(bio, "bi_private"), "iomap_dio"), "size");
             // Some kernels count a bio before they submit it, and some after. The first bio of a
             // request tells which: only the second kind has counted nothing by then.
             let counts_after = b.section("direct_io", 8);
@@ -112,14 +109,34 @@ pub fn offset(b: &Builder, bio: Pointer) -> Operand {
     })
 }
 
-/// The file of a direct I/O, or goes to `indirect`.
+/// The `kiocb` in front of a bio, or 0. Newer kernels keep it there for a small direct I/O that
+/// takes one bio.
+fn sole_request(b: &Builder, bio: Pointer) -> Operand {
+    const SIMPLE: &str = "iomap_dio_simple";
+    if !b.kernel.has(SIMPLE, "iocb") {
+        return 0.into();
+    }
+    let room = b.field(b.follow(bio, "bi_pool"), "front_pad");
+    b.choose(
+        room.is(b.offset_of(SIMPLE, "bio")),
+        || b.field(b.container(b.address(bio), SIMPLE, "bio"), "iocb"),
+        0,
+    )
+}
+
+/// The `kiocb` of a direct I/O, or goes to `indirect`.
 ///
 /// `bi_private` can be anything. It is taken for an `iomap_dio` if it leads to a file whose inode
 /// and mapping point at each other, which spares reading the symbol table to know `bi_end_io`.
-fn direct_file(b: &Builder, bio: Pointer, indirect: crate::build::Label) -> Pointer {
-    let request = b.pointer(b.field(bio, "bi_private"), "iomap_dio");
-    b.goto_if(b.is_null(request), indirect);
-    let file = b.follow(b.follow(request, "iocb"), "ki_filp");
+fn direct_request(b: &Builder, bio: Pointer, indirect: crate::build::Label) -> Pointer {
+    let request = b.var(sole_request(b, bio));
+    b.when(b.read(request).zero(), || {
+        let private = b.pointer(b.field(bio, "bi_private"), "iomap_dio");
+        b.goto_if(b.is_null(private), indirect);
+        b.assign(request, b.field(private, "iocb"));
+    });
+    let request = b.pointer(b.read(request), "kiocb");
+    let file = b.follow(request, "ki_filp");
     let (inode, mapping) = (b.follow(file, "f_inode"), b.follow(file, "f_mapping"));
     b.goto_if(b.is_null(mapping), indirect);
     b.goto_if(
@@ -131,7 +148,7 @@ fn direct_file(b: &Builder, bio: Pointer, indirect: crate::build::Label) -> Poin
             .differs(b.address(mapping)),
         indirect,
     );
-    file
+    request
 }
 
 fn btrfs_bio(b: &Builder, bio: Pointer) -> Pointer {
@@ -182,6 +199,7 @@ pub fn origin(b: &Builder, bio: Pointer) -> Origin {
     Origin {
         inode,
         page: b.choose(inode.nonzero(), || b.field(folio, "index"), 0),
+        bytes: b.field(bio, "bi_iter.bi_size"),
     }
 }
 

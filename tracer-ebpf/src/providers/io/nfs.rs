@@ -102,6 +102,7 @@ impl Facts for Call<'_> {
                     0.into()
                 },
                 page: b.lshr(offset, PAGE_SHIFT),
+                bytes: b.field(header, "args.count"),
             })?,
         })
     }

@@ -5,6 +5,7 @@ use tracer_common::state::Loss;
 use crate::build::Builder;
 use crate::ir::{MapKind, Operand, Width};
 use crate::kernel::access::Pointer;
+use crate::kernel::arch::PAGE_SHIFT;
 use crate::lower::Generator;
 use crate::providers::selection;
 use crate::providers::triggers::tracepoint;
@@ -17,6 +18,7 @@ const STRETCH_SHIFT: u32 = 6;
 /// What is known of a process, a word each.
 const TRAITS: [&str; 4] = ["pid", "name_0", "name_1", "selected"];
 const UNKNOWN: &[u8; 16] = b"<unknown>\0\0\0\0\0\0\0";
+const SEVERAL: &[u8; 16] = b"<several>\0\0\0\0\0\0\0";
 /// `PF_KTHREAD`
 const KERNEL_THREAD: u32 = 0x20_0000;
 
@@ -26,6 +28,7 @@ pub struct Origin {
     pub inode: Operand,
     /// The index in the file of its first folio.
     pub page: Operand,
+    pub bytes: Operand,
 }
 
 /// `issuer_TRAIT` or `owner_TRAIT`, of an I/O that the current thread is submitting.
@@ -37,20 +40,43 @@ pub fn fact(generator: &Generator, name: &str, origin: &dyn Fn() -> Origin) -> O
     if role == "issuer" || matches!(issuer, Operand::Imm(_)) {
         return Some(issuer);
     }
-    let Origin { inode, page } = origin();
-    let of_dirtier = || {
-        let unknown = match index {
-            1 | 2 => i64::from_le_bytes(UNKNOWN.as_chunks().0[index - 1]),
+    let Origin { inode, page, bytes } = origin();
+    let of_dirtier = || dirtier_trait(b, index, [inode, page, bytes]);
+    Some(b.choose(inode.nonzero(), of_dirtier, issuer))
+}
+
+/// One trait of whoever dirtied the stretches that an I/O covers. If they are several processes,
+/// the I/O is selected if any of them is.
+fn dirtier_trait(b: &Builder, index: usize, origin: [Operand; 3]) -> Operand {
+    let routine = format!("dirtier_{}", TRAITS[index]);
+    b.stable_routine(&routine, origin, |[inode, page, bytes]| {
+        let word_of = |name: &[u8; 16]| match index {
+            1 | 2 => i64::from_le_bytes(name.as_chunks().0[index - 1]),
             _ => 0,
         };
-        let dirtier = with_stretch(b, inode, page, |key| b.lookup(dirtiers(b), key));
-        b.choose(
-            dirtier.nonzero(),
-            || b.load(dirtier, 8 * index as u32, Width::W64),
-            unknown,
-        )
-    };
-    Some(b.choose(inode.nonzero(), of_dirtier, issuer))
+        let last = b.add(page, b.lshr(b.sub(bytes, 1), PAGE_SHIFT));
+        let more = b.sub(b.lshr(last, STRETCH_SHIFT), b.lshr(page, STRETCH_SHIFT));
+        let (result, first_pid) = (b.cell(word_of(UNKNOWN)), b.cell(-1));
+        b.repeat(b.add(more, 1), |turn| {
+            let page = b.add(page, b.shl(turn.index, STRETCH_SHIFT));
+            let dirtier = with_stretch(b, inode, page, |key| b.lookup(dirtiers(b), key));
+            // A large folio is noted under its first stretch alone.
+            b.goto_if(dirtier.zero(), turn.next);
+            let value = b.load(dirtier, 8 * index as u32, Width::W64);
+            if TRAITS[index] == "selected" {
+                return b.set(result, b.or(b.get(result), value));
+            }
+            let pid = b.load(dirtier, 0, Width::W64);
+            b.when(b.get(first_pid).is(-1), || {
+                b.set(first_pid, pid);
+                b.set(result, value);
+            });
+            b.goto_if(b.get(first_pid).is(pid), turn.next);
+            b.set(result, word_of(SEVERAL));
+            b.goto(turn.stop);
+        });
+        b.get(result)
+    })
 }
 
 fn traits(generator: &Generator, task: Pointer) -> [Operand; TRAITS.len()] {

@@ -81,6 +81,7 @@ pub fn aggregation(name: &str, function: AggFunction, key: (&str, Repr)) -> AggL
             key_size: 20,
             bucket: Some(16),
             half: None,
+            pool: None,
         },
     }
 }

@@ -3,6 +3,7 @@
 mod csv;
 mod influx;
 mod json;
+mod served;
 mod text;
 
 use std::io::{self, Write};
@@ -15,6 +16,7 @@ use tracer_counters::pcie::traffic::Traffic;
 use tracer_counters::report::Report;
 
 pub use self::influx::Tag;
+pub use self::served::Served;
 pub use self::text::table;
 use crate::render;
 use crate::session::notice::notice;
@@ -68,6 +70,8 @@ pub struct Writer {
     tags: Vec<Tag>,
     start: Moment,
     is_first: bool,
+    /// Takes the intervals in place of the file.
+    pub served: Option<Served>,
 }
 
 impl Writer {
@@ -84,11 +88,16 @@ impl Writer {
             host,
             start: Moment::now(),
             is_first: true,
+            served: None,
         }
     }
 
     /// One interval of `tracer stat`. `title` says what was counted.
     pub fn report(&mut self, title: &str, report: &Report) -> io::Result<()> {
+        if let Some(served) = &self.served {
+            served.report(report);
+            return Ok(());
+        }
         let now = Moment::now();
         self.text(&match self.format {
             Format::Text => text::report(title, report),
@@ -100,6 +109,10 @@ impl Writer {
 
     /// One interval of `tracer pcie`.
     pub fn traffic(&mut self, elapsed: Duration, ports: &[Traffic]) -> io::Result<()> {
+        if let Some(served) = &self.served {
+            served.traffic(ports);
+            return Ok(());
+        }
         let now = Moment::now();
         self.text(&match self.format {
             Format::Text => text::traffic(elapsed, ports),

@@ -11,6 +11,10 @@ mod table;
 pub mod value;
 
 use std::io;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use jiff::tz::TimeZone;
 
 use self::prefix::Prefix;
 use self::printf::Arguments;
@@ -19,9 +23,10 @@ pub(super) use self::rows::{Line, is_stack};
 use self::screen::Screen;
 use super::escape::Escape;
 use super::model::{Firing, Item, ItemKind, Layout, Outline, Report};
-use super::page::{Align, padded, put_int};
+use super::page::{Align, padded, put, put_int};
 use super::profile::{self, Profile};
-use super::{Coverage, Descriptor, Page, Renderer, Style};
+use super::{Coverage, Descriptor, Page, Renderer, Style, Summary};
+use crate::session::notice::notice;
 
 pub(super) const FORMAT: Descriptor = Descriptor {
     suits: |_| Ok(()),
@@ -35,6 +40,9 @@ pub(super) const FORMAT: Descriptor = Descriptor {
             crowded: false,
             in_record: false,
             profiles: Vec::new(),
+            periodic: false,
+            dated_ns: None,
+            has_results: false,
         }))
     },
     coverage: Coverage::AsScripted,
@@ -53,9 +61,28 @@ struct Text {
     in_record: bool,
     /// Profiles that one clause prints in a row are held back, to be ranked.
     profiles: Vec<Profile>,
+    /// Whether tables come again and again, and so need the time.
+    periodic: bool,
+    /// The end of the last table that was given the time.
+    dated_ns: Option<u64>,
+    has_results: bool,
 }
 
 impl Text {
+    /// Heads the tables of one period with the time of day at its end.
+    fn write_time(&mut self, page: &mut Page, end_ns: u64) {
+        if !self.periodic || self.dated_ns.replace(end_ns) == Some(end_ns) {
+            return;
+        }
+        let elapsed = Duration::from_nanos(end_ns.saturating_sub(self.outline.start_ns));
+        let time = Timestamp::try_from(self.outline.start + elapsed).unwrap_or_default();
+        put!(
+            &mut page.bytes,
+            "{}\n",
+            time.to_zoned(TimeZone::system()).strftime("%T")
+        );
+    }
+
     fn write_profiles(&mut self, page: &mut Page) {
         if self.profiles.is_empty() {
             return;
@@ -97,6 +124,7 @@ impl Renderer for Text {
             self.rows = Rows::default();
         }
         self.in_record = true;
+        self.periodic |= firing.contents.table && firing.probe.name.starts_with("tick-");
         self.prefixed = !(page.style.quiet || firing.contents.row || firing.contents.table);
         if self.prefixed {
             self.prefix.write(&mut page.bytes, page.style, firing);
@@ -105,6 +133,7 @@ impl Renderer for Text {
 
     fn item(&mut self, page: &mut Page, data: &Item) {
         self.write_profiles(page);
+        self.has_results = true;
         if let ItemKind::Row = data.kind {
             self.rows
                 .write(&mut page.bytes, page.style, data, self.crowded);
@@ -126,6 +155,7 @@ impl Renderer for Text {
     }
 
     fn report(&mut self, page: &mut Page, report: &Report) -> io::Result<()> {
+        self.has_results |= report.aggregations.iter().any(|each| !each.rows.is_empty());
         if let Layout::Table = report.layout
             && let Some(profile) = Profile::new(report, &self.outline)
         {
@@ -146,6 +176,7 @@ impl Renderer for Text {
                     page.bytes.push(b'\n');
                 }
                 self.rows = Rows::default();
+                self.write_time(page, report.end_ns);
                 return table::write(page, report, &joined, &self.screen);
             }
             _ => {}
@@ -170,6 +201,17 @@ impl Renderer for Text {
                 out.push(b'\n');
             }
             self.screen.spill(page)?;
+        }
+        Ok(())
+    }
+
+    fn interval(&mut self) {
+        self.periodic = true;
+    }
+
+    fn finish(&mut self, _: &mut Page, _: &Summary) -> io::Result<()> {
+        if self.outline.has_tables && !self.has_results {
+            notice!("there were no events to show");
         }
         Ok(())
     }
