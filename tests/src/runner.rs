@@ -7,7 +7,7 @@ use std::process::ExitCode;
 use std::sync::{Mutex, PoisonError, RwLock};
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use libtest_mimic::{Arguments, Completion, Failed, Trial};
 use rustix::mount::{MountPropagationFlags, mount_change};
 use rustix::thread::{UnshareFlags, unshare_unsafe};
@@ -100,6 +100,9 @@ pub fn run(topics: &[Topic]) -> Result<ExitCode> {
         }));
     }
     tests.retain(|test| test.on.includes_here());
+    if setting::is_quick() {
+        keep_quick(&mut tests)?;
+    }
     tests.sort_by(|a, b| (a.alone, &a.name).cmp(&(b.alone, &b.name)));
     let trial = |test: Test| Trial::ignorable_test(test.name.clone(), || test.run());
     let conclusion = libtest_mimic::run(&arguments, tests.into_iter().map(trial).collect());
@@ -112,6 +115,22 @@ pub fn run(topics: &[Topic]) -> Result<ExitCode> {
         }
     }
     Ok(conclusion.exit_code())
+}
+
+/// Keeps the tests that `quick.txt` lists for this kernel.
+fn keep_quick(tests: &mut Vec<Test>) -> Result<()> {
+    let here = setting::guest_kernel().unwrap_or_default();
+    let lines = include_str!("../quick.txt").lines();
+    let entries = lines.filter_map(|line| line.split_once(' '));
+    let starts: Vec<_> = entries
+        .filter_map(|(kernel, start)| (kernel == "both" || kernel == here).then_some(start))
+        .collect();
+    tests.retain(|test| starts.iter().any(|start| test.name.starts_with(start)));
+    for start in starts {
+        let is_used = tests.iter().any(|test| test.name.starts_with(start));
+        ensure!(is_used, "quick.txt lists `{start}`, which is no case here");
+    }
+    Ok(())
 }
 
 /// Checks the setting and enters a mount namespace, so that whatever we mount is invisible to the

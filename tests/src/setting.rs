@@ -80,6 +80,10 @@ pub(crate) fn is_ci() -> bool {
     is_set("CI")
 }
 
+pub(crate) fn is_quick() -> bool {
+    is_set("LIVE_QUICK")
+}
+
 fn is_set(name: &str) -> bool {
     env::var(name).is_ok_and(|value| value == "true")
 }

@@ -28,10 +28,11 @@ int main(int argc, char **argv)
 	int fd = open(path, flags, 0644);
 	must(fd >= 0, path);
 
+	// Also for reading: btrfs repeats a direct read whose buffer takes a page fault.
+	memset(buffer, 'x', CHUNK);
 	if (writes) {
 		if (strstr(how, "unlinked"))
 			must(unlink(path) == 0, "unlink");
-		memset(buffer, 'x', CHUNK);
 		for (int done = 0; done < TOTAL; done += CHUNK)
 			must(write(fd, buffer, CHUNK) == CHUNK, "write");
 		must(fsync(fd) == 0, "fsync");

@@ -105,15 +105,8 @@ pub enum Storage {
         bucket: Option<u32>,
         /// The offset in the key of the `u32` half.
         half: Option<u32>,
-        pool: Option<Pool>,
+        /// The offset in the key of the `u32` [`AggId`], if the hash is shared with others of its
+        /// size: a program may use only 64 maps.
+        owner: Option<u32>,
     },
-}
-
-/// A hash that aggregations of one size share, since a program may use only 64 maps.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Pool {
-    /// Where this aggregation's part of the key ends. Zeros follow, up to the half and the owner.
-    pub used: u32,
-    /// The offset in the key of the `u32` [`AggId`].
-    pub owner: u32,
 }

@@ -126,7 +126,9 @@ impl Catalog {
         found.dedup();
         if found.is_empty() {
             Err(Unmatched {
-                hint: hint.or_else(|| self.suggest(description)),
+                hint: providers::substitute(&description.provider)
+                    .or(hint)
+                    .or_else(|| self.suggest(description)),
             })
         } else {
             Ok(found)

@@ -35,6 +35,8 @@ enum Task {
     Bench(bench::Options),
     /// Make a tarball and a .deb of the static binary, in target/dist
     Dist(dist::Options),
+    /// Install the packages and fetch the kernels that the tests need
+    Prepare,
     /// Format all the code, including the test topics that `cargo fmt` cannot find
     Fmt {
         /// Only report what would change
@@ -50,6 +52,7 @@ fn main() -> ExitCode {
         Task::Guest(options) => test::in_guest(&options),
         Task::Bench(options) => bench::run(&options),
         Task::Dist(options) => dist::run(&options),
+        Task::Prepare => test::prepare(),
         Task::Fmt { check } => format(check),
     };
     outcome.unwrap_or_else(|error| {

@@ -48,6 +48,9 @@ pub struct GuestOptions {
     /// Also run the cases that are meant for the host alone
     #[arg(long)]
     all: bool,
+    /// Run only the cases listed in tests/quick.txt
+    #[arg(long, conflicts_with = "all")]
+    quick: bool,
     /// [default: both for the cases, 6.12 for a command]
     #[arg(long)]
     kernel: Option<Kernel>,
@@ -88,6 +91,14 @@ impl Selection {
             variables,
         })
     }
+}
+
+pub fn prepare() -> Result<ExitCode> {
+    packages::install(&["guest", "test"])?;
+    for kernel in Kernel::value_variants() {
+        kernel.unpacked()?;
+    }
+    Ok(ExitCode::SUCCESS)
 }
 
 pub fn on_host(HostOptions { selection, live }: &HostOptions) -> Result<ExitCode> {
@@ -147,6 +158,10 @@ fn cases_on(kernel: Kernel, live: &Live, options: &GuestOptions) -> Result<()> {
     let mut variables = live.variables.clone();
     variables.push(("LIVE_GUEST", kernel.to_string().into()));
     variables.extend(options.all.then(|| ("LIVE_ALL", "true".into())));
+    variables.extend(options.quick.then(|| ("LIVE_QUICK", "true".into())));
+    for name in ["TRACER_PROGRAMS", "TRACER_SEED"] {
+        variables.extend(env::var_os(name).map(|value| (name, value)));
+    }
     let mut command = vec![OsString::from("env")];
     command.extend(process::assignments(&variables));
     // The emulated CPUs take turns on one core: running cases side by side would gain nothing.

@@ -3,7 +3,7 @@
 use tracer_common::probe::{Part, ProbeName};
 
 use super::Catalog;
-use crate::providers::{self, pattern};
+use crate::providers::pattern;
 
 const PARTS: [Part; 4] = [Part::Provider, Part::Module, Part::Function, Part::Name];
 /// A provider with up to this many probes has them all named.
@@ -13,8 +13,7 @@ const ON_DEMAND: [&str; 3] = ["sdt", "fbt", "cpc"];
 
 impl Catalog {
     pub(super) fn suggest(&mut self, description: &ProbeName) -> Option<String> {
-        providers::substitute(&description.provider)
-            .or_else(|| self.misplaced(description))
+        self.misplaced(description)
             .or_else(|| self.misspelt(description))
             .or_else(|| self.about_provider(description))
     }

@@ -65,11 +65,11 @@ impl Generator<'_> {
             Storage::Hash {
                 key_size,
                 half,
-                pool,
+                owner,
                 ..
             } => {
                 let entries = match layout.function {
-                    _ if pool.is_some() => keys.saturating_mul(POOLED_ENTRIES_PER_KEY),
+                    _ if owner.is_some() => keys.saturating_mul(POOLED_ENTRIES_PER_KEY),
                     AggFunction::Histogram(buckets) if layout.keys.is_empty() => buckets.count(),
                     AggFunction::Histogram(_) => keys.saturating_mul(ENTRIES_PER_HISTOGRAM_KEY),
                     _ => keys,
@@ -107,18 +107,18 @@ impl Lowerer<'_> {
         } else {
             4
         });
+        if let Storage::Hash {
+            owner: Some(at), ..
+        } = layout.storage
+        {
+            b.zero(key, at);
+            b.store(key, at, Width::W32, id.0);
+        }
         self.store_key(
             key,
             layout.keys.iter().map(|field| (field.offset, field.repr)),
             keys,
         );
-        if let Storage::Hash {
-            pool: Some(pool), ..
-        } = layout.storage
-        {
-            b.zero(b.add(key, pool.used), pool.owner.saturating_sub(pool.used));
-            b.store(key, pool.owner, Width::W32, id.0);
-        }
         let value = value.map_or(0.into(), |value| self.number(value));
         let increment = increment.map_or(1.into(), |increment| self.number(increment));
         let atomic = generator.writers.borrow_mut()[id.0 as usize].add(generator.hook.get());

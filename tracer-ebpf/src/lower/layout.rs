@@ -1,7 +1,7 @@
 //! Where variables, keys and recorded values go, and how few bytes each can take.
 
 use tracer_common::action::Action;
-use tracer_common::aggregation::{AggFunction, AggLayout, Pool, Storage};
+use tracer_common::aggregation::{AggFunction, AggLayout, Storage};
 use tracer_common::options::Options;
 use tracer_common::probe::{Part, ProbeId};
 use tracer_common::record::{ActionLayout, RecordLayout, header, thread};
@@ -394,20 +394,16 @@ impl Layout {
             }
         } else {
             let bucket = buckets.map(|_| key.add_word());
-            let used = key.size;
             if pooled {
-                key.size = (used.min(VALUE_LIMIT) + 8).next_power_of_two() - 8;
+                key.size = (key.size.min(VALUE_LIMIT) + 8).next_power_of_two() - 8;
             }
             let half = self.halved.then(|| key.add_word());
-            let pool = pooled.then(|| Pool {
-                used,
-                owner: key.add_word(),
-            });
+            let owner = pooled.then(|| key.add_word());
             Storage::Hash {
                 key_size: key.size,
                 bucket,
                 half,
-                pool,
+                owner,
             }
         };
         let keys = aggregation

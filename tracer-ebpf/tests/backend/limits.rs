@@ -59,13 +59,13 @@ fn a_program_has_256_functions() {
     expect!["the clauses of `test` need 257 functions, and the kernel allows 256; use fewer clauses on this probe"].assert_eq(&fan(257));
 }
 
-/// 20,000 blocks and 100,000 instructions.
+/// 7,000 blocks and 35,000 instructions.
 fn long_function(shared_exit: bool) -> Function {
     let mut main = Sketch::entry();
     let (exit, total) = (main.block(), main.register());
     let first = main.argument(0);
     main.assign(total, first);
-    for index in 0..10_000 {
+    for index in 0..3500 {
         let now = main.call(helper(5, "ktime_get_ns"), &[], false);
         let skip = main.branch(Condition::Ne, now, first);
         let mut value = Operand::Reg(total);

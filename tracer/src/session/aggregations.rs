@@ -102,10 +102,10 @@ impl Kernel for Aggregations {
 
 /// Whose key this is, in a shared hash.
 fn owner(storage: Storage, key: &[u8]) -> Option<AggId> {
-    let Storage::Hash { pool, .. } = storage else {
+    let Storage::Hash { owner, .. } = storage else {
         return None;
     };
-    let bytes = key[pool?.owner as usize..].first_chunk()?;
+    let bytes = key[owner? as usize..].first_chunk()?;
     Some(AggId(u32::from_ne_bytes(*bytes)))
 }
 

@@ -51,7 +51,9 @@ pub fn check<T: Send>(
         let worker = thread::Builder::new()
             .stack_size(STACK)
             .spawn_scoped(scope, || next(Checked::new(script, btf, target)?));
-        let result = worker.context("cannot start the compiler's thread")?.join();
+        let result = worker
+            .context("there is no memory or thread left for the compiler; see `ulimit -a`")?
+            .join();
         result.unwrap_or_else(|panic| std::panic::resume_unwind(panic))
     })
 }

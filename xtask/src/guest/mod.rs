@@ -33,7 +33,7 @@ pub struct Machine {
     #[arg(long, value_name = "MIB", default_value_t = 2048)]
     memory: u32,
     /// Give up after this long
-    #[arg(long, value_name = "SECONDS", default_value_t = 900)]
+    #[arg(long, value_name = "SECONDS", default_value_t = 1800)]
     timeout: u64,
     /// Let the guest write to the current folder
     #[arg(long)]

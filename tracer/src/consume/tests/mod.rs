@@ -82,11 +82,13 @@ fn a_table_joins_and_puts_the_largest_first() {
     trace.fire(0, TICK, &[]);
     trace.add(0, b"sync", &[0, 1]);
     expect![[r#"
+        HH:MM:SS
         COMM     BYTES  CALLS
         dd    12.50MiB    200
         cat       4KiB      0
         sync        0B      1
 
+        HH:MM:SS
         COMM     BYTES  CALLS
         dd    12.50MiB    200
         cat       4KiB      0
@@ -108,9 +110,9 @@ fn on_a_terminal_a_ticking_table_replaces_the_screen_and_fits_it() {
     }
     trace.fire(0, TICK, &[]);
     let screen = trace.finish();
-    let hidden = 2000 - (screen.matches('\n').count() - 2);
+    let hidden = 2000 - (screen.matches('\n').count() - 3);
     assert!(
-        screen.starts_with("\x1b[H\x1b[2J\x1b[?7lCOMM  CALLS\n1999   1999\n"),
+        screen.starts_with("\x1b[H\x1b[2J\x1b[?7lHH:MM:SS\nCOMM  CALLS\n1999   1999\n"),
         "{screen}"
     );
     assert!(

@@ -81,7 +81,7 @@ pub fn aggregation(name: &str, function: AggFunction, key: (&str, Repr)) -> AggL
             key_size: 20,
             bucket: Some(16),
             half: None,
-            pool: None,
+            owner: None,
         },
     }
 }
@@ -179,6 +179,15 @@ impl Trace {
         self.consumer
             .finish(&mut self.kernel, &Summary::default())
             .unwrap();
-        String::from_utf8(self.output.0.lock().unwrap().clone()).unwrap()
+        let text = String::from_utf8(self.output.0.lock().unwrap().clone()).unwrap();
+        let timeless = |line: &str| {
+            let (rest, end) = line.split_at_checked(line.len().checked_sub(9)?)?;
+            let time = jiff::civil::Time::strptime("%T", end.strip_suffix('\n')?);
+            time.ok().map(|_| format!("{rest}HH:MM:SS\n"))
+        };
+        let lines = text.split_inclusive('\n');
+        lines
+            .map(|line| timeless(line).unwrap_or_else(|| line.into()))
+            .collect()
     }
 }
