@@ -55,8 +55,14 @@ tcp:::state-change
 	owner_name[args[1]->cs_addr] = procname;
 }
 
+/* Once its process has closed it and all is sent, the rest is the kernel's, and can outlast us. */
+inline struct tcp_sock *connection = (struct tcp_sock *)args[1]->cs_addr;
+inline int is_finished = ((struct sock *)connection)->sk_shutdown == 3 &&
+    connection->write_seq == connection->snd_nxt;
+
 tcp:::state-change
-/state == TCP_STATE_CLOSED/
+/state == TCP_STATE_CLOSED ||
+    (state == TCP_STATE_FIN_WAIT_1 || state == TCP_STATE_LAST_ACK) && is_finished/
 {
 	this->socket = args[1]->cs_addr;
 	if (born[this->socket] && owner[this->socket]) {

@@ -5,11 +5,12 @@
  */
 #pragma tool summary "Record each thread's states, calls and I/O for Perfetto"
 #pragma tool group "Scheduler"
+#pragma tool format perfetto
 #pragma tool option functions text none "Also show the calls of functions that match this glob"
 #pragma tool option module text a.out "Where those are: a.out, a library, vmlinux or a kernel module"
 #pragma tool flag no-syscalls "Leave system calls out, for a smaller file"
-#pragma tool example "tracer timeline --format perfetto -o run.pftrace -- ./program" "A parallel program's threads"
-#pragma tool example "tracer timeline --format perfetto -o run.pftrace --functions 'solve*' -p 1234" "With some of its functions"
+#pragma tool example "tracer timeline -o run.pftrace -- ./program" "A parallel program's threads"
+#pragma tool example "tracer timeline -o run.pftrace --functions 'solve*' -p 1234" "With some of its functions"
 
 #pragma D option zdefs
 

@@ -5,6 +5,7 @@
  *
  * The times are measured at every context switch. Only the stacks of running
  * time are sampled. A thread has its line when it exits or the trace ends.
+ * Freeing its memory and files after it exits is in the stacks, but not in its line.
  */
 #pragma tool summary "Wall time of each thread: running, runnable or blocked, and where"
 #pragma tool group "Scheduler"

@@ -17,6 +17,7 @@ pub fn tests() -> Vec<Test> {
         Test::new("two_devices_at_the_same_sectors", two_devices).needs("fio"),
         Test::new("io_uring_workers_of_forked_jobs", io_uring_workers).needs("fio"),
         Test::new("writeback_of_two_writers", two_writers).on(On::Both),
+        Test::new("a_rewritten_file_has_a_new_owner", rewritten).on(On::Both),
         Test::new("names_stay_text", names_stay_text),
         Test::new("operations_on_a_partition", operations_on_a_partition).on(On::Both),
         Test::new("median_of_a_slow_disk_is_fios", slow_disk)
@@ -149,6 +150,26 @@ fn two_writers() -> Result<()> {
         MIB / 2,
         "{totals:?}"
     );
+    Ok(())
+}
+
+/// The second writer's folios can be large, where the first's were small.
+fn rewritten() -> Result<()> {
+    let disk = Disk::mounted(FileSystem::Xfs)?;
+    let script = "head -c 4M /dev/zero >f; sync f; dd if=/dev/zero of=f bs=4M count=1 conv=fsync status=none";
+    let job = tool("iosnoop", disk.name()).args(["--", "sh", "-ec", script]);
+    let mut rows = job.current_dir(disk.mount_point()).succeed()?.fields()?;
+    rows.retain(|row| {
+        row["path"]
+            .as_str()
+            .is_some_and(|path| path.ends_with("/f"))
+    });
+    let totals = totals(&rows, &["owner"]);
+    let bytes: Vec<_> = totals
+        .iter()
+        .map(|(owner, total)| (&**owner, total.1))
+        .collect();
+    assert_eq!(bytes, [("dd", 4 * MIB), ("head", 4 * MIB)]);
     Ok(())
 }
 

@@ -233,7 +233,7 @@ fn influxdb_returns_what_it_was_given() -> Result<()> {
     let host = fs::read_to_string("/proc/sys/kernel/hostname")?;
     assert_eq!(series.len(), metrics.len());
     for (series, (name, unit, _, value)) in series.iter().zip(metrics) {
-        let tags = json!({"cluster": "a b,c", "hostname": host.trim().split('.').next(), "type": "socket", "type-id": "0", "unit": unit});
+        let tags = json!({"cluster": "a b,c", "cpus": "0", "hostname": host.trim().split('.').next(), "type": "socket", "type-id": "0", "unit": unit});
         assert_eq!(
             (&series["name"], &series["tags"], &series["values"][0][1]),
             (&json!(name), &tags, &json!(value))

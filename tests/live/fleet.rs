@@ -110,9 +110,10 @@ fn prometheus() -> Result<()> {
 fn series_are_bounded() -> Result<()> {
     let program = "syscall::getpgid:entry /selected/ { @keys[arg0] = count(); }";
     let job = tracer(["--listen", "0", "-qn", program, "--", "sh", "-c"]);
-    let (_running, address) = serving(job.arg("calls 1 12000; exec sleep 600"))?;
+    let (running, address) = serving(job.arg("calls 1 12000; exec sleep 600"))?;
     let page = page_with(&address, "tracer_keys_total{overflow=\"true\"} 2000\n")?;
     assert_eq!(page.matches("\ntracer_keys_total{").count(), 10_001);
+    assert_eq!(running.interrupt()?.lines().len(), 12_000);
     Ok(())
 }
 
@@ -203,7 +204,9 @@ fn bad_files_are_named() -> Result<()> {
         head -2 good.json >short.json
         head -c -10 good.json >torn.json
         sed 's/"format_version":1/"format_version":99/' good.json >newer.json
-        cp good.json twice.json"#;
+        cp good.json twice.json
+        tracer merge --format json -o merged.json good.json
+        tracer stat --format json -o stat.json -- true"#;
     shell(make).current_dir(&folder).succeed()?;
     for (file, cause) in [
         ("other.json", "another script"),
@@ -211,6 +214,8 @@ fn bad_files_are_named() -> Result<()> {
         ("torn.json", "cut short"),
         ("newer.json", "version"),
         ("twice.json", "already"),
+        ("merged.json", "already"),
+        ("stat.json", "only traces"),
     ] {
         let output = tracer(["merge", "good.json", file])
             .current_dir(&folder)

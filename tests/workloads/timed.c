@@ -1,6 +1,7 @@
 // timed calls|switches|reads COUNT [FILE]: the benchmark's work. It prints "ready", and then for
 // each SIGUSR1 does the work and prints "run N: NS_PER_OPERATION OPERATIONS TOTAL_NS".
-// The time of an operation is the median over slices of the run, which sheds interruptions.
+// The time of an operation is that of the 2nd percentile of 400 slices of the run. Noise only adds
+// time, and on a shared host most slices can have some.
 //
 //   calls     getpgid(0)
 //   switches  two threads on one CPU hand a byte back and forth; an operation is a context switch
@@ -23,7 +24,7 @@
 #include <time.h>
 #include <unistd.h>
 
-enum { SLICES = 25, DEPTH = 32, BLOCK = 4096, STRIDE = 2 * BLOCK };
+enum { SLICES = 400, DEPTH = 32, BLOCK = 4096, STRIDE = 2 * BLOCK };
 
 static int there[2], back[2], file;
 static aio_context_t context;
@@ -144,7 +145,7 @@ int main(int argc, char **argv)
 			operations += done;
 		}
 		qsort(each, SLICES, sizeof *each, ascending);
-		printf("run %d: %.2f %ld %ld\n", run, each[SLICES / 2], operations, now() - began);
+		printf("run %d: %.2f %ld %ld\n", run, each[SLICES / 50], operations, now() - began);
 	}
 	return 1;
 }

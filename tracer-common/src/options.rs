@@ -1,5 +1,6 @@
 //! The settings behind `-x`, `#pragma D option` and `setopt()`.
 
+use std::collections::BTreeSet;
 use std::fmt;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -40,6 +41,10 @@ pub struct Options {
     pub aggsortrev: bool,
     pub aggsortkeypos: u32,
     pub aggsortpos: u32,
+    /// The only CPU on which probes fire.
+    pub cpu: Option<u32>,
+    /// Options that were given, would change what DTrace does, and do nothing here.
+    pub unheeded: BTreeSet<&'static str>,
 }
 
 impl Default for Options {
@@ -71,6 +76,8 @@ impl Default for Options {
             aggsortrev: false,
             aggsortkeypos: 0,
             aggsortpos: 0,
+            cpu: None,
+            unheeded: BTreeSet::new(),
         }
     }
 }
@@ -117,6 +124,16 @@ const BYTES_PER_KEY: u64 = 64;
 const IGNORED_SIZE: Kind = Kind::Size(0, ANY, |_, _| {});
 const IGNORED_SWITCH: Kind = Kind::Switch(|_, _| {});
 
+const UNHEEDED: [&str; 7] = [
+    "agghist",
+    "aggpack",
+    "aggpercpu",
+    "aggzoom",
+    "bufpolicy",
+    "setenv",
+    "unsetenv",
+];
+
 fn keys_in(bytes: u64) -> u32 {
     (bytes / BYTES_PER_KEY).min(MAX_KEYS) as u32
 }
@@ -133,6 +150,7 @@ const OPTIONS: &[(&str, Kind)] = {
         ("aggsortrev", Switch(|o, on| o.aggsortrev = on)),
         ("argref", Switch(|o, on| o.argref = on)),
         ("bufsize", Size(64, 1 << 31, |o, n| o.bufsize = Some(n))),
+        ("cpu", Size(0, u32::MAX as u64, |o, n| o.cpu = Some(n as u32))),
         ("defaultargs", Switch(|o, on| o.defaultargs = on)),
         ("destructive", Switch(|o, on| o.destructive = on)),
         ("dynvarkeys", Size(1, MAX_KEYS, |o, n| o.dynvarkeys = n as u32)),
@@ -157,7 +175,7 @@ const OPTIONS: &[(&str, Kind)] = {
 
         ("agghist", IGNORED_SWITCH), ("aggpack", IGNORED_SWITCH), ("aggpercpu", IGNORED_SWITCH),
         ("aggzoom", IGNORED_SWITCH), ("noresolve", IGNORED_SWITCH), ("quietresize", IGNORED_SWITCH),
-        ("bpflog", IGNORED_SWITCH), ("bpflogsize", IGNORED_SIZE), ("cpu", IGNORED_SIZE),
+        ("bpflog", IGNORED_SWITCH), ("bpflogsize", IGNORED_SIZE),
         ("disasm", IGNORED_SIZE), ("iregs", Size(1, 8, |_, _| {})), ("jstackframes", IGNORED_SIZE),
         ("jstackstrsize", IGNORED_SIZE), ("pcapsize", IGNORED_SIZE), ("pgmax", IGNORED_SIZE),
         ("preallocate", IGNORED_SIZE), ("tree", IGNORED_SIZE), ("tregs", IGNORED_SIZE),
@@ -187,9 +205,12 @@ const OPTIONS: &[(&str, Kind)] = {
 impl Options {
     /// Applies `-x name` or `-x name=value`.
     pub fn set(&mut self, name: &str, value: Option<&str>) -> Result<(), OptionError> {
-        let Some(&(_, kind)) = OPTIONS.iter().find(|(known, _)| *known == name) else {
+        let Some(&(name, kind)) = OPTIONS.iter().find(|(known, _)| *known == name) else {
             return Err(OptionError::Unknown { name: name.into() });
         };
+        if UNHEEDED.contains(&name) && value != Some("switch") {
+            self.unheeded.insert(name);
+        }
         let bad = |expected: &str| OptionError::BadValue {
             name: name.into(),
             expected: expected.into(),

@@ -190,6 +190,8 @@ pub enum Step {
     Signal = 6,
     Outermost = 7,
     Unknown = 8,
+    /// As `FramePointer`, in code that shows no sign of keeping one.
+    Guess = 9,
 }
 
 impl Rule {

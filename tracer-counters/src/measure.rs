@@ -17,6 +17,9 @@ use crate::report::{Figure, Kind, Missing, Report, Row, Value, sum};
 use crate::topology::Scope;
 use crate::usage;
 
+/// What a command may spend outside its counters, before its `exec` and after its exit.
+const UNCOUNTED_NS: f64 = 20e6;
+
 #[derive(Clone, Debug)]
 pub enum Subject {
     /// A child of ours that has yet to call `exec`, and its descendants.
@@ -80,6 +83,10 @@ pub struct Measurement<'a> {
     taps: Vec<Result<Vec<Tap>, String>>,
     task_clock: Vec<Tap>,
     resources: Resources,
+    /// The task clock, since the start.
+    on_cpu_ns: f64,
+    /// Whether the kernel has taken the counters away from the command.
+    pub was_dropped: bool,
 }
 
 impl<'a> Measurement<'a> {
@@ -118,6 +125,8 @@ impl<'a> Measurement<'a> {
             taps: Vec::new(),
             task_clock: Vec::new(),
             resources: Resources::default(),
+            on_cpu_ns: 0.0,
+            was_dropped: false,
         };
         for event in &plan.events {
             this.taps.push(this.open(event, &sites)?);
@@ -223,38 +232,49 @@ impl<'a> Measurement<'a> {
         reasons
     }
 
+    /// Time, memory and block I/O since the last report.
+    fn usage(&mut self, elapsed: Duration) -> Result<Vec<Row>> {
+        let clocks = self.task_clock.iter_mut().map(Tap::take);
+        let clocks = clocks.collect::<io::Result<Vec<_>>>()?;
+        let on_cpu = (!clocks.is_empty()).then(|| sum(clocks).ok()).flatten();
+        let now = usage::read(self.plan.catalog.machine, &self.subject);
+        // Counters stop at the `exec` of a set-uid program, and nothing tells of it but the time.
+        if let (Subject::Command(_), Some(on_cpu)) = (&self.subject, on_cpu) {
+            self.on_cpu_ns += on_cpu.value;
+            let charged = now.user_ns.unwrap_or(0) + now.system_ns.unwrap_or(0);
+            self.was_dropped |= charged as f64 > 1.5 * self.on_cpu_ns + UNCOUNTED_NS;
+        }
+        let scope = match self.follows_process() {
+            true => Scope::Process,
+            false => Scope::Node,
+        };
+        let before = std::mem::replace(&mut self.resources, now);
+        let on_cpu = on_cpu.filter(|_| !self.was_dropped).map(|time| time.value);
+        Ok(usage::rows(
+            scope,
+            [before, now],
+            elapsed.as_nanos() as f64,
+            on_cpu,
+        ))
+    }
+
     /// Reports on the time since the last report, which was `elapsed` ago.
     pub fn report(&mut self, elapsed: Duration) -> Result<Report> {
+        let mut rows = match self.plan.resources {
+            true => self.usage(elapsed)?,
+            false => Vec::new(),
+        };
         let mut counts = Vec::new();
         for taps in &mut self.taps {
-            let take = |tap: &mut Tap| Ok((tap.site, tap.take()?));
+            let take = |tap: &mut Tap| match tap.site {
+                Site::AfterExec(_) if self.was_dropped => Ok((tap.site, Err(Missing::NotCounted))),
+                site => Ok((site, tap.take()?)),
+            };
             counts.push(
                 taps.as_mut()
                     .ok()
                     .map(|taps| taps.iter_mut().map(take).collect::<io::Result<_>>())
                     .transpose()?,
-            );
-        }
-        let mut rows = Vec::new();
-        let whole = if self.follows_process() {
-            Scope::Process
-        } else {
-            Scope::Node
-        };
-        if self.plan.resources {
-            let on_cpu = self
-                .task_clock
-                .iter_mut()
-                .map(Tap::take)
-                .collect::<io::Result<Vec<_>>>()?;
-            let on_cpu = (!on_cpu.is_empty()).then(|| sum(on_cpu).ok()).flatten();
-            let now = usage::read(self.plan.catalog.machine, &self.subject);
-            let before = std::mem::replace(&mut self.resources, now);
-            rows = usage::rows(
-                whole,
-                [before, now],
-                elapsed.as_nanos() as f64,
-                on_cpu.map(|time| time.value),
             );
         }
         let mut interval = Interval {

@@ -134,7 +134,14 @@ impl<'a> Plan<'a> {
         for set in &definitions.sets {
             let counters = self.add_set(set)?;
             for metric in &set.metrics {
-                metrics.insert(metric.name.as_str(), Input::Metric(self.metrics.len()));
+                let earlier =
+                    metrics.insert(metric.name.as_str(), Input::Metric(self.metrics.len()));
+                if earlier.is_some() && !definitions.global.is_empty() {
+                    let Metric { origin, name, .. } = metric;
+                    self.warnings.push(format!(
+                        "{origin}: `{name}` is defined again, and global metrics use this one"
+                    ));
+                }
                 self.derive(metric, &counters, definitions.invalid_to_zero)?;
             }
         }

@@ -24,7 +24,10 @@ impl Source {
     pub fn new(name: &str, text: &str) -> Self {
         Self {
             name: name.to_owned(),
-            text: text.trim_start_matches('\u{feff}').to_owned(),
+            text: text
+                .trim_start_matches('\u{feff}')
+                .replace("\r\n", "\n")
+                .replace('\r', "\n"),
         }
     }
 

@@ -52,10 +52,7 @@ pub fn main(words: Vec<OsString>) -> Result<u8> {
     writeln!(io::stdout())?;
     // With a fault above, every provider would only repeat it.
     if machine.iter().any(|(_, finding)| finding.is_err()) && attempt("END")?.is_err() {
-        writeln!(
-            io::stdout(),
-            "No provider can work until that is mended. `tracer stat` and `tracer merge` need none."
-        )?;
+        writeln!(io::stdout(), "No provider can work until that is mended.")?;
         return Ok(1);
     }
     let mut any_works = false;

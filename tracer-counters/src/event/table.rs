@@ -40,7 +40,10 @@ impl Table {
         let vendor = if model.is_amd() { "amd" } else { "intel" };
         for (number, line) in source.lines().filter(|(_, line)| !line.is_empty()) {
             let origin = || source.origin(Some(number)).to_string();
-            let words: Vec<_> = line.split_whitespace().collect();
+            let words: Vec<_> = line
+                .split_whitespace()
+                .take_while(|word| !word.starts_with('#'))
+                .collect();
             let [cpus, name, _, ..] = words[..] else {
                 bail!(
                     "{}: expected CPUs, a name and an event, such as `any LOADS cpu/event=0xd0,umask=0x81/`",
@@ -92,6 +95,7 @@ fn addend(word: &str) -> Result<(f64, Spec)> {
     let weight = weight
         .parse()
         .ok()
+        .filter(|weight: &f64| weight.is_finite())
         .with_context(|| format!("`{weight}` is not a number"))?;
     Ok((weight, syntax::parse(event)?))
 }

@@ -119,7 +119,7 @@ impl<'a> Parser<'a> {
         self.chain(
             &[
                 ("*", |a, b| a * b),
-                ("/", |a, b| a / b),
+                ("/", |a, b| if b == 0.0 { f64::NAN } else { a / b }),
                 ("%", |a, b| a % b),
             ],
             Self::factor,

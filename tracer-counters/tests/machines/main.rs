@@ -2,5 +2,6 @@
 
 mod described;
 mod files;
+mod fuzz;
 mod metrics;
 mod ports;

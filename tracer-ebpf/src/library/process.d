@@ -11,6 +11,9 @@ inline char SWAIT = 7;
 inline int PR_ISSYS = 0x1000;		/* a kernel thread */
 inline int PR_IDLE = 0x2000000;
 
+inline char PR_MODEL_ILP32 = 1;
+inline char PR_MODEL_LP64 = 2;
+
 /* Why a process ended: the argument of proc:::exit. */
 inline int CLD_EXITED = 1;
 inline int CLD_KILLED = 2;
@@ -31,6 +34,7 @@ typedef struct psinfo {
 	gid_t pr_egid;
 	uintptr_t pr_addr;	/* its first thread's task_struct */
 	size_t pr_size;		/* of its address space, in KiB */
+	char pr_dmodel;		/* PR_MODEL_ILP32 or PR_MODEL_LP64 */
 	dev_t pr_ttydev;	/* -1 if it has no terminal */
 	string pr_fname;
 	string pr_psargs;	/* of any process but the running one, only its name */
@@ -85,6 +89,7 @@ translator psinfo_t < struct task_struct *T > {
 	pr_egid = T->real_cred->egid.val;
 	pr_addr = (uintptr_t)T->group_leader;
 	pr_size = T->mm ? T->mm->total_vm * 4 : 0;
+	pr_dmodel = T->mm && T->mm->task_size <= 1UL << 32 ? PR_MODEL_ILP32 : PR_MODEL_LP64;
 	pr_ttydev = T->signal->tty ? (T->signal->tty->driver->major << 20 |
 	    T->signal->tty->driver->minor_start) + T->signal->tty->index : -1;
 	pr_fname = __task_name((uintptr_t)T->group_leader);
@@ -131,3 +136,5 @@ translator siginfo_t < struct kernel_siginfo *S > {
 inline psinfo_t *curpsinfo = xlate < psinfo_t * > (curthread);
 inline lwpsinfo_t *curlwpsinfo = xlate < lwpsinfo_t * > (curthread);
 inline cpuinfo_t *curcpu = xlate < cpuinfo_t * > ((int)cpu);
+inline int chip = curcpu->cpu_chip;
+inline int lgrp = curcpu->cpu_lgrp;

@@ -117,6 +117,16 @@ impl<'l> Lowerer<'l> {
         if !self.effort.is_large() {
             return self.in_turn(&own);
         }
+        // Refused now, since optimising so much would take seconds.
+        let can_split = matches!(probes, [ProbeId::BEGIN | ProbeId::END]);
+        let is_too_much = |(clause, _): &&(&Clause, u32)| match can_split {
+            true => Effort::of(clause).is_hopeless(),
+            false => self.effort.is_hopeless(),
+        };
+        if let Some((clause, _)) = own.iter().find(is_too_much) {
+            let message = "this probe has more code than the kernel allows; use fewer or shorter clauses on it";
+            return b.fail(Error::new(message).at(clause.span));
+        }
         self.locals.keep_in_memory(b);
         match probes {
             [ProbeId::BEGIN | ProbeId::END] => self.in_parts(&own),

@@ -193,7 +193,17 @@ impl<'g> Generator<'g> {
 
     /// Runs the clauses of whichever probe `firing.id` names.
     pub fn fire(&self, firing: &Firing) {
-        self.b.scope(|| Lowerer::new(self, firing).clauses());
+        let b = self.b;
+        // These fire on whichever CPU is at hand.
+        let is_unbound = |&probe: &ProbeId| {
+            let name = self.catalog.name(probe);
+            name.provider == "dtrace" || name.name.starts_with("tick-")
+        };
+        let run = || b.scope(|| Lowerer::new(self, firing).clauses());
+        match self.program.options.cpu {
+            Some(cpu) if !firing.probes.iter().all(is_unbound) => b.when(b.cpu().is(cpu), run),
+            _ => run(),
+        }
     }
 
     /// Runs the clauses of one probe, if it is enabled.

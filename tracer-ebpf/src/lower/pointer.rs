@@ -95,7 +95,7 @@ impl Lowerer<'_> {
     pub(super) fn open_arena(&self) -> Arena {
         let arena = Arena {
             used: self.b.area(8),
-            memory: self.b.area(self.arena_size()),
+            memory: self.b.area(self.arena_size() + 8),
         };
         arena.set_used(self.b, 0.into());
         arena
@@ -113,10 +113,11 @@ impl Lowerer<'_> {
         self.fault_if(b.add(start, size).above(limit), Fault::NoScratch, size);
         arena.set_used(b, b.add(start, size));
         let address = b.add(b.scalar(arena.start(b)), start);
+        // One byte more, so that `stringof(copyin(…))` does not run on into an earlier firing's.
         b.read_kernel(
-            b.scratch_at(address, limit),
-            b.bound(size, limit),
-            b.zeros(limit),
+            b.scratch_at(address, limit + 8),
+            b.add(b.bound(size, limit), 1),
+            b.zeros(limit + 8),
         );
         address
     }

@@ -53,6 +53,7 @@ pub const LIBRARIES: &[(&str, &str)] = libraries!(
     "signal.d",
     "file.d",
     "io.d",
+    "kernel.d",
     "process.d",
     "sched.d",
     "net.d",

@@ -22,7 +22,7 @@ const RESTART_CODES: std::ops::Range<i64> = 512..517;
 const EINTR: i64 = 4;
 
 /// Solaris's spellings. Some are also the names of calls that only 32-bit programs make.
-const ALIASES: [(&str, &[&str]); 20] = [
+const ALIASES: [(&str, &[&str]); 22] = [
     ("execve", &["exece", "exec"]),
     ("exit_group", &["rexit"]),
     ("exit", &["lwp_exit"]),
@@ -42,6 +42,8 @@ const ALIASES: [(&str, &[&str]); 20] = [
     ("fdatasync", &["fdsync"]),
     ("waitid", &["waitsys"]),
     ("socket", &["so_socket"]),
+    ("sendto", &["send"]),
+    ("recvfrom", &["recv"]),
     ("sched_yield", &["yield"]),
 ];
 

@@ -56,6 +56,9 @@ impl Provider for Vminfo {
                 "Linux does not report the zeroing of a page; `vminfo:::as_fault` with \
                  `args[2]->fi_pathname == \"<none>\"` is nearest"
             }
+            ("sysinfo", "pswitch" | "inv_swtch") => {
+                "`sched:::off-cpu` fires at each switch, and `sched:::preempt` at the forced ones"
+            }
             ("vminfo", "swapin" | "pgswapin" | "swapout" | "pgswapout") => {
                 "Linux swaps pages, never a whole process: see `anonpgin` and `anonpgout`"
             }

@@ -40,7 +40,7 @@ pub enum Slot {
     FirstSp,
     /// An [`Ending`], should the walk stop here.
     Ending,
-    /// Not 0 once a frame pointer has stood in for a table that is missing.
+    /// Not 0 once a frame pointer has stood in for rules that are missing.
     Guessed,
 }
 
@@ -162,6 +162,11 @@ pub fn by_table(b: &Builder, cursor: Cursor, table: Operand, place: Operand) -> 
             };
             on(Step::Offset, &|| b.set(cfa, base()));
             on(Step::FramePointer, &|| b.ret(by_frame_pointer(b, cursor)));
+            on(Step::Guess, &|| {
+                let moved = by_frame_pointer(b, cursor);
+                cursor.set(b, Slot::Guessed, b.or(cursor.get(b, Slot::Guessed), moved));
+                b.ret(moved);
+            });
             on(Step::Outermost, &|| cursor.finish(b));
             on(Step::Plt, &|| {
                 let pushed = b.truth(!b.and(cursor.get(b, Slot::Pc), 15).below(distance));

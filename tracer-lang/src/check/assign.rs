@@ -82,7 +82,7 @@ impl Checker<'_> {
             return Err(self.misassigned(variable, ty, &value));
         }
         if let Some(variable) = variable {
-            self.warn_of_truncation(variable, &value);
+            self.warn_of_truncation(variable, &value, false);
             self.note_unit(variable, &value);
         }
         let value = self.convert_to_store(value, ty)?.into();
@@ -109,7 +109,7 @@ impl Checker<'_> {
     }
 
     /// After `t = 0`, `t = timestamp` loses the top half without a word from DTrace.
-    fn warn_of_truncation(&mut self, variable: usize, value: &Value) {
+    fn warn_of_truncation(&mut self, variable: usize, value: &Value, is_sum: bool) {
         let Variable {
             scope,
             ref name,
@@ -118,10 +118,13 @@ impl Checker<'_> {
             ..
         } = self.variables.all[variable];
         let is_cut = self.types.int(ty) == Some(IntType::I32) && self.types.size(value.ty) == 8;
-        if is_cut && !declared && value.unit == Some(Unit::Nanoseconds) && !self.variables.inferring
-        {
+        let holds = match value.unit {
+            Some(Unit::Nanoseconds) => Some("two seconds of nanoseconds"),
+            _ => is_sum.then_some("sums below 2 GiB"),
+        };
+        if let Some(holds) = holds.filter(|_| is_cut && !declared && !self.variables.inferring) {
             let message = format!(
-                "`{}` is an `int`, which holds only two seconds of nanoseconds",
+                "`{}` is an `int`, which holds only {holds}",
                 spell(scope, name)
             );
             self.warn(
@@ -171,6 +174,9 @@ impl Checker<'_> {
             Some(operand) => self.expr(operand)?,
             None => self.integer(1, TypeId::INT, span),
         };
+        if let (Access::Variable(variable), Arithmetic::Add) = (access, op) {
+            self.warn_of_truncation(variable, &operand, true);
+        }
         let only_counts =
             matches!(op, Arithmetic::Add | Arithmetic::Sub) && operand.constant().is_some();
         let Operation {

@@ -48,7 +48,7 @@ impl Checker<'_> {
             ExprKind::Int(value, ty) => Ok(self.integer(*value, TypeId::of(*ty), span)),
             ExprKind::Text(text) => Ok(Value::new(Form::Text(text.clone()), TypeId::STRING, span)),
             ExprKind::Name(scope, name) => self.name(*scope, name, &[], span),
-            ExprKind::Symbol(name) => self.symbol(name, span),
+            ExprKind::Symbol(name) => self.symbol(name, span, true),
             ExprKind::Aggregation(_) => {
                 Ok(Value::new(Form::Aggregation, TypeId::AGGREGATION, span))
             }
@@ -65,6 +65,12 @@ impl Checker<'_> {
                 arrow,
             } => self.member(base, member, *arrow, span),
             ExprKind::Unary(UnaryOp::Sizeof, operand) => self.sizeof(operand, span),
+            ExprKind::Unary(UnaryOp::Address, operand)
+                if let ExprKind::Symbol(name) = &operand.kind =>
+            {
+                self.symbol(name, span, false)
+                    .and_then(|value| self.unary(UnaryOp::Address, value, span))
+            }
             ExprKind::Unary(op, operand) => self
                 .expr(operand)
                 .and_then(|value| self.unary(*op, value, span)),
@@ -243,7 +249,7 @@ impl Checker<'_> {
     }
 
     /// `` module`name ``
-    fn symbol(&mut self, scoped: &Name, span: Span) -> Result<Value> {
+    fn symbol(&mut self, scoped: &Name, span: Span, is_read: bool) -> Result<Value> {
         let (module, name) = scoped.rsplit_once('`').unwrap_or(("", scoped));
         let Some(symbol) = self.env.kernel_symbol(module, name) else {
             return Err(
@@ -254,7 +260,16 @@ impl Checker<'_> {
         let ty = match (self.lookup(Space::Symbol, &name.into(), span)?, &symbol.ty) {
             (Some(Entity::Type(declared)), _) => declared,
             (_, Some(described)) => self.type_ref(described, span)?,
-            _ => TypeId::LONG,
+            _ => {
+                if is_read && !self.variables.inferring {
+                    let message = format!(
+                        "the kernel does not give the type of `{name}`, so it is read as a `long`"
+                    );
+                    let hint = format!("declare it, as in `extern int {name};`");
+                    self.warn(Diagnostic::warning(message, span).with_hint(hint));
+                }
+                TypeId::LONG
+            }
         };
         Ok(self.memory(
             fold::constant(symbol.address as i64, Ty::Pointer, span),

@@ -45,7 +45,14 @@ impl Checker<'_> {
             }
             for (declarator, width) in declarators {
                 let span = declarator.span;
-                let ty = self.derive(base, &declarator.derived, span)?;
+                let ty = match &declarator.derived[..] {
+                    // A flexible array follows other members.
+                    [derived @ .., ast::Derived::Array(None)] if !seen.is_empty() => {
+                        let element = self.derive(base, derived, span)?;
+                        self.types.array(element, 0)
+                    }
+                    derived => self.derive(base, derived, span)?,
+                };
                 let bits = width
                     .as_ref()
                     .map(|width| self.bit_width(ty, width))

@@ -319,6 +319,7 @@ impl Checker<'_> {
     }
 
     fn compare(&mut self, op: CompareOp, left: Value, right: Value, span: Span) -> Result<Value> {
+        self.warn_of_narrow_argument(&left, &right);
         let common = self.common_type(&left, &right);
         let Some(common) = common
             .filter(|&ty| !matches!(self.types.repr(ty), Ty::Bytes { .. } | Ty::Float { .. }))

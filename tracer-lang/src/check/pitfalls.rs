@@ -3,8 +3,9 @@
 use tracer_common::probe::{ProbeId, ProbeName};
 
 use super::Checker;
+use super::value::{Form, Value};
 use crate::diagnostic::Diagnostic;
-use crate::hir::{Scope, Span};
+use crate::hir::{self, Scope, Span};
 use crate::syntax::ast::{Argument, Clause, ExprKind};
 
 const MOST_WARNINGS: usize = 20;
@@ -84,6 +85,24 @@ impl Checker<'_> {
             let message = format!("`arg0` of `{call}` is a directory's descriptor, not a path");
             self.warn(
                 Diagnostic::warning(message, span).with_hint("the path is `copyinstr(arg1)`"),
+            );
+        }
+    }
+
+    /// A caller passes an `int` in the low half of a register, and need not fill the rest.
+    pub(super) fn warn_of_narrow_argument(&mut self, left: &Value, right: &Value) {
+        const AT_FDCWD: i64 = -100;
+        if let Form::Computed(hir::Expr {
+            kind: hir::ExprKind::Builtin { name, .. },
+            ..
+        }) = &left.form
+            && name.starts_with("arg")
+            && right.constant() == Some(AT_FDCWD)
+            && !self.variables.inferring
+        {
+            let message = format!("`{name}` has 64 bits, of which a descriptor fills only 32");
+            self.warn(
+                Diagnostic::warning(message, left.span).with_hint(format!("write `(int){name}`")),
             );
         }
     }

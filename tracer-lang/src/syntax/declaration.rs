@@ -49,17 +49,36 @@ impl Parser<'_, '_> {
                 Some(name) => self.note_variable(&name.name),
             }
         }
-        if self.at("=") {
+        // A C header may define a function, which D cannot call.
+        let is_function = |it: &Declarator| matches!(it.derived.last(), Some(Derived::Function(_)));
+        if self.at("{") && declarators.last().is_some_and(is_function) {
+            self.skip_braces()?;
+        } else if self.at("=") {
             return Err(self
                 .expected("`;`")
                 .with_hint("give a variable its first value in a `BEGIN` clause"));
+        } else {
+            self.expect(";")?;
         }
-        self.expect(";")?;
         Ok(Item::Declaration(Declaration {
             class,
             specifier,
             declarators,
         }))
+    }
+
+    fn skip_braces(&mut self) -> Result<()> {
+        let mut depth = 0usize;
+        loop {
+            match self.token.kind {
+                TokenKind::Punct("{") => depth += 1,
+                TokenKind::Punct("}") if depth == 1 => return self.expect("}").map(drop),
+                TokenKind::Punct("}") => depth -= 1,
+                TokenKind::End | TokenKind::Invalid(_) => return Err(self.expected("`}`")),
+                _ => {}
+            }
+            self.advance();
+        }
     }
 
     fn inline(&mut self) -> Result<Inline> {

@@ -4,10 +4,12 @@ use std::ffi::OsString;
 use std::io::{self, Write};
 
 use anyhow::Result;
-use clap::{Command, Parser};
+use clap::{Command, CommandFactory, Parser};
 use clap_complete::Shell;
 
 use super::{SUBCOMMANDS, tool, trace};
+use crate::counters::{PcieArgs, StatArgs};
+use crate::merge;
 
 /// Print the man page, in roff, or a shell's completions
 #[derive(Parser)]
@@ -19,9 +21,18 @@ struct Arguments {
 
 pub fn main(words: Vec<OsString>) -> Result<u8> {
     let Arguments { shell } = Arguments::try_parse_from(words)?;
-    let others = SUBCOMMANDS
-        .iter()
-        .map(|subcommand| Command::new(subcommand.name).about(subcommand.summary));
+    let with_options = [
+        StatArgs::command(),
+        PcieArgs::command(),
+        merge::Arguments::command(),
+    ];
+    let others = SUBCOMMANDS.iter().map(|subcommand| {
+        let full = with_options
+            .iter()
+            .find(|it| it.get_name() == subcommand.name);
+        full.cloned()
+            .unwrap_or_else(|| Command::new(subcommand.name).about(subcommand.summary))
+    });
     let mut command = trace::command()
         .disable_help_subcommand(true)
         .subcommands(tool::commands()?)
@@ -38,6 +49,12 @@ pub fn main(words: Vec<OsString>) -> Result<u8> {
                 trace::command().after_long_help(tools + "\n\n" + &trace::epilogue()),
             );
             manual.render(&mut text)?;
+            for command in with_options {
+                writeln!(text, ".SH \"TRACER {}\"", command.get_name().to_uppercase())?;
+                let mut section = Vec::new();
+                clap_mangen::Man::new(command).render_options_section(&mut section)?;
+                text.extend(String::from_utf8(section)?.replace(".SH ", ".SS ").bytes());
+            }
         }
     }
     io::stdout().write_all(&text)?;

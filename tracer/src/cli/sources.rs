@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, anyhow, ensure};
-use clap::Args;
+use clap::{ArgMatches, Args};
 use tracer_lang::{Source, SourceKind};
 
 const MAX_BYTES: usize = 1 << 20;
@@ -16,7 +16,9 @@ pub fn read_file(path: &Path, kind: SourceKind) -> Result<Source> {
     let name = path.display().to_string();
     let file = File::open(path).with_context(|| format!("cannot read {name}"))?;
     Ok(Source {
-        text: read_text(file, &name)?,
+        text: read_text(file, &name)?
+            .replace("\r\n", "\n")
+            .replace('\r', "\n"),
         name,
         kind,
     })
@@ -79,12 +81,12 @@ pub struct Preprocessor {
 }
 
 impl Preprocessor {
-    pub fn apply(&self, mut source: Source) -> Result<Source> {
+    pub fn apply(&self, mut source: Source, matches: &ArgMatches) -> Result<Source> {
         if !self.enabled {
             return Ok(source);
         }
         let mut child = self
-            .command(&source)
+            .command(&source, matches)
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
             .spawn()
@@ -94,7 +96,8 @@ impl Preprocessor {
             .take()
             .zip(child.stdout.take())
             .context("cpp has no pipes")?;
-        let text = source.text.trim_start_matches('\u{feff}');
+        let text = source.text.replace('\u{a0}', " ");
+        let text = text.trim_start_matches('\u{feff}');
         // To cpp, `#!` is an unknown directive.
         let text = if text.starts_with("#!") {
             &text[text.find('\n').unwrap_or(text.len())..]
@@ -116,22 +119,28 @@ impl Preprocessor {
         Ok(source)
     }
 
-    fn command(&self, source: &Source) -> Command {
+    fn command(&self, source: &Source, matches: &ArgMatches) -> Command {
         let mut cpp = Command::new("cpp");
         // `linux` and `unix` are ordinary words in D. Scripts test for the other two.
         cpp.args(["-Ulinux", "-Uunix", "-D__SUNW_D=1", "-D__SUNW_D_64=1", "-w"]);
+        // So that the system's headers use none of GCC's extensions, and no `inline`.
+        cpp.args(["-U__GNUC__", "-std=gnu89"]);
         if source.kind == SourceKind::Script {
             cpp.arg("-iquote")
                 .arg(Path::new(".").join(&source.name).with_file_name(""));
         }
-        for (flag, values) in [
-            ("-D", &self.define),
-            ("-U", &self.undefine),
-            ("-I", &self.include),
+        let mut given = Vec::new();
+        for (id, flag, values) in [
+            ("define", "-D", &self.define),
+            ("undefine", "-U", &self.undefine),
+            ("include", "-I", &self.include),
         ] {
-            for value in values {
-                cpp.arg(flag).arg(value);
-            }
+            let positions = matches.indices_of(id).into_iter().flatten();
+            given.extend(positions.zip(values).map(|(at, value)| (at, flag, value)));
+        }
+        given.sort();
+        for (_, flag, value) in given {
+            cpp.arg(flag).arg(value);
         }
         cpp.args(self.show_includes.then_some("-H"));
         cpp

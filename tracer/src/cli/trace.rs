@@ -158,7 +158,7 @@ fn tool_among(scripts: &[Source]) -> Result<Option<(Tool, Command)>> {
 }
 
 pub fn main(words: Vec<OsString>) -> Result<u8> {
-    let words = words::mend(words);
+    let words = words::options_as_flags(words::mend(words));
     let scripts = early_scripts(&words)?;
     let (tool, own_command) = tool_among(&scripts)?.unzip();
     let mut command = own_command.unwrap_or_else(command);
@@ -247,7 +247,7 @@ impl TraceArgs {
         programs.sort_by_key(|&(position, _)| position);
         programs
             .into_iter()
-            .map(|(_, source)| self.preprocessor.apply(source))
+            .map(|(_, source)| self.preprocessor.apply(source, matches))
             .collect()
     }
 

@@ -58,6 +58,38 @@ fn quoted(words: &[OsString]) -> Option<(OsString, usize)> {
     }
 }
 
+/// Respells the `-x` options that are other names for flags.
+pub fn options_as_flags(words: Vec<OsString>) -> Vec<OsString> {
+    const FLAGS: [(&str, &str); 5] = [
+        ("define=", "-D"),
+        ("undef=", "-U"),
+        ("incdir=", "-I"),
+        ("libdir=", "-L"),
+        ("cpp", "-C"),
+    ];
+    let as_flag = |option: &str| {
+        let respell = |(name, flag): &(&str, &str)| {
+            let value = option
+                .strip_prefix(name)
+                .filter(|value| value.is_empty() != name.ends_with('='))?;
+            Some(OsString::from(format!("{flag}{value}")))
+        };
+        FLAGS.iter().find_map(respell)
+    };
+    let (mut words, mut respelled) = (words.into_iter().peekable(), Vec::new());
+    while let Some(word) = words.next_if(|word| word != "--") {
+        let flag = match word.to_str().and_then(|word| word.strip_prefix("-x")) {
+            Some("") => words
+                .peek()
+                .and_then(|next| as_flag(next.to_str()?))
+                .inspect(|_| _ = words.next()),
+            attached => attached.and_then(as_flag),
+        };
+        respelled.push(flag.unwrap_or(word));
+    }
+    respelled.into_iter().chain(words).collect()
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -155,8 +155,10 @@ impl Aggregator {
         let aggregation = self.get_mut(id);
         if keep == 0 {
             aggregation.rows.clear();
+            aggregation.truncated = false;
             aggregation.start_ns = aggregation.start_ns.max(time_ns);
         } else if keep.unsigned_abs() < aggregation.rows.len() as u64 {
+            aggregation.truncated = true;
             let order = Order {
                 reversed: keep > 0,
                 ..Order::default()

@@ -215,6 +215,5 @@ impl Consumer {
 
 /// Reports a failed action. Tracing goes on, even if stderr is closed.
 fn warn(message: std::fmt::Arguments) {
-    use std::io::Write;
-    let _ = writeln!(std::io::stderr(), "tracer: {message}");
+    crate::session::notice::notice!("{message}");
 }

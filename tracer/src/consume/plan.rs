@@ -210,6 +210,7 @@ impl Plan {
         Outline {
             script,
             scope,
+            runs: Vec::new(),
             sample_period_ns: periods.first().copied().filter(|_| periods.len() == 1),
             only_samples: !periods.is_empty()
                 && providers.all(|provider| matches!(provider, "profile" | "dtrace")),

@@ -7,6 +7,7 @@ use std::os::unix::ffi::OsStringExt;
 
 use super::warn;
 use crate::render::Page;
+use crate::session::output::open_to_append;
 
 #[derive(Default)]
 pub struct Redirect {
@@ -28,7 +29,7 @@ impl Redirect {
         if path.is_empty() {
             return self.restore(page);
         }
-        match File::options().create(true).append(true).open(&path) {
+        match open_to_append(path.as_ref()) {
             Err(error) => warn(format_args!(
                 "error in freopen(): cannot open {path:?}: {error}"
             )),

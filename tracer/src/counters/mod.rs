@@ -7,5 +7,5 @@ mod pcie;
 mod run;
 mod stat;
 
-pub use self::pcie::main as pcie;
-pub use self::stat::main as stat;
+pub use self::pcie::{PcieArgs, main as pcie};
+pub use self::stat::{StatArgs, main as stat};

@@ -103,6 +103,14 @@ pub fn main(words: Vec<OsString>) -> Result<u8> {
     args.count(&plan, format)
 }
 
+fn warn_if_dropped(measurement: &Measurement) {
+    if measurement.was_dropped {
+        warn(
+            "the counters missed much of the command's time, as they do a set-uid program's; try -a",
+        );
+    }
+}
+
 impl StatArgs {
     fn has_no_choice(&self) -> bool {
         self.events.is_empty() && self.groups.is_empty() && self.config.is_empty()
@@ -164,18 +172,21 @@ impl StatArgs {
         };
         let mut target = acquire()?;
         let mut writer = self.shared.writer(format, "stat")?;
+        self.cpus.iter().for_each(|cpus| writer.tag_cpus(cpus));
         let mut timer = Timer::new(&self.shared)?;
         let mut runs = Vec::new();
         loop {
             let (subject, title) = self.subject(plan, target.as_ref());
+            writer.scope.clone_from(&title);
             let mut measurement = Measurement::start(plan, subject, detail)?;
             if runs.is_empty() && !self.has_no_choice() {
                 explain::unsupported(&measurement);
             }
             let Some(repeat) = self.repeat else {
                 let status = timer.run(target, |elapsed| {
-                    Ok(writer.report(&title, &measurement.report(elapsed)?)?)
+                    Ok(writer.report(&measurement.report(elapsed)?)?)
                 })?;
+                warn_if_dropped(&measurement);
                 writer.finish()?;
                 return Ok(status);
             };
@@ -193,8 +204,9 @@ impl StatArgs {
                 ));
             }
             if status != 0 || timer.was_signalled() || runs.len() as u32 == repeat {
+                warn_if_dropped(&measurement);
                 Report::mean(&runs)
-                    .map(|mean| writer.report(&title, &mean))
+                    .map(|mean| writer.report(&mean))
                     .transpose()?;
                 writer.finish()?;
                 return Ok(status);

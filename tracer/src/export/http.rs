@@ -1,5 +1,6 @@
 //! An HTTP server with one page, on a thread of its own so that no client can hold up a trace.
 
+use std::collections::VecDeque;
 use std::net::{Ipv4Addr, SocketAddr, TcpListener};
 use std::sync::Arc;
 use std::time::Duration;
@@ -8,11 +9,11 @@ use std::{io, thread};
 use anyhow::{Context, Result};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::TcpStream;
-use tokio::task::JoinSet;
+use tokio::task::JoinHandle;
 
 use crate::session::notice::notice;
 
-/// Past this many connections, new ones wait for one to end.
+/// Past this many connections, a new one ends the oldest.
 const CONNECTIONS: usize = 64;
 const PATIENCE: Duration = Duration::from_secs(10);
 const REQUEST_LIMIT: u64 = 16 << 10;
@@ -56,15 +57,16 @@ impl Listener {
 }
 
 async fn accept(listener: tokio::net::TcpListener, page: Page) {
-    let mut clients = JoinSet::new();
+    let mut clients = VecDeque::<JoinHandle<_>>::new();
     loop {
-        while clients.try_join_next().is_some() {}
-        if clients.len() >= CONNECTIONS {
-            clients.join_next().await;
-        }
         match listener.accept().await {
             Ok((client, _)) => {
-                _ = clients.spawn(tokio::time::timeout(PATIENCE, answer(client, page.clone())))
+                clients.retain(|client| !client.is_finished());
+                if clients.len() >= CONNECTIONS {
+                    clients.pop_front().inspect(JoinHandle::abort);
+                }
+                let reply = tokio::time::timeout(PATIENCE, answer(client, page.clone()));
+                clients.push_back(tokio::spawn(reply));
             }
             // Out of descriptors, most likely.
             Err(_) => tokio::time::sleep(PATIENCE / 100).await,

@@ -2,6 +2,7 @@
 
 mod exposition;
 mod http;
+mod metric;
 mod totals;
 
 pub use self::exposition::Exposition;

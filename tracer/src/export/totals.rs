@@ -5,26 +5,14 @@ use std::io;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use anyhow::{Result, ensure};
-use tracer_common::aggregation::AggFunction;
-use tracer_common::buckets::Buckets;
 use tracer_common::state::Loss;
-use tracer_common::value::Unit;
 
+use super::metric::Metric;
 use super::{Exposition, Listener};
-use crate::render::escape::Escape;
 use crate::render::json::loss_name;
-use crate::render::model::{
-    Aggregation, Cell, Firing, Item, Layout, Order, Outline, Report, Schema, unique_label,
-};
-use crate::render::{Page, Renderer, Summary, text};
-
-/// The most series that one aggregation makes. Later keys share a row labelled `overflow`.
-const SERIES_LIMIT: usize = 10_000;
-/// Histograms have bounds up to 2⁴⁰: 18 minutes, or a terabyte.
-const HIGHEST_POWER: u32 = 40;
-const MOST_BOUNDS: usize = 100;
-/// Labels that Prometheus, or this module, gives a meaning.
-const RESERVED: [&str; 5] = ["le", "quantile", "job", "instance", "overflow"];
+use crate::render::model::{Firing, Item, Layout, Order, Outline, Report};
+use crate::render::{Page, Renderer, Summary};
+use crate::session::notice::notice;
 
 /// Keeps the totals that the server reads.
 #[derive(Clone)]
@@ -35,24 +23,13 @@ struct Totals {
     summary: Summary,
 }
 
-struct Metric {
-    total: Aggregation,
-    overflow: Option<Cell>,
-    /// A histogram's upper bounds. They are the same on every host, so that buckets can be summed.
-    bounds: Vec<i64>,
-}
-
 impl Exporter {
     pub fn start(listener: Listener, outline: &Outline) -> Result<Self> {
         ensure!(
             !outline.aggregations.is_empty(),
             "--listen serves aggregations, and this script has none"
         );
-        let metric = |schema: &Schema| Metric {
-            total: Aggregation::new(schema.clone(), outline.start_ns),
-            overflow: None,
-            bounds: schema.buckets().map(bounds).unwrap_or_default(),
-        };
+        let metric = |schema| Metric::new(schema, outline.start_ns);
         let totals = Totals {
             metrics: outline.aggregations.iter().map(metric).collect(),
             summary: Summary::default(),
@@ -129,8 +106,9 @@ impl Renderer for Tap {
         } else {
             Layout::Plain { separated: false }
         };
+        let mut summary = *summary;
         for Metric {
-            total, overflow, ..
+            total, forgotten, ..
         } in &self.exporter.totals().metrics
         {
             let order = Order {
@@ -147,40 +125,14 @@ impl Renderer for Tap {
                     end_ns,
                 },
             )?;
-            if overflow.is_some() {
+            if let Some(forgotten) = forgotten {
                 let (name, kept) = (&total.schema.name, total.rows.len());
-                crate::session::notice::notice!(
-                    "@{name} shows its first {kept} keys; the rest were served as one"
-                );
+                notice!("@{name} shows its first {kept} keys; the rest were served as one");
+                summary.lost[Loss::Aggregations as usize] += forgotten.count.max(1) as u64;
             }
         }
-        self.inner.finish(page, summary)
+        self.inner.finish(page, &summary)
     }
-}
-
-fn bounds(buckets: Buckets) -> Vec<i64> {
-    let powers = (0..=HIGHEST_POWER).map(|power| 1i64 << power);
-    let mut bounds: Vec<i64> = match buckets {
-        Buckets::Powers => powers.map(|edge| edge - 1).collect(),
-        Buckets::Hdr => powers
-            .flat_map(|edge| [edge - 1, edge + edge / 2 - 1])
-            .collect(),
-        Buckets::Linear { .. } | Buckets::LogLinear(_) => {
-            let first = if matches!(buckets, Buckets::Linear { .. }) {
-                0
-            } else {
-                buckets.index(0)
-            };
-            let finite = first..buckets.count() - 1;
-            finite
-                .clone()
-                .step_by(finite.len().div_ceil(MOST_BOUNDS))
-                .map(|bucket| *buckets.range(bucket).end())
-                .collect()
-        }
-    };
-    bounds.dedup();
-    bounds
 }
 
 impl Totals {
@@ -209,107 +161,5 @@ impl Totals {
             .iter()
             .for_each(|metric| metric.write(&mut page, &mut names));
         page.0
-    }
-}
-
-impl Metric {
-    fn add(&mut self, part: &Aggregation) {
-        let (rows, limit) = (&mut self.total.rows, SERIES_LIMIT / (self.bounds.len() + 1));
-        for (key, cell) in &part.rows {
-            if rows.len() < limit || rows.contains_key(key) {
-                rows.entry(key.clone()).or_default().absorb(cell);
-            } else {
-                self.overflow.get_or_insert_default().absorb(cell);
-            }
-        }
-    }
-
-    fn write(&self, page: &mut Exposition, names: &mut HashSet<String>) {
-        let (schema, unit) = (&self.total.schema, self.total.unit());
-        let stem = Exposition::name(schema.title());
-        let stem = stem.trim_end_matches("_ns").trim_end_matches("_total");
-        let suffix = match unit {
-            Some(Unit::Nanoseconds) => "_seconds",
-            Some(Unit::Bytes) if !stem.ends_with("bytes") => "_bytes",
-            _ => "",
-        };
-        let (kind, ending) = match schema.function {
-            AggFunction::Count | AggFunction::Sum => ("counter", "_total"),
-            AggFunction::Min | AggFunction::Max | AggFunction::Stddev => ("gauge", ""),
-            AggFunction::Avg => ("summary", ""),
-            AggFunction::Histogram(_) => ("histogram", ""),
-        };
-        let name = format!("tracer_{}{suffix}{ending}", unique_label(stem, names));
-        page.family(
-            &name,
-            kind,
-            &format!("@{} = {}()", schema.name, schema.function.name()),
-        );
-
-        let mut taken = HashSet::from(RESERVED.map(String::from));
-        let labels: Vec<_> = schema
-            .keys
-            .iter()
-            .map(|key| unique_label(&Exposition::name(&key.label), &mut taken))
-            .collect();
-        // Keys that differ can be spelled alike, and then they are one series.
-        let mut series = indexmap::IndexMap::<Vec<(String, String)>, Cell>::new();
-        for (key, cell) in &self.total.rows {
-            let spelled = key.iter().map(|value| {
-                let mut text = Vec::new();
-                text::value::inline(&mut text, Escape::OneLine, value);
-                String::from_utf8_lossy(&text).into_owned()
-            });
-            series
-                .entry(labels.iter().cloned().zip(spelled).collect())
-                .or_default()
-                .absorb(cell);
-        }
-        series.extend(
-            self.overflow
-                .clone()
-                .map(|cell| (vec![("overflow".into(), "true".into())], cell)),
-        );
-        for (labels, cell) in series {
-            self.write_series(page, &name, labels, &cell);
-        }
-    }
-
-    fn write_series(
-        &self,
-        page: &mut Exposition,
-        name: &str,
-        mut labels: Vec<(String, String)>,
-        cell: &Cell,
-    ) {
-        let function = self.total.schema.function;
-        let scaled = |value: i64| match self.total.unit() {
-            Some(Unit::Nanoseconds) => (value as f64 / 1e9).to_string(),
-            _ => value.to_string(),
-        };
-        if !matches!(function, AggFunction::Avg | AggFunction::Histogram(_)) {
-            return page.sample(name, &labels, scaled(cell.result(function)));
-        }
-        if let AggFunction::Histogram(buckets) = function {
-            let (mut filled, mut below) = (cell.filled().peekable(), 0i64);
-            for bound in self.bounds.iter().copied().map(Some).chain([None]) {
-                let within = |&(bucket, _): &(u32, i64)| {
-                    bound.is_none_or(|bound| *buckets.range(bucket).end() <= bound)
-                };
-                while let Some((_, count)) = filled.next_if(within) {
-                    below = below.wrapping_add(count);
-                }
-                labels.push(("le".into(), bound.map_or("+Inf".into(), scaled)));
-                page.sample(&format!("{name}_bucket"), &labels, below);
-                labels.pop();
-            }
-        }
-        if matches!(
-            function,
-            AggFunction::Avg | AggFunction::Histogram(Buckets::Hdr)
-        ) {
-            page.sample(&format!("{name}_sum"), &labels, scaled(cell.sum));
-        }
-        page.sample(&format!("{name}_count"), &labels, cell.count);
     }
 }

@@ -1,6 +1,8 @@
 //! `tracer merge`: the JSON results of one script from many hosts or ranks, as one result.
 
 mod read;
+mod records;
+mod totals;
 
 use std::collections::HashSet;
 use std::ffi::OsString;
@@ -13,15 +15,12 @@ use anyhow::{Context, Result, ensure};
 use clap::Parser;
 use indexmap::IndexMap;
 use tracer_common::options::Options;
-use tracer_common::probe::{ProbeId, ProbeName};
-use tracer_common::value::Repr;
 
-use self::read::{Record, Run};
-use crate::render::model::{
-    Aggregation, Column, Contents, Firing, Item, ItemKind, Layout, Order, Outline, Report, Value,
-    unit_of,
-};
-use crate::render::{Format, Page, Renderer, Style, Summary};
+use self::read::Run;
+use self::totals::Aggregations;
+use crate::cli::output_name;
+use crate::render::model::{Aggregation, Layout, Order, Outline, Report};
+use crate::render::{Format, Page, Style, Summary};
 use crate::session::losses;
 use crate::session::output::Destination;
 
@@ -37,13 +36,11 @@ pub struct Arguments {
     format: Format,
     /// Append text to this file, or replace it in any other format
     #[arg(short = 'o', value_name = "FILE")]
-    output: Option<PathBuf>,
+    output: Option<OsString>,
     /// Results of `tracer --format json`
     #[arg(required = true, value_name = "FILE")]
     files: Vec<PathBuf>,
 }
-
-type Aggregations = IndexMap<String, Aggregation>;
 
 pub fn main(words: Vec<OsString>) -> Result<u8> {
     let Arguments {
@@ -63,18 +60,13 @@ pub fn main(words: Vec<OsString>) -> Result<u8> {
                 "it is from another script, or other options, than {}",
                 files[0].display()
             );
-            let identity = (
-                run.header.host.clone(),
-                run.header.start_unix_ns,
-                run.header.start_ns,
-            );
             ensure!(
-                seen.insert(identity),
+                run.header.runs().into_iter().all(|run| seen.insert(run)),
                 "it holds a run that is already among the files"
             );
             run.aggregations
                 .drain(..)
-                .try_for_each(|(_, aggregation)| add(&mut totals, aggregation))?;
+                .try_for_each(|(_, aggregation)| totals::add(&mut totals, aggregation))?;
             runs.push(run);
             anyhow::Ok(())
         };
@@ -82,6 +74,7 @@ pub fn main(words: Vec<OsString>) -> Result<u8> {
     }
 
     let (outline, summary) = (outline(&runs, &totals), summary(&runs));
+    let output = output.as_deref().map(output_name::expand).transpose()?;
     let terminal = output.is_none() && std::io::stdout().is_terminal();
     let writer = Destination::new(output, format).open()?;
     let mut page = Page::new(
@@ -95,7 +88,7 @@ pub fn main(words: Vec<OsString>) -> Result<u8> {
         ),
     );
     let mut renderer = format.open(&outline, &mut page)?;
-    write_records(&runs, &outline, &mut *renderer, &mut page)?;
+    records::write(&runs, &outline, &mut *renderer, &mut page)?;
     renderer.end_of_records(&mut page);
     let all: Vec<_> = totals.values().collect();
     let is_column = |aggregation: &Aggregation| aggregation.schema.buckets().is_none();
@@ -115,32 +108,9 @@ pub fn main(words: Vec<OsString>) -> Result<u8> {
     }
     renderer.finish(&mut page, &summary)?;
     page.flush()?;
+    totals::warn_of_truncation(&totals);
     losses::report_totals(summary.lost);
     Ok(0)
-}
-
-/// Adds an aggregation's rows to the one of its name.
-fn add(totals: &mut Aggregations, part: Aggregation) -> Result<()> {
-    let total = totals
-        .entry(part.schema.name.clone())
-        .or_insert_with(|| Aggregation::new(part.schema.clone(), 0));
-    let alike =
-        total.schema.function == part.schema.function && total.schema.keys == part.schema.keys;
-    ensure!(
-        alike,
-        "its `@{}` has other keys or buckets than an earlier one",
-        part.schema.name.escape_debug()
-    );
-    // Runs of different lengths are often normalised by different numbers, and then none applies.
-    total.divisor = if total.rows.is_empty() || total.divisor == part.divisor {
-        part.divisor
-    } else {
-        1
-    };
-    for (key, cell) in part.rows {
-        total.rows.entry(key).or_default().absorb(&cell);
-    }
-    Ok(())
 }
 
 /// The merged trace's clock starts at 0, when the first run did.
@@ -157,13 +127,14 @@ fn outline(runs: &[Run], totals: &Aggregations) -> Outline {
     hosts.sort_unstable();
     hosts.dedup();
     let fields: IndexMap<_, _> = records()
-        .flat_map(columns)
+        .flat_map(records::columns)
         .map(|column| (column.label.clone(), column))
         .collect();
     Outline {
         script: first.script.clone(),
         scope: format!("{} runs of {}", runs.len(), first.scope),
         host: hosts.join(","),
+        runs: runs.iter().flat_map(|run| run.header.runs()).collect(),
         sample_period_ns: first.sample_period_ns,
         only_samples: first.only_samples,
         start_ns: 0,
@@ -198,75 +169,5 @@ fn summary(runs: &[Run]) -> Summary {
     total
 }
 
-/// A record's fields, after its host unless an earlier merge has given it one.
-fn columns(record: &Record) -> Vec<Column> {
-    let column = |label: &str, repr| Column {
-        label: label.into(),
-        unit: unit_of(label, None),
-        repr,
-    };
-    let host = (!record.fields.contains_key("host"))
-        .then(|| column("host", Repr::String { capacity: 16 }));
-    host.into_iter()
-        .chain(
-            record
-                .fields
-                .iter()
-                .map(|(label, json)| column(label, read::repr_of(json))),
-        )
-        .collect()
-}
-
-fn write_records(
-    runs: &[Run],
-    outline: &Outline,
-    renderer: &mut dyn Renderer,
-    page: &mut Page,
-) -> Result<()> {
-    let start = first_start(runs);
-    let mut records: Vec<_> = runs
-        .iter()
-        .flat_map(|run| run.records.iter().map(move |record| (run, record)))
-        .collect();
-    let time = |run: &Run, record: &Record| {
-        record
-            .time_ns
-            .saturating_sub(run.header.start_ns)
-            .saturating_add(run.header.start_unix_ns - start + outline.start_ns)
-    };
-    records.sort_by_key(|(run, record)| time(run, record));
-    for (run, record) in records {
-        let mut parts = record.probe.splitn(4, ':');
-        let [provider, module, function, name] =
-            std::array::from_fn(|_| parts.next().unwrap_or_default());
-        let firing = Firing {
-            id: ProbeId(0),
-            probe: &ProbeName::new(provider, module, function, name),
-            clause: 0,
-            cpu: record.cpu,
-            time_ns: time(run, record),
-            thread: None,
-            contents: Contents {
-                row: true,
-                ..Contents::default()
-            },
-        };
-        let columns = columns(record);
-        let value = |column: &Column| match record.fields.get(&column.label) {
-            Some(json) => read::value(json, column.repr),
-            None => Value::Text(run.header.host.as_bytes().into()),
-        };
-        renderer.begin_record(page, &firing);
-        renderer.item(
-            page,
-            &Item {
-                kind: ItemKind::Row,
-                columns: &columns,
-                values: &columns.iter().map(value).collect::<Vec<_>>(),
-            },
-        );
-        renderer.end_record(page, &firing);
-        page.spill()?;
-    }
-    Ok(())
-}
+#[cfg(test)]
+mod tests;

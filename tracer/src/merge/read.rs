@@ -13,6 +13,7 @@ use tracer_common::buckets::{Buckets, HDR_BITS, LogLinear};
 use tracer_common::state::Loss;
 use tracer_common::value::{Handle, IntType, Repr, Unit};
 
+use super::totals;
 use crate::render::Summary;
 use crate::render::json::{VERSION, loss_name, type_name};
 use crate::render::model::{Aggregation, Cell, Column, Frame, Schema, Value};
@@ -40,6 +41,23 @@ pub struct Header {
     pub sample_period_ns: Option<u64>,
     #[serde(default)]
     pub only_samples: bool,
+    #[serde(default)]
+    pub has_printf: bool,
+    #[serde(default)]
+    runs: Vec<String>,
+}
+
+impl Header {
+    /// What tells each run in the file from any other.
+    pub fn runs(&self) -> Vec<String> {
+        match self.runs.is_empty() {
+            true => vec![format!(
+                "{}/{}/{}",
+                self.host, self.start_unix_ns, self.start_ns
+            )],
+            false => self.runs.clone(),
+        }
+    }
 }
 
 #[derive(Deserialize)]
@@ -47,6 +65,8 @@ pub struct Record {
     pub probe: String,
     pub cpu: u32,
     pub time_ns: u64,
+    #[serde(default)]
+    text: String,
     pub fields: Map<String, Json>,
 }
 
@@ -58,6 +78,8 @@ struct Report {
     #[serde(default)]
     parameters: BTreeMap<String, i64>,
     divisor: Option<i64>,
+    #[serde(default)]
+    truncated: bool,
     start_ns: u64,
     key_names: Vec<String>,
     key_types: Vec<String>,
@@ -108,7 +130,17 @@ pub fn run(mut input: impl BufRead) -> Result<Run> {
     );
     while let Some(line) = lines.next().transpose()? {
         match line["type"].as_str().unwrap_or_default() {
-            "record" => records.push(Record::deserialize(line)?),
+            "record" => {
+                let mut record = Record::deserialize(line)?;
+                let text = std::mem::take(&mut record.text);
+                if header.has_printf {
+                    record
+                        .fields
+                        .entry("text")
+                        .or_insert(text.trim_end().into());
+                }
+                records.push(record);
+            }
             "aggregation" => {
                 let report = aggregation(Report::deserialize(line)?)?;
                 let start_ns = report.start_ns;
@@ -117,7 +149,7 @@ pub fn run(mut input: impl BufRead) -> Result<Run> {
                     .or_insert_with(|| Aggregation::new(report.schema.clone(), 0));
                 match latest.insert(report.schema.name.clone(), report) {
                     Some(earlier) if earlier.start_ns != start_ns => {
-                        super::add(&mut whole, earlier)?
+                        totals::add(&mut whole, earlier)?
                     }
                     _ => {}
                 }
@@ -129,7 +161,7 @@ pub fn run(mut input: impl BufRead) -> Result<Run> {
                 );
                 latest
                     .into_values()
-                    .try_for_each(|report| super::add(&mut whole, report))?;
+                    .try_for_each(|report| totals::add(&mut whole, report))?;
                 let Totals {
                     elapsed_ns,
                     faults,
@@ -217,6 +249,7 @@ fn aggregation(report: Report) -> Result<Aggregation> {
         report.start_ns,
     );
     aggregation.divisor = report.divisor.filter(|&divisor| divisor != 0).unwrap_or(1);
+    aggregation.truncated = report.truncated;
     for row in report.rows {
         let columns = &aggregation.schema.keys;
         ensure!(

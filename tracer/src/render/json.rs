@@ -48,6 +48,16 @@ fn open(outline: &Outline, page: &mut Page) -> io::Result<Box<dyn Renderer>> {
     escape::json(out, outline.scope.as_bytes());
     put!(out, r#","host":"#);
     escape::json(out, outline.host.as_bytes());
+    if !outline.runs.is_empty() {
+        put!(out, r#","runs":["#);
+        list(out, &outline.runs, |out, run| {
+            escape::json(out, run.as_bytes())
+        });
+        put!(out, "]");
+    }
+    if outline.has_printf {
+        put!(out, r#","has_printf":true"#);
+    }
     if let Some(period) = outline.sample_period_ns {
         put!(
             out,
@@ -254,6 +264,9 @@ fn heading(out: &mut Vec<u8>, aggregation: &Aggregation, end_ns: u64) {
             );
         }
         Some(Buckets::Hdr) => put!(out, r#","parameters":{{"bits":{HDR_BITS}}}"#),
+    }
+    if aggregation.truncated {
+        put!(out, r#","truncated":true"#);
     }
     if aggregation.divisor != 1 {
         put!(out, r#","divisor":{}"#, aggregation.divisor);

@@ -82,6 +82,9 @@ impl Checked {
         for warning in &compiled.warnings {
             notice!("{}", sources.render(warning, style));
         }
+        for option in &compiled.program.options.unheeded {
+            notice!("the option `{option}` is not supported, and has no effect");
+        }
         Ok(Self {
             catalog,
             compiled,
@@ -102,7 +105,7 @@ impl Checked {
         })?;
         Ok(Program {
             object,
-            identity: self.identity(),
+            identity: self.identity(settings),
             clauses: self
                 .compiled
                 .program
@@ -118,13 +121,18 @@ impl Checked {
 
     /// The same for every run of one script with the same arguments, on any machine: an FNV-1a
     /// hash, which unlike the standard library's does not change between releases.
-    fn identity(&self) -> String {
+    fn identity(&self, settings: &Settings) -> String {
+        let options = format!(
+            "{} {:?}",
+            self.compiled.program.options.strsize, settings.filter.comm
+        );
         let sources = self.sources.iter().map(|(source, _)| source);
         let texts = sources
             .filter(|source| source.kind != SourceKind::Library)
             .map(|source| &source.text);
         let hash = texts
             .chain(self.arguments.iter().skip(1))
+            .chain([&options])
             .flat_map(|text| text.trim_start_matches('\u{feff}').bytes().chain([0]))
             .filter(|&byte| byte != b'\r')
             .fold(0xcbf2_9ce4_8422_2325_u64, |hash, byte| {

@@ -37,7 +37,7 @@ impl Debug {
             let words: Vec<_> = sources.text(span).split_whitespace().collect();
             format!("clause {number} ({})", words.join(" "))
         };
-        let clauses: Arc<[_]> = clauses.iter().zip(1..).map(describe).collect();
+        let clauses: Arc<[_]> = clauses.iter().zip(0..).map(describe).collect();
         let mut kernel = None;
         if ebpf.map(LOG).is_some() {
             let printer = Printer {

@@ -72,7 +72,7 @@ fn report(loss: Loss, count: u64, when: &str) {
         ),
         Loss::Probes => (
             "probe firing",
-            "the kernel skipped the probe, as when it would interrupt itself on one CPU",
+            "the kernel did not report an event, or the probe would have interrupted itself",
         ),
         Loss::Speculations => ("speculation", "every buffer was in use; raise -x nspec"),
     };

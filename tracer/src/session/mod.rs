@@ -23,7 +23,7 @@ use std::io::Write;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use tracer_common::options::Options;
 use tracer_ebpf::Settings;
 use tracer_lang::{Macro, Source, SourceKind, Sources};
@@ -93,6 +93,10 @@ pub fn run(request: Request) -> Result<u8> {
         std::io::stdout().write_all(listing.as_bytes())?;
         return Ok(0);
     };
+    ensure!(
+        !program.clauses.is_empty() || program.options.empty,
+        "the program has no clause, so there is nothing to trace"
+    );
     std::io::stderr().write_all(listing.as_bytes())?;
 
     let manifest = Arc::new(program.object.manifest);

@@ -4,7 +4,8 @@ use std::fs::{File, OpenOptions};
 use std::io::{self, IsTerminal, Write};
 use std::net::SocketAddr;
 use std::os::fd::AsFd;
-use std::path::PathBuf;
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
@@ -51,10 +52,7 @@ impl Destination {
     /// Text is appended to a file, and any other format replaces it.
     pub fn open(&self) -> Result<OutputFile> {
         let (file, name) = match &self.path {
-            Some(path) => (
-                OpenOptions::new().create(true).append(true).open(path),
-                path.display().to_string(),
-            ),
+            Some(path) => (open_to_append(path), path.display().to_string()),
             None => (
                 io::stdout().as_fd().try_clone_to_owned().map(File::from),
                 "standard output".to_owned(),
@@ -90,6 +88,34 @@ impl Destination {
         let mut consumer = Consumer::new(manifest, options, output)?;
         consumer.set_output_file(file);
         Ok(consumer)
+    }
+}
+
+/// Follows a link at `path` only if it is root's or the caller's: another user could aim it at
+/// any file.
+pub fn open_to_append(path: &Path) -> io::Result<File> {
+    let open = |flags| {
+        let mut options = OpenOptions::new();
+        options
+            .create(true)
+            .append(true)
+            .custom_flags(flags)
+            .open(path)
+    };
+    match open(libc::O_NOFOLLOW) {
+        Err(error) if error.raw_os_error() == Some(libc::ELOOP) => {}
+        opened => return opened,
+    }
+    let owner = path.symlink_metadata()?.uid();
+    let caller = std::env::var("SUDO_UID")
+        .ok()
+        .and_then(|uid| uid.parse().ok());
+    if owner == 0 || owner == rustix::process::geteuid().as_raw() || caller == Some(owner) {
+        open(0)
+    } else {
+        Err(io::Error::other(
+            "it is a symbolic link that belongs to another user",
+        ))
     }
 }
 

@@ -16,6 +16,8 @@ pub struct User {
 impl User {
     /// The user with this name or number.
     pub fn find(name: &str) -> io::Result<Option<Self>> {
+        #[cfg(target_feature = "crt-static")]
+        use_only_files();
         let mut entry = MaybeUninit::<libc::passwd>::uninit();
         let mut strings = vec![0; 1 << 16];
         let mut found = std::ptr::null_mut();
@@ -55,5 +57,20 @@ impl User {
                 && libc::setuid(self.uid) == 0
         };
         changed.then_some(()).ok_or_else(io::Error::last_os_error)
+    }
+}
+
+/// A static program crashes in the modules that `nsswitch.conf` names.
+#[cfg(target_feature = "crt-static")]
+fn use_only_files() {
+    unsafe extern "C" {
+        fn __nss_configure_lookup(
+            database: *const libc::c_char,
+            services: *const libc::c_char,
+        ) -> libc::c_int;
+    }
+    for database in [c"passwd", c"group", c"initgroups"] {
+        // SAFETY: both strings are terminated, and last for ever.
+        unsafe { __nss_configure_lookup(database.as_ptr(), c"files".as_ptr()) };
     }
 }

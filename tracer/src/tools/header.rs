@@ -8,7 +8,7 @@ use tracer_lang::Source;
 use super::parameter::{Form, Kind, Parameter};
 use crate::cli::quantity;
 
-const FORMS: [(&str, &str); 9] = [
+const FORMS: [(&str, &str); 10] = [
     ("summary", "\"TEXT\""),
     ("group", "\"HEADING\""),
     ("option", "NAME KIND DEFAULT \"HELP\""),
@@ -16,6 +16,7 @@ const FORMS: [(&str, &str); 9] = [
     ("argument", "NAME KIND [DEFAULT] \"HELP\""),
     ("filter", "device"),
     ("interval", "TIME"),
+    ("format", "NAME"),
     ("column", "NAME \"HELP\""),
     ("example", "\"COMMAND\" \"HELP\""),
 ];
@@ -34,6 +35,8 @@ pub struct Tool {
     pub filters_devices: bool,
     /// The default of `--interval`.
     pub interval: Option<Duration>,
+    /// The default of `--format`.
+    pub format: Option<String>,
     /// Each with its help.
     pub columns: Vec<(String, String)>,
     pub examples: Vec<(String, String)>,
@@ -83,6 +86,7 @@ impl Tool {
             ["interval", time] => {
                 self.interval = Some(quantity::period(time).map_err(|why| anyhow!(why))?);
             }
+            ["format", name] => self.format = Some(name.into()),
             ["column", name, help] => self.columns.push((name.into(), help.into())),
             ["example", command, help] => self.examples.push((command.into(), help.into())),
             _ => match FORMS.iter().find(|(name, _)| words.first() == Some(name)) {

@@ -43,6 +43,9 @@ impl Tool {
                 arg.default_value(default)
             });
         }
+        if let Some(format) = &self.format {
+            command = command.mut_arg("format", |arg| arg.default_value(format));
+        }
         Ok(command)
     }
 

@@ -13,6 +13,8 @@ case $1 in
 *.tar.gz)
     tar -xzf "$1" --strip-components=1
     tracer=$root/bin/tracer data=$root/data
+    [ "$($tracer -qn 'END { n++; }' --user daemon -- id -un)" = daemon ]
+    $tracer -qn 'END { n++; }' --user no-such-user -- true 2>&1 | grep -q 'there is no user'
     ;;
 *.deb)
     mkdir -p var/lib/dpkg

@@ -12,6 +12,8 @@ use crate::lower::walk;
 
 const BRANCHY_DECISIONS: u32 = 16;
 const LARGE_OPERATIONS: u32 = 600;
+/// More than can fit in one function.
+const HOPELESS_OPERATIONS: u32 = 40_000;
 /// The kernel allows a program 256 functions, and subroutines need some.
 const MOST_PARTS: u32 = 150;
 
@@ -58,6 +60,10 @@ impl Effort {
     /// Whether nothing may stay in a register from one clause to the next, lest the stack fill up.
     pub fn is_large(self) -> bool {
         self.operations > LARGE_OPERATIONS
+    }
+
+    pub fn is_hopeless(self) -> bool {
+        self.operations > HOPELESS_OPERATIONS
     }
 
     /// Whether this is enough for one of the functions that `whole` is split into.

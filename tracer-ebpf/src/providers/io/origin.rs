@@ -56,22 +56,23 @@ fn dirtier_trait(b: &Builder, index: usize, origin: [Operand; 3]) -> Operand {
         };
         let last = b.add(page, b.lshr(b.sub(bytes, 1), PAGE_SHIFT));
         let more = b.sub(b.lshr(last, STRETCH_SHIFT), b.lshr(page, STRETCH_SHIFT));
-        let (result, first_pid) = (b.cell(word_of(UNKNOWN)), b.cell(-1));
+        let (result, first_pid) = (b.cell(0), b.cell(0));
         b.repeat(b.add(more, 1), |turn| {
             let page = b.add(page, b.shl(turn.index, STRETCH_SHIFT));
             let dirtier = with_stretch(b, inode, page, |key| b.lookup(dirtiers(b), key));
-            // A large folio is noted under its first stretch alone.
-            b.goto_if(dirtier.zero(), turn.next);
-            let value = b.load(dirtier, 8 * index as u32, Width::W64);
-            if TRAITS[index] == "selected" {
-                return b.set(result, b.or(b.get(result), value));
-            }
-            let pid = b.load(dirtier, 0, Width::W64);
-            b.when(b.get(first_pid).is(-1), || {
-                b.set(first_pid, pid);
-                b.set(result, value);
+            let (pid, value) = (b.cell(-1), b.cell(word_of(UNKNOWN)));
+            b.when(dirtier.nonzero(), || {
+                b.set(pid, b.load(dirtier, 0, Width::W64));
+                b.set(value, b.load(dirtier, 8 * index as u32, Width::W64));
             });
-            b.goto_if(b.get(first_pid).is(pid), turn.next);
+            if TRAITS[index] == "selected" {
+                return b.set(result, b.or(b.get(result), b.get(value)));
+            }
+            b.when(turn.index.zero(), || {
+                b.set(first_pid, b.get(pid));
+                b.set(result, b.get(value));
+            });
+            b.goto_if(b.get(first_pid).is(b.get(pid)), turn.next);
             b.set(result, word_of(SEVERAL));
             b.goto(turn.stop);
         });
@@ -130,27 +131,38 @@ pub fn generate(generator: &Generator) {
             b.pointer(b.tracepoint_argument(context, 1), "address_space"),
             "host",
         );
-        with_stretch(b, inode, b.field(folio, "index"), |key| {
-            let traits = traits(generator, task);
-            let known = b.lookup(dirtiers(b), key);
-            b.when(known.nonzero(), || {
-                // Writeback dirties a folio again when it cannot write it yet.
-                b.return_if(b.and(b.field(task, "flags"), KERNEL_THREAD).nonzero(), 0);
+        let entry = b.scratch(8 * TRAITS.len() as u32);
+        for (value, offset) in traits(generator, task).into_iter().zip((0..).step_by(8)) {
+            b.store(entry, offset, Width::W64, value);
+        }
+        let is_kernel = b.and(b.field(task, "flags"), KERNEL_THREAD);
+        let (first, pages) = (b.field(folio, "index"), b.shl(1, order(b, folio)));
+        let stretches = b.add(b.lshr(b.sub(pages, 1), STRETCH_SHIFT), 1);
+        b.repeat(stretches, |turn| {
+            let page = b.add(first, b.shl(turn.index, STRETCH_SHIFT));
+            with_stretch(b, inode, page, |key| {
+                let known = b.lookup(dirtiers(b), key);
                 b.block(|changed| {
-                    for (value, offset) in traits.iter().zip((0..).step_by(8)) {
-                        b.goto_if(b.load(known, offset, Width::W64).differs(*value), changed);
+                    b.goto_if(known.zero(), changed);
+                    // Writeback dirties a folio again when it cannot write it yet.
+                    b.goto_if(is_kernel.nonzero(), turn.next);
+                    for offset in (0..).step_by(8).take(TRAITS.len()) {
+                        let [old, new] = [known, entry].map(|it| b.load(it, offset, Width::W64));
+                        b.goto_if(old.differs(new), changed);
                     }
-                    b.ret(0);
+                    b.goto(turn.next);
                 });
-            });
-            let entry = b.stack(8 * TRAITS.len() as u32);
-            traits
-                .iter()
-                .zip((0..).step_by(8))
-                .for_each(|(value, offset)| b.store(entry, offset, Width::W64, *value));
-            b.rarely(b.update(dirtiers(b), key, entry).nonzero(), || {
-                b.lose(Loss::Probes)
+                b.rarely(b.update(dirtiers(b), key, entry).nonzero(), || {
+                    b.lose(Loss::Probes)
+                });
             });
         });
     });
+}
+
+/// A folio has 2 to this power pages.
+fn order(b: &Builder, folio: Pointer) -> Operand {
+    let is_large = b.and(b.field(folio, "flags"), 1i64 << b.enumerator("PG_head"));
+    let order = || b.and(b.field(folio, "_folio_order|_flags_1"), 0x1f);
+    b.choose(is_large.nonzero(), order, 0)
 }

@@ -1,6 +1,7 @@
 //! Firing a probe as a thread that need not be the current one.
 
 use tracer_common::probe::ProbeId;
+use tracer_common::state::Loss;
 
 use super::Plan;
 use super::clock::{Spell, State};
@@ -8,6 +9,7 @@ use crate::build::Builder;
 use crate::ir::{Operand, helpers};
 use crate::kernel::access::Pointer;
 use crate::lower::{Arguments, Event};
+use crate::providers::selection;
 
 /// The kernel's `TASK_DEAD`.
 pub const DEAD: i64 = 0x80;
@@ -42,6 +44,18 @@ impl<'t> Thread<'t> {
             task: Some(task),
             ..Self::current(plan, context)
         }
+    }
+
+    /// Counts a change that the kernel did not report, unless the script selects other threads.
+    pub fn note_gap(self) {
+        let (generator, b) = (self.plan.generator, self.plan.generator.b);
+        let task = self.task.unwrap_or_else(|| b.current_task());
+        let selected = self
+            .plan
+            .selects
+            .then(|| selection::passes(generator, task));
+        let matters = selected.flatten().unwrap_or(1.into());
+        b.when(matters.nonzero(), || b.lose(Loss::Probes));
     }
 
     pub fn fire(self, name: &str, arguments: &[Operand]) {

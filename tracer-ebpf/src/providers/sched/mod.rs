@@ -62,6 +62,7 @@ impl Provider for Sched {
             generator,
             enabled,
             cpu_time: generator.uses("vtimestamp"),
+            selects: generator.uses("selected"),
         };
         lifetime::generate(&plan);
         switch::generate(&plan);
@@ -74,6 +75,8 @@ struct Plan<'p> {
     enabled: &'p Enabled<'p>,
     /// Whether it reads `vtimestamp`.
     cpu_time: bool,
+    /// Whether it tests `selected`.
+    selects: bool,
 }
 
 impl Plan<'_> {

@@ -3,7 +3,7 @@
 //! A change that does not follow from a thread's last known state means that the kernel did not
 //! report the one before it. That is counted as a lost probe.
 
-use tracer_common::state::{Loss, Phase};
+use tracer_common::state::Phase;
 
 use super::Plan;
 use super::clock::{Clock, Edge, Reading, Spell, State, is_idle};
@@ -141,7 +141,7 @@ pub fn finish_running(thread: Thread, clock: Clock, reading: Reading, now: impl 
     let (plan, b) = (thread.plan, thread.plan.generator.b);
     let seen = b.var(-1);
     b.rarely(reading.state(b).above(State::Running as i64), || {
-        b.lose(Loss::Probes);
+        thread.note_gap();
         b.when(reading.is(b, State::Blocked), || {
             thread.fire_spell(State::Blocked, || reading.spell(b, now()));
             b.assign(seen, 0);
@@ -169,13 +169,13 @@ fn arrive(thread: Thread, task: Pointer, time: &Instant) {
         // With no wake-up seen, there is no telling how long it waited for the CPU.
         if plan.follows_wakeups() {
             b.rarely(reading.is(b, State::Blocked), || {
-                b.lose(Loss::Probes);
+                thread.note_gap();
                 thread.fire_spell(State::Blocked, || reading.spell(b, now));
                 b.goto(done);
             });
         }
         b.rarely(reading.is(b, State::Running), || {
-            b.lose(Loss::Probes);
+            thread.note_gap();
             b.goto(done);
         });
         thread.fire_spell(State::Runnable, || reading.spell(b, now));

@@ -209,7 +209,7 @@ fn returns(module: &Module, symbols: &Symbols, function: &Function) -> Option<Ve
     let mut pieces = vec![function];
     let mut next = 0;
     while let Some(&piece) = pieces.get(next) {
-        let (mut previous, mut runs_on) = (Flow::Next, true);
+        let (mut previous, mut runs_on) = ([Flow::Next; 2], true);
         for (offset, instruction) in x86::instructions(&module.code(piece.address, piece.size)?)? {
             let address = piece.address.checked_add(offset)?;
             starts.insert(address);
@@ -219,7 +219,9 @@ fn returns(module: &Module, symbols: &Symbols, function: &Function) -> Option<Ve
                     return None;
                 }
                 Flow::Return => returns.push(address),
-                Flow::JumpByPointer if previous != Flow::AddRegisters => return None,
+                Flow::JumpByPointer if previous != [Flow::LoadOffset, Flow::AddRegisters] => {
+                    return None;
+                }
                 Flow::Jump { distance, .. } => {
                     let target =
                         address.checked_add_signed(distance + instruction.length as i64)?;
@@ -236,13 +238,13 @@ fn returns(module: &Module, symbols: &Symbols, function: &Function) -> Option<Ve
                 _ => {}
             }
             runs_on = match instruction.flow {
-                Flow::Next | Flow::AddRegisters => true,
+                Flow::Next | Flow::LoadOffset | Flow::AddRegisters => true,
                 Flow::Jump { conditional, .. } => conditional,
                 Flow::Stop => runs_on && instruction.length > 2,
                 // A call at the very end is of a function that never returns.
                 _ => false,
             };
-            previous = instruction.flow;
+            previous = [previous[1], instruction.flow];
         }
         if runs_on {
             return None;

@@ -16,7 +16,10 @@ pub enum Flow {
     /// Through a table that is indexed on the spot, as `switch` does without position independence.
     JumpByTable,
     JumpByPointer,
-    /// `add REG, REG`: before a jump by pointer, the mark of a position-independent `switch`.
+    /// `movslq (BASE,INDEX,4), REG`. With the next and a jump by pointer, it makes a
+    /// position-independent `switch`.
+    LoadOffset,
+    /// `add REG, REG`
     AddRegisters,
     /// It traps, or is padding.
     Stop,
@@ -79,6 +82,9 @@ pub fn decode(code: &[u8]) -> Option<Instruction> {
         (0, 0xe8, _) | (0, 0xff, 2 | 3) => Flow::Call,
         (0, 0xff, 4) if modrm == 0x24 && after.get(1)? & 0xc7 == 0xc5 => Flow::JumpByTable,
         (0, 0xff, 4 | 5) | (0, 0xca | 0xcb | 0xcf, _) => Flow::JumpByPointer,
+        (0, 0x63, _) if modrm & 7 == 4 && modrm < 0x80 && after.get(1)? >> 6 == 2 => {
+            Flow::LoadOffset
+        }
         (0, 0x01 | 0x03, _) if modrm >= 0xc0 => Flow::AddRegisters,
         (0, 0x90 | 0xcc | 0xf4, _) | (1, 0x0b | 0x1f, _) => Flow::Stop,
         _ => Flow::Next,

@@ -8,6 +8,7 @@ use tracer_counters::pcie::{Device, Link, Port};
 use tracer_counters::report::{Kind, Report, Row};
 
 use super::{Moment, rate};
+use crate::render::json::VERSION;
 
 fn lines(objects: impl IntoIterator<Item = Value>) -> String {
     objects
@@ -16,9 +17,9 @@ fn lines(objects: impl IntoIterator<Item = Value>) -> String {
         .collect()
 }
 
-pub fn header(subcommand: &str, host: &str, start: Moment) -> String {
+pub fn header(subcommand: &str, scope: &str, host: &str, start: Moment) -> String {
     lines([json!({
-        "type": "header", "format_version": 1, "script": subcommand, "host": host,
+        "type": "header", "format_version": VERSION, "script": subcommand, "scope": scope, "host": host,
         "start_ns": start.ns, "start_unix_ns": start.unix_ns,
     })])
 }

@@ -70,6 +70,8 @@ pub struct Writer {
     tags: Vec<Tag>,
     start: Moment,
     is_first: bool,
+    /// What is counted, in words.
+    pub scope: String,
     /// Takes the intervals in place of the file.
     pub served: Option<Served>,
 }
@@ -88,19 +90,27 @@ impl Writer {
             host,
             start: Moment::now(),
             is_first: true,
+            scope: "the machine".into(),
             served: None,
         }
     }
 
-    /// One interval of `tracer stat`. `title` says what was counted.
-    pub fn report(&mut self, title: &str, report: &Report) -> io::Result<()> {
+    /// Keeps a total over some CPUs from being taken for the node's.
+    pub fn tag_cpus(&mut self, cpus: &[u32]) {
+        let list: Vec<_> = cpus.iter().map(u32::to_string).collect();
+        self.tags
+            .extend(Tag::parse(&format!("cpus={}", list.join(","))));
+    }
+
+    /// One interval of `tracer stat`.
+    pub fn report(&mut self, report: &Report) -> io::Result<()> {
         if let Some(served) = &self.served {
             served.report(report);
             return Ok(());
         }
         let now = Moment::now();
         self.text(&match self.format {
-            Format::Text => text::report(title, report),
+            Format::Text => text::report(&self.scope, report),
             Format::Json => json::report(report, now),
             Format::Csv => csv::report(report, now, self.is_first),
             Format::Influx => influx::report(report, now, &self.tags),
@@ -132,7 +142,9 @@ impl Writer {
 
     pub fn text(&mut self, text: &str) -> io::Result<()> {
         let before = match (self.format, std::mem::take(&mut self.is_first)) {
-            (Format::Json, true) => json::header(self.subcommand, &self.host, self.start),
+            (Format::Json, true) => {
+                json::header(self.subcommand, &self.scope, &self.host, self.start)
+            }
             (Format::Text, false) => "\n".to_owned(),
             _ => String::new(),
         };

@@ -46,6 +46,8 @@ pub struct Aggregation {
     pub rows: IndexMap<Key, Cell>,
     /// From `normalize()`. It divides results, or a histogram's counts, and is never 0.
     pub divisor: i64,
+    /// Whether `trunc()` has kept some rows and dropped others.
+    pub truncated: bool,
     /// When it was last empty, on `CLOCK_MONOTONIC`.
     pub start_ns: u64,
 }
@@ -56,6 +58,7 @@ impl Aggregation {
             schema,
             rows: IndexMap::new(),
             divisor: 1,
+            truncated: false,
             start_ns,
         }
     }

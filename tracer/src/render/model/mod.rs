@@ -32,6 +32,8 @@ pub struct Outline {
     /// What is traced, in words.
     pub scope: String,
     pub host: String,
+    /// The runs that a merged result is made of.
+    pub runs: Vec<String>,
     /// The time between samples, if the script has just one `profile` probe.
     pub sample_period_ns: Option<u64>,
     /// Whether its only events are samples.

@@ -143,7 +143,15 @@ impl Tables {
     }
 
     fn finish(mut self, file: &mut File) {
-        let mut modules = IndexSet::new();
+        // Readers take the first for the program.
+        let is_program =
+            |name: &String| !matches!(&**name, "vmlinux" | "-") && !name.contains(".so");
+        let program = self
+            .functions
+            .iter()
+            .map(functions::library)
+            .find(is_program);
+        let mut modules = IndexSet::<String>::from_iter(program);
         for (frame, id) in std::mem::take(&mut self.functions).iter().zip(1..) {
             let name = self.string(&functions::name(frame));
             file.function.push(Function { id, name });
@@ -215,6 +223,16 @@ fn write(collection: &Collection, out: &mut Vec<u8>) -> io::Result<()> {
         for (path, numbers) in &profile.paths {
             let frames = path.frames.iter().rev();
             let mut location_id: Vec<_> = frames.map(|frame| tables.location(frame)).collect();
+            // With no stack, as by line, the keys are all that there is to show.
+            if location_id.is_empty() {
+                let keys = path.labels.iter().rev().filter(|text| !text.is_empty());
+                location_id.extend(keys.map(|text| {
+                    tables.location(&Frame {
+                        function: Some(text.as_str().into()),
+                        ..Frame::default()
+                    })
+                }));
+            }
             if location_id.is_empty() {
                 location_id.push(tables.location(&Frame::default()));
             }

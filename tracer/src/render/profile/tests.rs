@@ -67,6 +67,7 @@ fn render(format: Format, aggregations: &[Aggregation]) -> Vec<u8> {
         script: "test".into(),
         scope: "process 7".into(),
         host: "db1".into(),
+        runs: Vec::new(),
         sample_period_ns: Some(1_000_000),
         only_samples: false,
         start_ns: 0,

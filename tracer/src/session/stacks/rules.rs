@@ -1,5 +1,7 @@
 //! From `.eh_frame` to the few kinds of [`Rule`] that the kernel side follows.
 
+use std::ops::Range;
+
 use anyhow::{Context, Result, ensure};
 use gimli::{
     BaseAddresses, CfaRule, CieOrFde, EhFrame, EhFrameHdr, EndianSlice, LittleEndian, Operation,
@@ -74,11 +76,11 @@ pub fn of(elf: &Elf) -> Result<Rules> {
     ensure!(rows.len() < MAX_ROWS, "its unwind table is too large");
 
     functions.sort_unstable_by_key(|function| function.0);
-    let uncovered = Rule::only(Step::FramePointer).bits();
+    let mut budget = MAX_BYTES;
     let mut covered = 0;
     for (start, end, own) in functions {
         if start >= covered {
-            rules.push(covered, uncovered);
+            rules.push(covered, uncovered(elf, covered..start, &mut budget));
             for &(start, rule) in &rows[own] {
                 rules.push(start, rule);
             }
@@ -86,9 +88,43 @@ pub fn of(elf: &Elf) -> Result<Rules> {
         }
     }
     if covered > 0 {
-        rules.push(covered, uncovered);
+        rules.push(covered, uncovered(elf, covered..u32::MAX, &mut budget));
     }
     Ok(rules)
+}
+
+/// The rule for the code between two functions that have rules. Go, and C built without unwind
+/// tables, keep frame pointers; assembly seldom does. Looking spends from `budget`.
+fn uncovered(elf: &Elf, gap: Range<u32>, budget: &mut u64) -> u64 {
+    const PADDING: u64 = 15;
+    const SAMPLE: u64 = 64 << 10;
+    /// `mov %rsp,%rbp`, and `lea N(%rsp),%rbp`.
+    const PROLOGUES: [&[u8]; 2] = [b"\x48\x89\xe5", b"\x48\x8d\x6c\x24"];
+    let code = elf.section(".text").and_then(|text| {
+        let offset = text.offset.max(gap.start.into());
+        let end = text.offset.saturating_add(text.size).min(gap.end.into());
+        let size = end
+            .checked_sub(offset)
+            .filter(|&size| size > PADDING)?
+            .min(SAMPLE);
+        *budget = budget.checked_sub(size.max(4096))?;
+        elf.contents(
+            Extent {
+                offset,
+                size,
+                ..text
+            },
+            SAMPLE,
+        )
+        .ok()
+    });
+    let code = code.unwrap_or_default();
+    let has = |prologue: &&[u8]| code.windows(prologue.len()).any(|bytes| bytes == *prologue);
+    let step = match PROLOGUES.iter().any(has) {
+        true => Step::FramePointer,
+        false => Step::Guess,
+    };
+    Rule::only(step).bits()
 }
 
 impl Rules {

@@ -48,7 +48,7 @@ fn a_program_has_rules_for_its_entry_point_and_its_plt() {
     assert_eq!(rule_at(entry + 8), Rule::only(Step::Outermost).bits());
     let second_stub = elf.section(".plt").unwrap().offset + 16;
     assert_eq!(rule_at(second_stub) as u8, Step::Plt as u8);
-    assert_eq!(rule_at(0), Rule::only(Step::FramePointer).bits());
+    assert_eq!(rule_at(0), Rule::only(Step::Guess).bits());
 }
 
 #[test]
