@@ -17,7 +17,7 @@ const GETPGID: i64 = libc::SYS_getpgid;
 const ADDED: &str = "ns added to a call";
 
 pub fn rows(scale: Scale) -> Vec<Row> {
-    let work = Work::Calls(scale.of(2_000_000));
+    let work = Work::Calls(scale.of(200_000));
     // One more than the largest process ID.
     let other_process = "syscall:::entry /pid == 4194305/ { @[probefunc] = count(); }";
     let other_call = "syscall::kexec_load:entry { @[execname] = count(); }";
@@ -26,7 +26,7 @@ pub fn rows(scale: Scale) -> Vec<Row> {
         latency(work),
         unselected("unselected-process", other_process, work),
         unselected("unselected-call", other_call, work),
-        printf(work),
+        printf(Work::Calls(scale.of(2_000_000))),
     ]
 }
 

@@ -36,6 +36,7 @@ pub fn rows(scale: Scale) -> Vec<Row> {
 }
 
 fn milliseconds(job: Job, answer: &str) -> Result<f64> {
+    release_heap();
     let output = job.timeout(PATIENCE).succeed()?;
     has_line(&output, answer.to_owned())?;
     Ok((output.ended - output.started).as_secs_f64() * 1e3)
@@ -74,17 +75,17 @@ fn start_all_calls() -> Row {
 fn memory() -> Row {
     const THEIRS: &str = "tracepoint:raw_syscalls:sys_enter /pid == $1/ { @[args->id] = count(); }";
     let peak = |job: fn(String) -> Job, answer: String| {
-        let mut worker = Worker::start(Work::Calls(1000))?;
+        let mut worker = Worker::start(Work::Calls(4000))?;
         let (output, cost) = cost_of(job(worker.pid()), || worker.run().map(drop))?;
         has_line(&output, answer)?;
         Ok(cost.megabytes)
     };
     let ours = |pid: String| tracer(["-qn", BY_NAME, "-p", &pid]);
     let theirs = |pid| bpftrace(THEIRS).arg(pid);
-    let their_answer = || format!("@[{}]: 1000", libc::SYS_getpgid);
+    let their_answer = || format!("@[{}]: 4000", libc::SYS_getpgid);
     let title = "counting every system call, with maps and programs";
     Row::new("peak-memory", title, "MB")
-        .side("tracer", move || peak(ours, "getpgid 1000".to_owned()))
+        .side("tracer", move || peak(ours, "getpgid 4000".to_owned()))
         .side("bpftrace", move || peak(theirs, their_answer()))
         .ratio(AtMost(1.0 / 3.0), "bpftrace")
 }

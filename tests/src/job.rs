@@ -253,7 +253,9 @@ impl Drop for Running {
 
 /// Whether each thread waits for events, a signal or a time, or else for another thread.
 fn is_idle(pid: u32) -> bool {
-    const WAITS: [i64; 5] = [
+    const WAITS: [i64; 7] = [
+        libc::SYS_poll,
+        libc::SYS_ppoll,
         libc::SYS_epoll_wait,
         libc::SYS_epoll_pwait,
         libc::SYS_epoll_pwait2,

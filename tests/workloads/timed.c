@@ -1,6 +1,6 @@
 // timed calls|switches|reads COUNT [FILE]: the benchmark's work. It prints "ready", and then for
 // each SIGUSR1 does the work and prints "run N: NS_PER_OPERATION OPERATIONS TOTAL_NS".
-// The time of an operation is that of the 2nd percentile of 400 slices of the run. Noise only adds
+// The time of an operation is that of the 2nd percentile of 200 slices of the run. Noise only adds
 // time, and on a shared host most slices can have some.
 //
 //   calls     getpgid(0)
@@ -24,7 +24,7 @@
 #include <time.h>
 #include <unistd.h>
 
-enum { SLICES = 400, DEPTH = 32, BLOCK = 4096, STRIDE = 2 * BLOCK };
+enum { SLICES = 200, DEPTH = 32, BLOCK = 4096, STRIDE = 2 * BLOCK };
 
 static int there[2], back[2], file;
 static aio_context_t context;

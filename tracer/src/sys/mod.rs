@@ -6,6 +6,7 @@ pub mod confine;
 pub mod link;
 pub mod map;
 pub mod mapping;
+mod memory;
 pub mod process;
 pub mod program;
 pub mod readiness;

@@ -4,7 +4,7 @@ mod values;
 
 use super::allocate::Allocation;
 use super::graph::Graph;
-use super::isa::{Atomic, Code, Insn, R, Source, commutes};
+use super::isa::{Atomic, Code, Insn, Memory, R, STACK_LIMIT, Source, commutes};
 use super::layout::Layout;
 use super::optimise::negation;
 use super::print::bits;
@@ -40,6 +40,7 @@ pub(super) fn run(
     let mut starts = vec![0; function.blocks.len()];
     let mut scratch_after = vec![Scratch::default(); function.blocks.len()];
 
+    encoder.claim_stack();
     encoder.receive(function.parameters);
     for (place, &index) in layout.order.iter().enumerate() {
         let block = &function.blocks[index];
@@ -79,6 +80,21 @@ struct Encoder<'a> {
 }
 
 impl Encoder<'_> {
+    /// Linux 6.18's verifier can fail on a path that has yet to touch a slot which matters on
+    /// another. Writing the deepest slot first gives every path them all.
+    fn claim_stack(&mut self) {
+        const FEW_BYTES: u32 = 32;
+        let bytes = self.values.code.stack_bytes;
+        if bytes > FEW_BYTES {
+            let deepest = Memory {
+                base: R::FRAME,
+                offset: -(bytes.min(STACK_LIMIT) as i16),
+                width: Width::W8,
+            };
+            self.values.emit(Insn::Store(deepest, Source::Imm(0)));
+        }
+    }
+
     fn receive(&mut self, parameters: u32) {
         let mut moves = Vec::new();
         for reg in (0..parameters).map(Reg) {

@@ -56,7 +56,14 @@ fn a_file_without_its_section_headers_keeps_its_rules() {
     let bytes = std::fs::read(PROGRAM).unwrap();
     let cut = file_of(&bytes[..bytes.len() - 100]);
     assert!(Elf::read(&cut).unwrap().damage.is_some());
-    assert_eq!(rows_of(&cut).unwrap(), rows_of(&file_of(&bytes)).unwrap());
+    // Without them, no gap can be searched for frame pointers.
+    let starts_and_rules = |file| {
+        let mut rows = rows_of(file).unwrap();
+        let gaps = [Step::FramePointer, Step::Guess].map(|step| Rule::only(step).bits());
+        rows.retain(|(_, rule)| !gaps.contains(rule));
+        rows
+    };
+    assert_eq!(starts_and_rules(&cut), starts_and_rules(&file_of(&bytes)));
 }
 
 #[test]
