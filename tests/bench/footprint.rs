@@ -6,7 +6,7 @@ use std::path::Path;
 use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
-use tracer_tests::{Job, Output, Running, tracer};
+use tracer_tests::{Job, Output, Running, guest_kernel, tracer};
 
 use crate::Scale;
 use crate::row::Bound::AtMost;
@@ -18,7 +18,7 @@ const BY_NAME: &str = "syscall:::entry /pid == $target/ { @[probefunc] = count()
 
 pub fn rows(scale: Scale) -> Vec<Row> {
     let title = "the largest bundled tool on 256 CPUs, by the model";
-    vec![
+    let mut rows = vec![
         start(),
         start_all_calls(),
         memory(),
@@ -32,7 +32,20 @@ pub fn rows(scale: Scale) -> Vec<Row> {
             .side("tracer", binary_size)
             .once()
             .figure(AtMost(12.0)),
-    ]
+        Row::new(
+            "merge",
+            "10,000 keys, each with a cell for every possible CPU",
+            "ms",
+        )
+        .side("tracer", || {
+            let cost = cost_of_keys(10_000)?;
+            println!("    it holds {:.1} MB", cost.megabytes);
+            Ok(cost.milliseconds)
+        })
+        .once(),
+    ];
+    rows.extend(guest_kernel().map(|kernel| kernel_functions(&kernel)));
+    rows
 }
 
 fn milliseconds(job: Job, answer: &str) -> Result<f64> {
@@ -90,19 +103,42 @@ fn memory() -> Row {
         .ratio(AtMost(1.0 / 3.0), "bpftrace")
 }
 
-fn keys(name: &'static str, unit: &'static str, scale: Scale, figure: fn(Cost) -> f64) -> Row {
+/// Linux 6.1 attaches to one function at a time.
+fn kernel_functions(kernel: &str) -> Row {
+    const OURS: &str = r#"fbt::ext4_*:entry { @ = count(); } END { printf("end\n"); }"#;
+    const THEIRS: &str =
+        r#"kprobe:ext4_* { @ = count(); } interval:ms:1 { printf("end\n"); exit(); }"#;
+    let theirs = || {
+        milliseconds(
+            bpftrace(THEIRS)
+                .env("BPFTRACE_MAX_PROBES", "9999")
+                .env("BPFTRACE_MAX_BPF_PROGS", "9999"),
+            "end",
+        )
+    };
+    Row::new("fbt", "start to exit with every ext4_* function", "ms")
+        .side("tracer", || ours_around_true(OURS, "end"))
+        .side("bpftrace", theirs)
+        .once()
+        .ratio(AtMost(if kernel == "6.1" { 1.0 } else { 0.2 }), "bpftrace")
+}
+
+fn cost_of_keys(keys: u64) -> Result<Cost> {
     const PROGRAM: &str = r#"
         syscall::getpgid:entry /ppid == $ppid && execname == "calls"/ { @[arg0] = count(); }"#;
-    let sample = move |keys: u64| {
-        let job = tracer(["-x", &format!("aggkeys={keys}"), "-qn", PROGRAM]);
-        let calls = Job::new("calls").args(["1", &keys.to_string()]);
-        let (output, cost) = cost_of(job, || calls.succeed().map(drop))?;
-        let rows = output.stdout.lines().filter(|row| row.ends_with(" 1"));
-        equal(rows.count() as u64, keys)?;
-        Ok(figure(cost))
-    };
+    let job = tracer(["-x", &format!("aggkeys={keys}"), "-qn", PROGRAM]);
+    let calls = Job::new("calls").args(["1", &keys.to_string()]);
+    let (output, cost) = cost_of(job, || calls.succeed().map(drop))?;
+    let rows = output.stdout.lines().filter(|row| row.ends_with(" 1"));
+    equal(rows.count() as u64, keys)?;
+    Ok(cost)
+}
+
+fn keys(name: &'static str, unit: &'static str, scale: Scale, figure: fn(Cost) -> f64) -> Row {
+    let sample = move |keys| cost_of_keys(keys).map(figure);
     Row::new(name, "reading, sorting and printing an aggregation", unit)
         .side("1,000,000 keys", move || sample(scale.of(1_000_000)))
+        .once()
         .side("100,000 keys", move || sample(scale.of(100_000)))
         .ratio(AtMost(12.0), "100,000 keys")
 }
@@ -203,10 +239,11 @@ fn largest_tool_on_many_cpus() -> Result<f64> {
         }
         started?;
         let held = held_by(&running)?;
-        let in_kernel = held.iter().map(|map| map.bytes + 256 * map.bytes_per_cpu);
+        let now: u64 = held.iter().map(|map| map.bytes).sum();
+        let more: u64 = held.iter().map(|map| 256 * map.bytes_per_cpu).sum();
         let resident = running.interrupt()?.success()?.peak_resident_bytes;
-        let megabytes = (resident + in_kernel.sum::<u64>()) as f64 / MB;
-        println!("    {tool:<14}{megabytes:>12.1}");
+        let [idle, megabytes] = [0, more].map(|more| (resident + now + more) as f64 / MB);
+        println!("    {tool:<14}{megabytes:>12.1}  ({idle:.1} here, idle)");
         sizes.push(megabytes);
     }
     let largest = sizes.into_iter().reduce(f64::max);

@@ -1,11 +1,13 @@
 //! `cargo xtask bench`: builds every side of the benchmark, then starts `tests/bench/` as root.
 
+use std::ffi::OsString;
 use std::path::{self, Path, PathBuf};
 use std::process::{Command, ExitCode};
 
 use anyhow::Result;
 use clap::Args;
 
+use crate::guest::{Kernel, Machine};
 use crate::process::{self, CommandExt};
 use crate::workspace::{self, Profile};
 use crate::{packages, workloads};
@@ -23,10 +25,15 @@ pub struct Options {
     /// Divide the work by this, to try the benchmark itself
     #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u32).range(1..=100))]
     shrink: u32,
+    /// Run in the guest, on this kernel, which adds the row `fbt`
+    #[arg(long, value_name = "KERNEL")]
+    guest: Option<Kernel>,
+    #[command(flatten)]
+    machine: Machine,
 }
 
 pub fn run(options: &Options) -> Result<ExitCode> {
-    packages::install(&["bench", "test"])?;
+    packages::install(&["bench", "guest", "test"])?;
     let tracer = match &options.tracer {
         Some(path) => path::absolute(path)?,
         None => workspace::build_tracer(Profile::Static)?,
@@ -34,12 +41,20 @@ pub fn run(options: &Options) -> Result<ExitCode> {
     let workloads = workloads::build()?;
     build_limit(&workloads)?;
     let variables = [
-        ("LIVE_TRACER", tracer.into()),
+        ("LIVE_TRACER", tracer.clone().into()),
         ("LIVE_WORKLOADS", workloads.into()),
         ("BENCH_ROUNDS", options.rounds.to_string().into()),
         ("BENCH_SHRINK", options.shrink.to_string().into()),
     ];
     let runner = workspace::build_dev("benchmark")?;
+    if let Some(kernel) = options.guest {
+        let mut command = vec!["env".into(), format!("LIVE_GUEST={kernel}").into()];
+        command.extend(process::assignments(&variables));
+        command.push(runner.into());
+        command.extend(options.filters.iter().map(OsString::from));
+        let shared = Vec::from_iter(tracer.parent());
+        return Ok(options.machine.run(kernel, &command, &shared, "")?.into());
+    }
     Err(process::as_root(runner, &variables)
         .args(&options.filters)
         .replace_us())
