@@ -48,7 +48,16 @@ pub fn main(words: Vec<OsString>) -> Result<u8> {
             let manual = clap_mangen::Man::new(
                 trace::command().after_long_help(tools + "\n\n" + &trace::epilogue()),
             );
-            manual.render(&mut text)?;
+            manual.render_title(&mut text)?;
+            manual.render_name_section(&mut text)?;
+            let usage = trace::command()
+                .render_usage()
+                .to_string()
+                .replace("Usage:", "");
+            let forms: Vec<_> = usage.lines().map(str::trim).collect();
+            writeln!(text, ".SH SYNOPSIS\n.nf\n{}\n.fi", forms.join("\n"))?;
+            manual.render_options_section(&mut text)?;
+            manual.render_extra_section(&mut text)?;
             for command in with_options {
                 writeln!(text, ".SH \"TRACER {}\"", command.get_name().to_uppercase())?;
                 let mut section = Vec::new();

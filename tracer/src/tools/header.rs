@@ -3,10 +3,12 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
+use clap::ValueEnum;
 use tracer_lang::Source;
 
 use super::parameter::{Form, Kind, Parameter};
 use crate::cli::quantity;
+use crate::render::Format;
 
 const FORMS: [(&str, &str); 10] = [
     ("summary", "\"TEXT\""),
@@ -86,7 +88,10 @@ impl Tool {
             ["interval", time] => {
                 self.interval = Some(quantity::period(time).map_err(|why| anyhow!(why))?);
             }
-            ["format", name] => self.format = Some(name.into()),
+            ["format", name] => {
+                Format::from_str(name, false).map_err(|_| anyhow!("there is no such format"))?;
+                self.format = Some(name.into());
+            }
             ["column", name, help] => self.columns.push((name.into(), help.into())),
             ["example", command, help] => self.examples.push((command.into(), help.into())),
             _ => match FORMS.iter().find(|(name, _)| words.first() == Some(name)) {
@@ -237,6 +242,21 @@ mod tests {
     }
 
     #[test]
+    fn a_damaged_header_is_read_or_refused_by_line() {
+        let whole = include_str!("../../../scripts/biolatency.d");
+        let start = whole.find("#pragma").unwrap();
+        for at in start..whole.rfind("#pragma").unwrap() {
+            for piece in ["", "\"", "“", "\\", "\n", " ", ",", "/*", "-"] {
+                let text = [&whole[..at], piece, &whole[at + 1..]].concat();
+                match parse(&text) {
+                    Ok(tool) => assert!(tool.is_some_and(|tool| tool.parameters.len() <= 2)),
+                    Err(error) => assert!(error.starts_with("t.d, line "), "{error}"),
+                }
+            }
+        }
+    }
+
+    #[test]
     fn a_mistake_is_named_with_its_line() {
         for (line, complaint) in [
             ("sumary x", "takes one of: summary, group"),
@@ -249,6 +269,7 @@ mod tests {
             ("flag -a x", "a name is"),
             ("flag pid x", "`$pid` already has a meaning"),
             ("argument b text x", "follows an optional one"),
+            ("format pdf", "no such format"),
             ("interval 0", "above zero"),
         ] {
             let text = format!("#pragma tool argument a-b text \"\" x\n#pragma tool {line}");

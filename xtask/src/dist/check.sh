@@ -6,7 +6,7 @@ truncate -s 64M "$root/disk"
 mkfs.ext4 -q -E lazy_itable_init=0,lazy_journal_init=0 "$root/disk"
 mkdir "$root/data"
 mount -o loop "$root/disk" "$root/data"
-trap 'cd /; umount -q "$root/data" "$root/dev" "$root/proc" "$root/sys" || true; rm -rf --one-file-system "$root"' EXIT
+trap 'cd /; umount -q "$root/data" "$root/dev" "$root/proc" "$root/sys" 2>/dev/null || true; rm -rf --one-file-system "$root"' EXIT
 cd "$root"
 
 case $1 in
