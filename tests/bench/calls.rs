@@ -3,7 +3,7 @@
 use std::time::Instant;
 
 use anyhow::{Result, ensure};
-use tracer_tests::{Job, Output, tracer};
+use tracer_tests::{Job, Output, shell, tracer};
 
 use crate::Scale;
 use crate::row::Bound::{AtLeast, AtMost};
@@ -16,16 +16,24 @@ use crate::work::{
 const GETPGID: i64 = libc::SYS_getpgid;
 const ADDED: &str = "ns added to a call";
 
+/// One more than the largest process ID.
+const OTHER_PROCESS: &str = "syscall:::entry /pid == 4194305/ { @[probefunc] = count(); }";
+const OTHER_CALL: &str = "syscall::kexec_load:entry { @[execname] = count(); }";
+/// As the tools filter: by a process and its descendants.
+const OTHER_FAMILY: &str = "sleep 600 & exec tracer -p $! -qn 'syscall:::entry /selected && arg0 == 7/ { @[probefunc] = count(); }'";
+
 pub fn rows(scale: Scale) -> Vec<Row> {
     let work = Work::Calls(scale.of(200_000));
-    // One more than the largest process ID.
-    let other_process = "syscall:::entry /pid == 4194305/ { @[probefunc] = count(); }";
-    let other_call = "syscall::kexec_load:entry { @[execname] = count(); }";
     vec![
         count(work),
         latency(work),
-        unselected("unselected-process", other_process, work),
-        unselected("unselected-call", other_call, work),
+        unselected(
+            "unselected-process",
+            || tracer(["-qn", OTHER_PROCESS]),
+            work,
+        ),
+        unselected("unselected-call", || tracer(["-qn", OTHER_CALL]), work),
+        unselected("unselected-by-tool", || shell(OTHER_FAMILY), work),
         printf(Work::Calls(scale.of(2_000_000))),
     ]
 }
@@ -93,13 +101,13 @@ fn latency(work: Work) -> Row {
         .ratio(AtMost(0.45), "bpftrace")
 }
 
-fn unselected(name: &'static str, program: &'static str, work: Work) -> Row {
+fn unselected(name: &'static str, job: fn() -> Job, work: Work) -> Row {
     fn counted_nothing(output: Output, _calls: u64) -> Result<()> {
         let nothing = output.lines().iter().all(|line| line.ends_with(" 0"));
         ensure!(nothing, "it should count nothing\n{output}");
         Ok(())
     }
-    let ours = overhead(work, move |_| tracer(["-qn", program]), counted_nothing);
+    let ours = overhead(work, move |_| job(), counted_nothing);
     let empty = overhead(work, |worker| limit("empty", worker), counted_nothing);
     Row::new(name, "what the script does not select", ADDED)
         .side("tracer", ours)
@@ -108,7 +116,7 @@ fn unselected(name: &'static str, program: &'static str, work: Work) -> Row {
 }
 
 fn printf(work: Work) -> Row {
-    const OURS: &str = r#"syscall::getpgid:entry /pid == $1/ { printf("call %d\n", arg0); }"#;
+    const OURS: &str = r#"syscall::getpgid:entry /pid == $1/ { printf("call %d\n", arg1); }"#;
     const THEIRS: &str =
         r#"tracepoint:syscalls:sys_enter_getpgid /pid == $1/ { printf("call %d\n", args->pid); }"#;
     // Ours must print every record, and is timed until it has exited. bpftrace may lose any
@@ -119,11 +127,21 @@ fn printf(work: Work) -> Row {
         let start = Instant::now();
         let run = worker.run()?;
         let output = running.interrupt()?.success()?;
-        let printed = output.stdout.lines().filter(|line| *line == "call 0");
-        let printed = printed.count() as u64;
+        let numbers = || {
+            output
+                .stdout
+                .lines()
+                .filter_map(|line| line.strip_prefix("call "))
+        };
+        let printed = numbers().count() as u64;
         let mut elapsed = run.elapsed;
         if exact {
             equal(printed, run.operations)?;
+            let is_own = |(text, number): (&str, u64)| text.parse() == Ok(number);
+            ensure!(
+                numbers().zip(0..).all(is_own),
+                "the records are out of order"
+            );
             elapsed = output.ended - start;
         }
         Ok(printed as f64 / 1e3 / elapsed.as_secs_f64())

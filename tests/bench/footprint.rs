@@ -129,8 +129,12 @@ fn cost_of_keys(keys: u64) -> Result<Cost> {
     let job = tracer(["-x", &format!("aggkeys={keys}"), "-qn", PROGRAM]);
     let calls = Job::new("calls").args(["1", &keys.to_string()]);
     let (output, cost) = cost_of(job, || calls.succeed().map(drop))?;
-    let rows = output.stdout.lines().filter(|row| row.ends_with(" 1"));
-    equal(rows.count() as u64, keys)?;
+    let key = |row: &str| row.strip_suffix(" 1")?.trim().parse::<u64>().ok();
+    let rows = output.stdout.lines().filter_map(key);
+    equal(
+        rows.zip(0..).filter(|(key, place)| key == place).count() as u64,
+        keys,
+    )?;
     Ok(cost)
 }
 
@@ -217,7 +221,6 @@ fn held_by(running: &Running) -> Result<Vec<Held>> {
 /// The model: a tool's memory as measured here, and each per-CPU value 256 times more. It does
 /// not see a shared map whose size tracer derives from the number of CPUs.
 fn largest_tool_on_many_cpus() -> Result<f64> {
-    const BAD_USAGE: i32 = 2;
     let idle = Worker::start(Work::Calls(1000))?;
     let scripts = Path::new(env!("CARGO_MANIFEST_DIR")).join("../scripts");
     let mut tools = Vec::new();
@@ -231,13 +234,12 @@ fn largest_tool_on_many_cpus() -> Result<f64> {
     let mut sizes = Vec::new();
     for tool in tools {
         release_heap();
-        let running = tracer([&tool, "-p", &idle.pid()]).spawn()?;
-        let started = running.wait_until_tracing();
-        if running.output()?.status == BAD_USAGE {
-            println!("    {tool:<14}left out: it needs arguments");
-            continue;
-        }
-        started?;
+        let function = tool
+            .starts_with("func")
+            .then_some(["--module", "a.out", "main"]);
+        let job = tracer([&tool, "-o", "/dev/null", "-p", &idle.pid()]);
+        let running = job.args(function.into_iter().flatten()).spawn()?;
+        running.wait_until_tracing()?;
         let held = held_by(&running)?;
         let now: u64 = held.iter().map(|map| map.bytes).sum();
         let more: u64 = held.iter().map(|map| 256 * map.bytes_per_cpu).sum();

@@ -61,7 +61,15 @@ fn offcputime(switches: u64) -> Row {
     }
     let ours = |work| {
         overhead(work, on_process("offcputime"), |output, switches| {
-            names_the_stack(output.lossless()?, switches)
+            let output = output.lossless()?;
+            let sleeps = output.rows("sleeps")?.into_iter();
+            let sleeps: u64 = sleeps.filter_map(|row| row["value"].as_u64()).sum();
+            // Each hand-over is a sleep, or a preemption and then a sleep.
+            ensure!(
+                (switches * 49 / 100..switches * 102 / 100).contains(&sleeps),
+                "{sleeps} sleeps"
+            );
+            names_the_stack(output, switches)
         })
     };
     let peer = |worker: &Worker| Job::new("offcputime").args(["-p", &worker.pid()]);

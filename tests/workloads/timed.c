@@ -1,9 +1,9 @@
 // timed calls|switches|reads COUNT [FILE]: the benchmark's work. It prints "ready", and then for
 // each SIGUSR1 does the work and prints "run N: NS_PER_OPERATION OPERATIONS TOTAL_NS".
-// The time of an operation is that of the 2nd percentile of 200 slices of the run. Noise only adds
-// time, and on a shared host most slices can have some.
+// The time of an operation is the median over slices of the run. For calls it is the 2nd
+// percentile: noise on a shared host can outweigh what a probe adds to one.
 //
-//   calls     getpgid(0)
+//   calls     getpgid(0), with the number of the call as a second argument
 //   switches  two threads on one CPU hand a byte back and forth; an operation is a context switch
 //   reads     direct 4 KiB reads of FILE, 32 at a time, too far apart to be merged
 //
@@ -38,8 +38,9 @@ static inline __attribute__((always_inline)) long call(long number, long a, void
 
 static long calls(long count)
 {
+	static long made;
 	for (long i = 0; i < count; i++)
-		call(SYS_getpgid, 0, NULL, 0);
+		call(SYS_getpgid, 0, (void *)made++, 0);
 	return count;
 }
 
@@ -145,7 +146,7 @@ int main(int argc, char **argv)
 			operations += done;
 		}
 		qsort(each, SLICES, sizeof *each, ascending);
-		printf("run %d: %.2f %ld %ld\n", run, each[SLICES / 50], operations, now() - began);
+		printf("run %d: %.2f %ld %ld\n", run, each[SLICES / (work == calls ? 50 : 2)], operations, now() - began);
 	}
 	return 1;
 }

@@ -131,7 +131,7 @@ impl<'a> Measurement<'a> {
         for event in &plan.events {
             this.taps.push(this.open(event, &sites)?);
         }
-        if plan.resources && this.follows_process() {
+        if this.follows_process() {
             // It counts time in the kernel all the same, and needs no privilege.
             let support = plan.catalog.resolve(&syntax::parse("task-clock:u")?)?;
             let event = Event {
@@ -260,10 +260,8 @@ impl<'a> Measurement<'a> {
 
     /// Reports on the time since the last report, which was `elapsed` ago.
     pub fn report(&mut self, elapsed: Duration) -> Result<Report> {
-        let mut rows = match self.plan.resources {
-            true => self.usage(elapsed)?,
-            false => Vec::new(),
-        };
+        let mut rows = self.usage(elapsed)?;
+        rows.retain(|_| self.plan.resources);
         let mut counts = Vec::new();
         for taps in &mut self.taps {
             let take = |tap: &mut Tap| match tap.site {

@@ -12,6 +12,7 @@ use crate::ir::{AtomicOp, MapKind, Operand, Width};
 
 /// A histogram's keys use several buckets each, and every bucket is an entry.
 const ENTRIES_PER_HISTOGRAM_KEY: u32 = 4;
+/// Room costs memory even while it is empty, so those that share a hash get no more than this.
 const POOLED_ENTRIES_PER_KEY: u32 = 8;
 /// An exchange fails only if an interrupt updated the same cell in the instant before it.
 const EXCHANGE_ATTEMPTS: u32 = 3;
@@ -68,11 +69,26 @@ impl Generator<'_> {
                 owner,
                 ..
             } => {
-                let entries = match layout.function {
-                    _ if owner.is_some() => keys.saturating_mul(POOLED_ENTRIES_PER_KEY),
-                    AggFunction::Histogram(buckets) if layout.keys.is_empty() => buckets.count(),
-                    AggFunction::Histogram(_) => keys.saturating_mul(ENTRIES_PER_HISTOGRAM_KEY),
-                    _ => keys,
+                let need = |layout: &AggLayout| match (layout.function, layout.keys.is_empty()) {
+                    (AggFunction::Histogram(buckets), true) => buckets.count(),
+                    (AggFunction::Histogram(_), false) => {
+                        keys.saturating_mul(ENTRIES_PER_HISTOGRAM_KEY)
+                    }
+                    (_, true) => 1,
+                    (_, false) => keys,
+                };
+                let entries = match owner {
+                    Some(_) if !self.b.has_map(&layout.map) => {
+                        let sharers = self
+                            .layout
+                            .aggregations
+                            .iter()
+                            .filter(|it| it.map == layout.map);
+                        let all = sharers.map(need).fold(0, u32::saturating_add);
+                        all.min(keys.saturating_mul(POOLED_ENTRIES_PER_KEY))
+                            .max(need(layout))
+                    }
+                    _ => need(layout),
                 };
                 let entries = entries.saturating_mul(1 + u32::from(half.is_some()));
                 self.b.map(

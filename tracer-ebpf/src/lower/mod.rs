@@ -28,7 +28,7 @@ use tracer_lang::hir;
 use crate::build::{Builder, Exclusion, Late};
 use crate::ir::{Operand, Width};
 use crate::kernel::access::Pointer;
-use crate::{Catalog, Settings};
+use crate::{Catalog, Error, Settings};
 
 /// Builds one object file.
 pub struct Generator<'g> {
@@ -159,6 +159,32 @@ impl<'g> Generator<'g> {
         used
     }
 
+    /// Whether these probes matter only for selected threads: each of their clauses has a
+    /// predicate, and reads `selected` or a thread's own variable.
+    pub fn keeps_to_selected(&self, is_one: impl Fn(ProbeId) -> bool) -> bool {
+        let is_guarded = |clause: &hir::Clause| {
+            let mut guarded = false;
+            walk::expressions(clause, &mut |expr| {
+                guarded |= match &expr.kind {
+                    hir::ExprKind::Builtin { name, .. } => name == "selected",
+                    hir::ExprKind::Load(place) => {
+                        matches!(place.root, hir::Root::Variable { id, .. }
+                        if self.program.variables[id.0 as usize].scope == hir::Scope::Thread)
+                    }
+                    _ => false,
+                };
+            });
+            guarded && clause.predicate.is_some()
+        };
+        let live = self
+            .program
+            .clauses
+            .iter()
+            .filter(|clause| clause::can_run(clause));
+        let mut own = live.filter(|clause| clause.probes.iter().copied().any(&is_one));
+        self.uses("selected") && own.all(is_guarded)
+    }
+
     /// Adds a program that runs `body`, with its context, only while tracing is under way.
     pub fn hook(&self, trigger: Trigger, body: impl FnOnce(Operand)) {
         let b = self.b;
@@ -201,7 +227,15 @@ impl<'g> Generator<'g> {
         };
         let run = || b.scope(|| Lowerer::new(self, firing).clauses());
         match self.program.options.cpu {
-            Some(cpu) if !firing.probes.iter().all(is_unbound) => b.when(b.cpu().is(cpu), run),
+            Some(cpu) if cpu >= b.kernel.machine.cpus => {
+                b.fail(Error::new(format!("there is no CPU {cpu}")));
+            }
+            Some(cpu) if !firing.probes.iter().all(is_unbound) => {
+                b.when(
+                    b.field(firing.event.task(b), "thread_info.cpu").is(cpu),
+                    run,
+                );
+            }
             _ => run(),
         }
     }

@@ -2,13 +2,16 @@
 
 use super::triggers::tracepoint;
 use crate::build::Text;
-use crate::ir::Operand;
+use crate::ir::{Operand, Width};
 use crate::kernel::access::Pointer;
 use crate::kernel::task::Own;
 use crate::lower::Generator;
 
 /// The task storage that marks a descendant, even after its parent has exited.
 const MARK: &str = "descendant";
+/// Its values, besides 0 for a thread that has yet to be looked at.
+const INSIDE: u32 = 1;
+const OUTSIDE: u32 = 2;
 
 /// 1 if the thread is selected, else 0. The tracer's own threads are not, or it would report its
 /// reports. The task must be the current one or a tracepoint's argument.
@@ -57,17 +60,25 @@ fn is_descendant(generator: &Generator, task: Pointer, target: u32) -> Operand {
     let (b, result) = (generator.b, generator.b.var(1));
     b.block(|done| {
         b.goto_if(b.process_id(task).is(target), done);
-        b.goto_if(
-            b.task_storage(MARK, 8, task.operand(), false).nonzero(),
-            done,
-        );
-        b.assign(result, 0);
+        let was_running = generator.settings.launched.is_none();
+        let mark = b.task_storage(MARK, 8, task.operand(), was_running);
+        if !was_running {
+            return b.assign(result, b.truth(mark.nonzero()));
+        }
+        b.when(mark.nonzero(), || {
+            let known = b.load(mark, 0, Width::W64);
+            b.assign(result, b.and(known, INSIDE));
+            b.goto_if(known.nonzero(), done);
+        });
         // A process that was already running can have children that we never saw born. The
         // tracer can be one of them.
-        if generator.settings.launched.is_none() {
-            b.goto_if(b.field(task, "tgid").is(b.own(Own::Process)), done);
+        b.assign(result, 0);
+        b.when(b.field(task, "tgid").differs(b.own(Own::Process)), || {
             b.assign(result, b.descends_from(task, target.into()));
-        }
+        });
+        b.when(mark.nonzero(), || {
+            b.store(mark, 0, Width::W64, b.sub(OUTSIDE, b.read(result)))
+        });
     });
     b.read(result)
 }
@@ -86,7 +97,11 @@ pub fn generate(generator: &Generator) {
         );
         b.when(is_descendant(generator, parent, target).nonzero(), || {
             let mark = b.task_storage(MARK, 8, child.operand(), true);
-            b.rarely(mark.zero(), || b.lose(tracer_common::state::Loss::Probes));
+            b.either(
+                mark.zero(),
+                || b.lose(tracer_common::state::Loss::Probes),
+                || b.store(mark, 0, Width::W64, INSIDE),
+            );
         });
     });
 }

@@ -159,13 +159,9 @@ impl Consumer {
             .interrupted(&mut self.performer.page);
     }
 
-    /// Whether records were lost here, after the kernel had handed them over.
-    pub fn lost_any(&self) -> bool {
-        self.performer.speculations.overflowed() > 0
-    }
-
-    /// Prints what the script has left unprinted, and ends the output.
-    pub fn finish(mut self, kernel: &mut dyn Kernel, summary: &Summary) -> Result<()> {
+    /// Prints what the script has left unprinted, and ends the output. Tells whether anything was
+    /// lost after the kernel had handed it over.
+    pub fn finish(mut self, kernel: &mut dyn Kernel, summary: &Summary) -> Result<bool> {
         self.performer
             .renderer
             .end_of_records(&mut self.performer.page);
@@ -181,7 +177,8 @@ impl Consumer {
         }
         let Performer { renderer, page, .. } = &mut self.performer;
         let finished = reported.and_then(|_| renderer.finish(page, &summary).context(WRITE_FAILED));
-        finished.and(self.flush())
+        finished.and(self.flush())?;
+        Ok(overflowed > 0 || self.exporter.is_some_and(|exporter| exporter.lost_any()))
     }
 
     /// Reports the aggregations that are owed, each in the script's own table if it has one.

@@ -24,7 +24,9 @@ const RESERVED: [&str; 5] = ["le", "quantile", "job", "instance", "overflow"];
 pub struct Metric {
     pub total: Aggregation,
     /// The sum of the keys that were not remembered.
-    pub forgotten: Option<Cell>,
+    forgotten: Option<Cell>,
+    /// Their updates, at the least.
+    pub lost: u64,
     /// A histogram's upper bounds. They are the same on every host, so that buckets can be summed.
     bounds: Vec<i64>,
 }
@@ -59,6 +61,7 @@ impl Metric {
         Self {
             total: Aggregation::new(schema.clone(), start_ns),
             forgotten: None,
+            lost: 0,
             bounds: schema.buckets().map(bounds).unwrap_or_default(),
         }
     }
@@ -72,6 +75,7 @@ impl Metric {
                 rows.entry(key.clone()).or_default().absorb(cell);
             } else {
                 self.forgotten.get_or_insert_default().absorb(cell);
+                self.lost += cell.count.max(1) as u64;
             }
         }
     }

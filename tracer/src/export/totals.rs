@@ -44,6 +44,10 @@ impl Exporter {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
+    pub fn lost_any(&self) -> bool {
+        self.totals().metrics.iter().any(|metric| metric.lost > 0)
+    }
+
     pub fn note(&self, summary: Summary) {
         self.totals().summary = summary;
     }
@@ -107,10 +111,7 @@ impl Renderer for Tap {
             Layout::Plain { separated: false }
         };
         let mut summary = *summary;
-        for Metric {
-            total, forgotten, ..
-        } in &self.exporter.totals().metrics
-        {
+        for Metric { total, lost, .. } in &self.exporter.totals().metrics {
             let order = Order {
                 largest_first: self.tables,
                 ..Order::default()
@@ -125,10 +126,10 @@ impl Renderer for Tap {
                     end_ns,
                 },
             )?;
-            if let Some(forgotten) = forgotten {
+            if *lost > 0 {
                 let (name, kept) = (&total.schema.name, total.rows.len());
                 notice!("@{name} shows its first {kept} keys; the rest were served as one");
-                summary.lost[Loss::Aggregations as usize] += forgotten.count.max(1) as u64;
+                summary.lost[Loss::Aggregations as usize] += lost;
             }
         }
         self.inner.finish(page, &summary)

@@ -235,8 +235,7 @@ impl<'a> Trace<'a> {
             faults: self.faults.total(&state),
             lost,
         };
-        let lost_any = self.consumer.lost_any() || lost.iter().any(|&count| count > 0);
-        self.consumer.finish(&mut self.aggregations, &summary)?;
+        let lost_late = self.consumer.finish(&mut self.aggregations, &summary)?;
         self.faults.report_totals(&state);
         self.debug.map_or(Ok(()), Debug::report_totals)?;
         self.aggregations.stacks.report()?;
@@ -244,7 +243,7 @@ impl<'a> Trace<'a> {
         Ok(Outcome {
             exit_status: state.exit_status(),
             signalled: watch.was_signalled(),
-            lost_any,
+            lost_any: lost_late || lost.iter().any(|&count| count > 0),
         })
     }
 }

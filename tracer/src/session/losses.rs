@@ -7,8 +7,6 @@ use tracer_common::state::Loss;
 
 use super::notice::{counted, notice};
 
-const QUIET_TIME: Duration = Duration::from_secs(1);
-
 /// In the order of [`Loss::ALL`].
 pub type Counts = [u64; Loss::ALL.len()];
 
@@ -16,6 +14,7 @@ pub type Counts = [u64; Loss::ALL.len()];
 pub struct Losses {
     reported: Counts,
     checked: Instant,
+    quiet_time: Duration,
 }
 
 impl Losses {
@@ -23,12 +22,13 @@ impl Losses {
         Self {
             reported: Counts::default(),
             checked: Instant::now(),
+            quiet_time: Duration::from_secs(1),
         }
     }
 
-    /// Reports each count that has grown, at most once a second.
+    /// Reports each count that has grown, ever less often.
     pub fn report_growth(&mut self, read: impl FnOnce() -> Result<Counts>) -> Result<()> {
-        if self.checked.elapsed() < QUIET_TIME {
+        if self.checked.elapsed() < self.quiet_time {
             return Ok(());
         }
         let counts = read()?;
@@ -36,6 +36,9 @@ impl Losses {
             if count > reported {
                 report(loss, count, " so far");
             }
+        }
+        if counts != self.reported {
+            self.quiet_time *= 2;
         }
         (self.reported, self.checked) = (counts, Instant::now());
         Ok(())

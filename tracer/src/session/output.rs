@@ -1,6 +1,6 @@
 //! Where the results go.
 
-use std::fs::{File, OpenOptions};
+use std::fs::{File, Metadata, OpenOptions};
 use std::io::{self, IsTerminal, Write};
 use std::net::SocketAddr;
 use std::os::fd::AsFd;
@@ -106,17 +106,24 @@ pub fn open_to_append(path: &Path) -> io::Result<File> {
         Err(error) if error.raw_os_error() == Some(libc::ELOOP) => {}
         opened => return opened,
     }
-    let owner = path.symlink_metadata()?.uid();
+    let link = || {
+        let link = path.symlink_metadata().ok().filter(Metadata::is_symlink)?;
+        Some((link.uid(), link.ino(), link.ctime(), link.ctime_nsec()))
+    };
     let caller = std::env::var("SUDO_UID")
         .ok()
         .and_then(|uid| uid.parse().ok());
-    if owner == 0 || owner == rustix::process::geteuid().as_raw() || caller == Some(owner) {
-        open(0)
-    } else {
-        Err(io::Error::other(
-            "it is a symbolic link that belongs to another user",
-        ))
+    let trusted = [Some(0), Some(rustix::process::geteuid().as_raw()), caller];
+    if let Some(checked) = link().filter(|link| trusted.contains(&Some(link.0))) {
+        let file = open(0)?;
+        // Whoever owns the folder could have swapped it meanwhile.
+        if link() == Some(checked) {
+            return Ok(file);
+        }
     }
+    Err(io::Error::other(
+        "it is a symbolic link that belongs to another user",
+    ))
 }
 
 impl OutputFile {

@@ -62,7 +62,7 @@ impl Provider for Sched {
             generator,
             enabled,
             cpu_time: generator.uses("vtimestamp"),
-            selects: generator.uses("selected"),
+            selects: generator.keeps_to_selected(|id| enabled.0.iter().any(|(own, _)| *own == id)),
         };
         lifetime::generate(&plan);
         switch::generate(&plan);
@@ -75,7 +75,7 @@ struct Plan<'p> {
     enabled: &'p Enabled<'p>,
     /// Whether it reads `vtimestamp`.
     cpu_time: bool,
-    /// Whether it tests `selected`.
+    /// Whether only selected threads matter to it.
     selects: bool,
 }
 

@@ -16,8 +16,8 @@ pub enum Flow {
     /// Through a table that is indexed on the spot, as `switch` does without position independence.
     JumpByTable,
     JumpByPointer,
-    /// `movslq (BASE,INDEX,4), REG`. With the next and a jump by pointer, it makes a
-    /// position-independent `switch`.
+    /// `movslq (BASE,INDEX,4), REG` or, unoptimised, `lea TABLE(%rip), REG`. With the next and a
+    /// jump by pointer, it makes a position-independent `switch`.
     LoadOffset,
     /// `add REG, REG`
     AddRegisters,
@@ -85,6 +85,7 @@ pub fn decode(code: &[u8]) -> Option<Instruction> {
         (0, 0x63, _) if modrm & 7 == 4 && modrm < 0x80 && after.get(1)? >> 6 == 2 => {
             Flow::LoadOffset
         }
+        (0, 0x8d, _) if modrm & 0xc7 == 5 => Flow::LoadOffset,
         (0, 0x01 | 0x03, _) if modrm >= 0xc0 => Flow::AddRegisters,
         (0, 0x90 | 0xcc | 0xf4, _) | (1, 0x0b | 0x1f, _) => Flow::Stop,
         _ => Flow::Next,
