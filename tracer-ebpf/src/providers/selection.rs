@@ -63,7 +63,7 @@ fn is_descendant(generator: &Generator, task: Pointer, target: u32) -> Operand {
         let was_running = generator.settings.launched.is_none();
         let mark = b.task_storage(MARK, 8, task.operand(), was_running);
         if !was_running {
-            return b.assign(result, b.truth(mark.nonzero()));
+            return b.when(mark.zero(), || b.assign(result, 0));
         }
         b.when(mark.nonzero(), || {
             let known = b.load(mark, 0, Width::W64);
