@@ -19,6 +19,9 @@
 #pragma tool example "tracer walltime -p 1234 --duration 10s" "The same for a running process"
 #pragma tool example "tracer walltime --format svg -o wall.svg -- make" "All three in one flame graph"
 
+/* There is only one record for each thread. */
+#pragma D option bufsize=4m
+
 inline nsec_t sample_period = 1000000000 / 997;
 
 self nsec_t running;

@@ -23,7 +23,7 @@ const OTHER_CALL: &str = "syscall::kexec_load:entry { @[execname] = count(); }";
 const OTHER_FAMILY: &str = "sleep 600 & exec tracer -p $! -qn 'syscall:::entry /selected && arg0 == 7/ { @[probefunc] = count(); }'";
 
 pub fn rows(scale: Scale) -> Vec<Row> {
-    let work = Work::Calls(scale.of(200_000));
+    let work = Work::Calls(scale.of(20_000));
     vec![
         count(work),
         latency(work),
@@ -57,6 +57,7 @@ fn count(work: Work) -> Row {
         |output, calls| has_line(&output, format!("@[timed, {GETPGID}]: {calls}")),
     );
     Row::new("count", "count by name and call", ADDED)
+        .faint()
         .side("tracer", ours)
         .side("limit", by_hand)
         .side("bpftrace", theirs)
@@ -94,6 +95,7 @@ fn latency(work: Work) -> Row {
         |output, calls| equal(histogram_total(&output), calls),
     );
     Row::new("latency", "latency histogram through self->", ADDED)
+        .faint()
         .side("tracer", ours)
         .side("limit", by_hand)
         .side("bpftrace", theirs)
@@ -110,6 +112,7 @@ fn unselected(name: &'static str, job: fn() -> Job, work: Work) -> Row {
     let ours = overhead(work, move |_| job(), counted_nothing);
     let empty = overhead(work, |worker| limit("empty", worker), counted_nothing);
     Row::new(name, "what the script does not select", ADDED)
+        .faint()
         .side("tracer", ours)
         .side("empty program", empty)
         .ratio(AtMost(1.15), "empty program")

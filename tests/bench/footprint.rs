@@ -142,7 +142,6 @@ fn keys(name: &'static str, unit: &'static str, scale: Scale, figure: fn(Cost) -
     let sample = move |keys| cost_of_keys(keys).map(figure);
     Row::new(name, "reading, sorting and printing an aggregation", unit)
         .side("1,000,000 keys", move || sample(scale.of(1_000_000)))
-        .once()
         .side("100,000 keys", move || sample(scale.of(100_000)))
         .ratio(AtMost(12.0), "100,000 keys")
 }

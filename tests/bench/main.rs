@@ -49,7 +49,7 @@ fn main() -> Result<ExitCode> {
     ensure!(!rows.is_empty(), "the rows are {}", names.join(", "));
 
     println!(
-        "Linux {}, {} CPUs. Median (least to most) of {rounds} interleaved rounds.",
+        "Linux {}, {} CPUs. Median (least to most) of {rounds} or more interleaved rounds.",
         rustix::system::uname().release().to_string_lossy(),
         std::thread::available_parallelism()?,
     );

@@ -8,6 +8,8 @@ pub struct Row {
     unit: &'static str,
     sides: Vec<Side>,
     targets: Vec<Target>,
+    /// How many times the usual number of rounds it takes.
+    effort: usize,
 }
 
 struct Side {
@@ -45,6 +47,7 @@ impl Row {
             unit,
             sides: Vec::new(),
             targets: Vec::new(),
+            effort: 1,
         }
     }
 
@@ -66,6 +69,11 @@ impl Row {
         self
     }
 
+    /// For costs so small that only many short rounds tell them from noise.
+    pub fn faint(self) -> Self {
+        Self { effort: 5, ..self }
+    }
+
     pub fn ratio(mut self, bound: Bound, of: &'static str) -> Self {
         let of = Some(of);
         self.targets.push(Target { bound, of });
@@ -82,7 +90,7 @@ impl Row {
         println!("\n{}: {} [{}]", self.name, self.title, self.unit);
         let mut verdict = Verdict::Met;
         let mut medians = Vec::new();
-        for (side, samples) in self.sides.iter().zip(self.sample(rounds)) {
+        for (side, samples) in self.sides.iter().zip(self.sample(rounds * self.effort)) {
             match samples {
                 Ok(mut samples) => {
                     samples.sort_by(f64::total_cmp);
@@ -120,6 +128,8 @@ impl Row {
                 let side = &self.sides[index];
                 if let Ok(samples) = &mut all[index]
                     && (round == 0 || !side.once)
+                    // bpftrace is slow to start, and its cost is far from faint.
+                    && (round % self.effort == 0 || side.name != "bpftrace")
                 {
                     match (side.sample)() {
                         Ok(sample) => samples.push(sample),

@@ -13,7 +13,7 @@ const PER_SWITCH: &str = "ns added to a switch";
 const PER_IO: &str = "ns added to an I/O";
 
 pub fn rows(scale: Scale) -> Vec<Row> {
-    let (switches, reads) = (scale.of(48_000), Work::Reads(scale.of(25_600)));
+    let (switches, reads) = (scale.of(20_000), Work::Reads(scale.of(12_800)));
     vec![
         runqlat(Work::Switches(switches)),
         offcputime(switches),

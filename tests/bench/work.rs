@@ -94,7 +94,7 @@ pub fn overhead(
     tracer: impl Fn(&Worker) -> Job,
     check: impl Fn(Output, u64) -> Result<()>,
 ) -> impl Fn() -> Result<f64> {
-    const TRIES: u32 = 4;
+    const TRIES: u32 = 3;
     const AGREEMENT: f64 = 0.015;
     move || {
         let mut worker = Worker::start(work)?;

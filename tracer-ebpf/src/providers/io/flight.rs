@@ -1,5 +1,8 @@
 //! The table of I/O in flight. By the time that an I/O ends the kernel has used up its size and
 //! sector, and another thread is running, so the start notes what will be wanted.
+//!
+//! An entry goes in a slot that its address picks, which takes no lock and no allocation. Only if
+//! another I/O has that slot does it go in a hash.
 
 use std::cell::RefCell;
 
@@ -19,6 +22,9 @@ pub const ERROR: u32 = 16;
 const FACTS: u32 = 24;
 /// More than the D library has names for.
 const MOST_FACTS: u32 = 32;
+const SLOT_BITS: u32 = 12;
+/// A slot is the handle of its I/O or 0, and then an entry, in whole cache lines.
+const SLOT_SIZE: u32 = (8 + FACTS + 8 * MOST_FACTS).next_multiple_of(64);
 
 pub struct Flight<'b> {
     b: &'b Builder<'b>,
@@ -49,6 +55,13 @@ impl<'b> Flight<'b> {
 
     fn table(&self) -> Operand {
         self.b.map(TABLE, MapKind::Hash, 8, self.size(), CAPACITY)
+    }
+
+    fn slot(&self, handle: Operand) -> Operand {
+        let b = self.b;
+        let index = b.lshr(b.mul(handle, 0x9e37_79b9_7f4a_7c15_u64), 64 - SLOT_BITS);
+        let slots = b.section("io_slots", SLOT_SIZE << SLOT_BITS);
+        b.add(slots, b.mul(index, SLOT_SIZE))
     }
 
     /// Where a fact is in an entry. From now on the start notes it.
@@ -86,17 +99,47 @@ impl<'b> Flight<'b> {
                 };
                 b.store(entry, offset, Width::W64, value);
             }
-            let error = b.with_key(io.or_zero("handle"), |key| {
-                b.update(self.table(), key, entry)
+            let handle = io.or_zero("handle");
+            let slot = self.slot(handle);
+            let holder = b.atomic(
+                AtomicOp::CompareExchange(0.into()),
+                slot,
+                0,
+                Width::W64,
+                handle,
+            );
+            b.block(|done| {
+                b.block(|ours| {
+                    b.goto_if(holder.zero(), ours);
+                    // An earlier I/O at this address, whose end was never seen.
+                    b.goto_if(holder.is(handle), ours);
+                    let error = b.with_key(handle, |key| b.update(self.table(), key, entry));
+                    b.rarely(error.nonzero(), || b.lose(Loss::Probes));
+                    b.goto(done);
+                });
+                for offset in (0..self.size()).step_by(8) {
+                    b.store(
+                        slot,
+                        8 + offset,
+                        Width::W64,
+                        b.load(entry, offset, Width::W64),
+                    );
+                }
             });
-            b.rarely(error.nonzero(), || b.lose(Loss::Probes));
         });
     }
 
     /// The entry, or 0.
     pub fn find(&self, handle: Operand) -> Operand {
-        self.b
-            .with_key(handle, |key| self.b.lookup(self.table(), key))
+        let (b, slot) = (self.b, self.slot(handle));
+        let entry = b.var(b.add(slot, 8));
+        b.block(|found| {
+            b.when(handle.nonzero(), || {
+                b.goto_if(b.load(slot, 0, Width::W64).is(handle), found)
+            });
+            b.assign(entry, b.with_key(handle, |key| b.lookup(self.table(), key)));
+        });
+        b.read(entry)
     }
 
     /// Runs `last` and removes the entry; or goes to `ended` if another CPU is doing so.
@@ -108,7 +151,12 @@ impl<'b> Flight<'b> {
             ended,
         );
         last();
-        b.with_key(handle, |key| b.delete(self.table(), key));
+        let slot = self.slot(handle);
+        b.either(
+            b.load(slot, 0, Width::W64).is(handle),
+            || b.store(slot, 0, Width::W64, 0),
+            || b.with_key(handle, |key| b.delete(self.table(), key)),
+        );
     }
 
     /// The facts in an entry. `extra` has those that only its end knows.
