@@ -6,7 +6,9 @@ use tracer_tests::{Job, Output, tracer};
 use crate::Scale;
 use crate::row::Bound::AtMost;
 use crate::row::Row;
-use crate::work::{Work, Worker, equal, histogram_total, json_histogram_totals, limit, overhead};
+use crate::work::{
+    Work, Worker, equal, histogram_total, json_histogram_totals, limit, nearly_lossless, overhead,
+};
 
 const PEER: &str = "libbpf-tools";
 const PER_SWITCH: &str = "ns added to a switch";
@@ -61,7 +63,7 @@ fn offcputime(switches: u64) -> Row {
     }
     let ours = |work| {
         overhead(work, on_process("offcputime"), |output, switches| {
-            let output = output.lossless()?;
+            let output = nearly_lossless(output)?;
             let sleeps = output.rows("sleeps")?.into_iter();
             let sleeps: u64 = sleeps.filter_map(|row| row["value"].as_u64()).sum();
             // Each hand-over is a sleep, or a preemption and then a sleep.

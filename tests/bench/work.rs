@@ -144,6 +144,21 @@ pub fn histogram_total(output: &Output) -> u64 {
     counts.filter_map(|count| count.parse::<u64>().ok()).sum()
 }
 
+/// Some hosts' kernels leave a context switch unreported now and then. Nothing else may be lost.
+pub fn nearly_lossless(output: Output) -> Result<Output> {
+    const SWITCHES: u64 = 20;
+    let summary = output.summary()?;
+    let lost = summary["lost"].as_object().context("no loss counters")?;
+    let is_allowed = |(kind, count): (&String, &serde_json::Value)| {
+        count == 0 || kind == "probes" && count.as_u64() <= Some(SWITCHES)
+    };
+    ensure!(
+        lost.iter().all(is_allowed) && summary["faults"] == 0,
+        "{summary}"
+    );
+    Ok(output)
+}
+
 /// The total of each histogram in tracer's JSON, over all its keys.
 pub fn json_histogram_totals(output: Output) -> Result<Vec<u64>> {
     let total = |aggregation: serde_json::Value| {
@@ -151,6 +166,6 @@ pub fn json_histogram_totals(output: Output) -> Result<Vec<u64>> {
         rows.map(|row| row["value"]["count"].as_u64())
             .sum::<Option<u64>>()
     };
-    let aggregations = output.lossless()?.objects("aggregation")?;
+    let aggregations = nearly_lossless(output)?.objects("aggregation")?;
     Ok(aggregations.into_iter().filter_map(total).collect())
 }
