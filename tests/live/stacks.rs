@@ -220,8 +220,9 @@ fn generated_code_is_named_by_its_owners_map() -> Result<()> {
     let run = |before: &str| {
         let script = format!(
             "unshare --mount --pid --fork sh -ec '
-                mount -t tmpfs none /tmp; cd /tmp; {before}
-                exec frames_fp generate=perf-1.map sleep=1000'"
+                exec 3<\"$(command -v frames_fp)\"
+                mount -t tmpfs none /tmp; cd /tmp; cat <&3 >frames_fp; chmod +x frames_fp; {before}
+                exec ./frames_fp generate=perf-1.map sleep=1000'"
         );
         let program = format!("{MARK} {{ @s[ustack(2)] = count(); }}");
         trace_script(&["-x", "unwind=fp"], &program, &script)
