@@ -130,11 +130,8 @@ fn io_uring_workers() -> Result<()> {
     Ok(())
 }
 
-/// One I/O can carry both halves of the file. Neither writer may be charged with the other's.
-fn two_writers() -> Result<()> {
-    let disk = Disk::mounted(FileSystem::Ext4)?;
-    let script =
-        "head -c 256K /dev/zero >f; dd if=/dev/zero bs=256K count=1 status=none >>f; sync f";
+/// Runs `script` on `disk`, and totals by owner the I/O of the file `f`.
+fn owners_of_f(disk: &Disk, script: &str) -> Result<BTreeMap<String, (u64, u64)>> {
     let job = tool("iosnoop", disk.name()).args(["--", "sh", "-ec", script]);
     let mut rows = job.current_dir(disk.mount_point()).succeed()?.fields()?;
     rows.retain(|row| {
@@ -142,7 +139,15 @@ fn two_writers() -> Result<()> {
             .as_str()
             .is_some_and(|path| path.ends_with("/f"))
     });
-    let totals = totals(&rows, &["owner"]);
+    Ok(totals(&rows, &["owner"]))
+}
+
+/// One I/O can carry both halves of the file. Neither writer may be charged with the other's.
+fn two_writers() -> Result<()> {
+    let disk = Disk::mounted(FileSystem::Ext4)?;
+    let script =
+        "head -c 256K /dev/zero >f; dd if=/dev/zero bs=256K count=1 status=none >>f; sync f";
+    let totals = owners_of_f(&disk, script)?;
     let bytes = |owner| totals.get(owner).map_or(0, |total| total.1);
     assert!(bytes("head").max(bytes("dd")) <= MIB / 4, "{totals:?}");
     assert_eq!(
@@ -157,14 +162,7 @@ fn two_writers() -> Result<()> {
 fn rewritten() -> Result<()> {
     let disk = Disk::mounted(FileSystem::Xfs)?;
     let script = "head -c 4M /dev/zero >f; sync f; dd if=/dev/zero of=f bs=4M count=1 conv=fsync status=none";
-    let job = tool("iosnoop", disk.name()).args(["--", "sh", "-ec", script]);
-    let mut rows = job.current_dir(disk.mount_point()).succeed()?.fields()?;
-    rows.retain(|row| {
-        row["path"]
-            .as_str()
-            .is_some_and(|path| path.ends_with("/f"))
-    });
-    let totals = totals(&rows, &["owner"]);
+    let totals = owners_of_f(&disk, script)?;
     let bytes: Vec<_> = totals
         .iter()
         .map(|(owner, total)| (&**owner, total.1))
