@@ -6,21 +6,21 @@ use anyhow::{Result, ensure};
 use tracer_tests::{Job, Output, shell, tracer};
 
 use crate::Scale;
+use crate::meter::Meter;
 use crate::row::Bound::{AtLeast, AtMost};
-use crate::row::Row;
+use crate::row::{Pace, Row};
 use crate::work::{
-    Work, Worker, bpftrace, equal, has_line, histogram_total, json_histogram_totals, limit,
-    overhead, watch,
+    Work, Worker, bpftrace, equal, has_line, histogram_total, json_histogram_totals, limit, watch,
 };
 
 const GETPGID: i64 = libc::SYS_getpgid;
-const ADDED: &str = "ns added to a call";
 
 /// One more than the largest process ID.
 const OTHER_PROCESS: &str = "syscall:::entry /pid == 4194305/ { @[probefunc] = count(); }";
 const OTHER_CALL: &str = "syscall::kexec_load:entry { @[execname] = count(); }";
 /// As the tools filter: by a process and its descendants.
-const OTHER_FAMILY: &str = "sleep 600 & exec tracer -p $! -qn 'syscall:::entry /selected && arg0 == 7/ { @[probefunc] = count(); }'";
+const OTHER_FAMILY: &str =
+    "sleep 600 & exec tracer -p $! -qn 'syscall:::entry /selected/ { @[probefunc] = count(); }'";
 
 pub fn rows(scale: Scale) -> Vec<Row> {
     let work = Work::Calls(scale.of(20_000));
@@ -41,26 +41,25 @@ pub fn rows(scale: Scale) -> Vec<Row> {
 fn count(work: Work) -> Row {
     const OURS: &str = "syscall:::entry { @[execname, probefunc] = count(); }";
     const THEIRS: &str = "tracepoint:raw_syscalls:sys_enter { @[comm, args->id] = count(); }";
-    let ours = overhead(
-        work,
+    let meter = Meter::new(work);
+    let ours = meter.side(
         |_| tracer(["-qn", OURS]),
         |output, calls| has_line(&output, format!("timed getpgid {calls}")),
     );
-    let by_hand = overhead(
-        work,
+    let by_hand = meter.side(
         |worker| limit("count", worker),
         |output, calls| has_line(&output, format!("timed {GETPGID} {calls}")),
     );
-    let theirs = overhead(
-        work,
+    let theirs = meter.side(
         |_| bpftrace(THEIRS),
         |output, calls| has_line(&output, format!("@[timed, {GETPGID}]: {calls}")),
     );
-    Row::new("count", "count by name and call", ADDED)
-        .faint()
+    meter
+        .row("count", "count by name and call")
         .side("tracer", ours)
         .side("limit", by_hand)
         .side("bpftrace", theirs)
+        .pace(Pace::Usual)
         .ratio(AtMost(1.15), "limit")
         .ratio(AtMost(0.6), "bpftrace")
         .ratio(AtMost(0.7), "bpftrace")
@@ -75,13 +74,12 @@ fn latency(work: Work) -> Row {
         tracepoint:syscalls:sys_exit_getpgid /@at[tid]/ {
             @ = hist(nsecs - @at[tid]); delete(@at[tid]);
         }";
-    let ours = overhead(
-        work,
+    let meter = Meter::new(work);
+    let ours = meter.side(
         |worker| tracer(["--format", "json", "-qn", OURS, &worker.pid()]),
         |output, calls| equal(json_histogram_totals(output)?.iter().sum(), calls),
     );
-    let by_hand = overhead(
-        work,
+    let by_hand = meter.side(
         |worker| limit("latency", worker),
         |output, calls| {
             let rows = output.stdout.lines();
@@ -89,16 +87,16 @@ fn latency(work: Work) -> Row {
             equal(counts.sum(), calls)
         },
     );
-    let theirs = overhead(
-        work,
+    let theirs = meter.side(
         |worker| bpftrace(THEIRS).arg(worker.pid()),
         |output, calls| equal(histogram_total(&output), calls),
     );
-    Row::new("latency", "latency histogram through self->", ADDED)
-        .faint()
+    meter
+        .row("latency", "latency histogram through self->")
         .side("tracer", ours)
         .side("limit", by_hand)
         .side("bpftrace", theirs)
+        .pace(Pace::Usual)
         .ratio(AtMost(1.15), "limit")
         .ratio(AtMost(0.45), "bpftrace")
 }
@@ -109,10 +107,11 @@ fn unselected(name: &'static str, job: fn() -> Job, work: Work) -> Row {
         ensure!(nothing, "it should count nothing\n{output}");
         Ok(())
     }
-    let ours = overhead(work, move |_| job(), counted_nothing);
-    let empty = overhead(work, |worker| limit("empty", worker), counted_nothing);
-    Row::new(name, "what the script does not select", ADDED)
-        .faint()
+    let meter = Meter::new(work);
+    let ours = meter.side(move |_| job(), counted_nothing);
+    let empty = meter.side(|worker| limit("empty", worker), counted_nothing);
+    meter
+        .row(name, "what the script does not select")
         .side("tracer", ours)
         .side("empty program", empty)
         .ratio(AtMost(1.15), "empty program")

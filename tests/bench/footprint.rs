@@ -10,7 +10,7 @@ use tracer_tests::{Job, Output, Running, guest_kernel, tracer};
 
 use crate::Scale;
 use crate::row::Bound::AtMost;
-use crate::row::Row;
+use crate::row::{Pace, Row};
 use crate::work::{PATIENCE, Work, Worker, bpftrace, equal, has_line, watch};
 
 const MB: f64 = 1e6;
@@ -26,11 +26,11 @@ pub fn rows(scale: Scale) -> Vec<Row> {
         keys("keys-memory", "MB", scale, |cost| cost.megabytes),
         Row::new("many-cpus", title, "MB")
             .side("tracer", largest_tool_on_many_cpus)
-            .once()
+            .pace(Pace::Once)
             .figure(AtMost(256.0)),
         Row::new("binary-size", "the stripped static binary", "MB")
             .side("tracer", binary_size)
-            .once()
+            .pace(Pace::Once)
             .figure(AtMost(12.0)),
         Row::new(
             "merge",
@@ -42,7 +42,7 @@ pub fn rows(scale: Scale) -> Vec<Row> {
             println!("    it holds {:.1} MB", cost.megabytes);
             Ok(cost.milliseconds)
         })
-        .once(),
+        .pace(Pace::Once),
     ];
     rows.extend(guest_kernel().map(|kernel| kernel_functions(&kernel)));
     rows
@@ -80,7 +80,7 @@ fn start_all_calls() -> Row {
     Row::new("every-call", title, "ms")
         .side("tracer", || ours_around_true(BY_NAME, "exit_group 1"))
         .side("bpftrace", || theirs_around_true(THEIRS, ANSWER))
-        .once()
+        .pace(Pace::Once)
         .ratio(AtMost(1.0 / 100.0), "bpftrace")
 }
 
@@ -119,7 +119,7 @@ fn kernel_functions(kernel: &str) -> Row {
     Row::new("fbt", "start to exit with every ext4_* function", "ms")
         .side("tracer", || ours_around_true(OURS, "end"))
         .side("bpftrace", theirs)
-        .once()
+        .pace(Pace::Once)
         .ratio(AtMost(if kernel == "6.1" { 1.0 } else { 0.2 }), "bpftrace")
 }
 

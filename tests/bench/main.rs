@@ -3,6 +3,7 @@
 
 mod calls;
 mod footprint;
+mod meter;
 mod row;
 mod tools;
 mod work;
@@ -49,7 +50,7 @@ fn main() -> Result<ExitCode> {
     ensure!(!rows.is_empty(), "the rows are {}", names.join(", "));
 
     println!(
-        "Linux {}, {} CPUs. Median (least to most) of {rounds} or more interleaved rounds.",
+        "Linux {}, {} CPUs. Median (and quartiles) of {rounds} or more interleaved rounds.",
         rustix::system::uname().release().to_string_lossy(),
         std::thread::available_parallelism()?,
     );

@@ -10,13 +10,24 @@ pub struct Row {
     targets: Vec<Target>,
     /// How many times the usual number of rounds it takes.
     effort: usize,
+    /// What a sample of 1 is in `unit`, which may be known only once all are taken.
+    worth: Box<dyn Fn() -> f64>,
 }
 
 struct Side {
     name: &'static str,
-    /// Too slow to repeat, or not subject to noise.
-    once: bool,
+    pace: Pace,
     sample: Box<dyn Fn() -> Result<f64>>,
+}
+
+/// In which rounds a side is sampled.
+#[derive(Clone, Copy)]
+pub enum Pace {
+    Every,
+    /// The usual number, even in a row that takes more: it is slow, and its cost is far from faint.
+    Usual,
+    /// Too slow to repeat, or not subject to noise.
+    Once,
 }
 
 /// A bound on the first side's median: a multiple of another side's, or else a plain figure.
@@ -48,6 +59,7 @@ impl Row {
             sides: Vec::new(),
             targets: Vec::new(),
             effort: 1,
+            worth: Box::new(|| 1.0),
         }
     }
 
@@ -55,23 +67,28 @@ impl Row {
     pub fn side(mut self, name: &'static str, sample: impl Fn() -> Result<f64> + 'static) -> Self {
         self.sides.push(Side {
             name,
-            once: false,
+            pace: Pace::Every,
             sample: Box::new(sample),
         });
         self
     }
 
-    /// Samples the side just added in the first round only.
-    pub fn once(mut self) -> Self {
+    /// Sets the pace of the side just added.
+    pub fn pace(mut self, pace: Pace) -> Self {
         if let Some(side) = self.sides.last_mut() {
-            side.once = true;
+            side.pace = pace;
         }
         self
     }
 
-    /// For costs so small that only many short rounds tell them from noise.
-    pub fn faint(self) -> Self {
-        Self { effort: 5, ..self }
+    /// For figures that only many rounds tell from noise.
+    pub fn effort(self, effort: usize) -> Self {
+        Self { effort, ..self }
+    }
+
+    pub fn worth(self, worth: impl Fn() -> f64 + 'static) -> Self {
+        let worth = Box::new(worth);
+        Self { worth, ..self }
     }
 
     pub fn ratio(mut self, bound: Bound, of: &'static str) -> Self {
@@ -93,11 +110,16 @@ impl Row {
         for (side, samples) in self.sides.iter().zip(self.sample(rounds * self.effort)) {
             match samples {
                 Ok(mut samples) => {
+                    samples.iter_mut().for_each(|it| *it *= (self.worth)());
                     samples.sort_by(f64::total_cmp);
                     let (median, runs) = (median(&samples), samples.len());
                     let spread = match runs {
                         1 => "one run".to_owned(),
-                        _ => format!("{:.1} to {:.1}", samples[0], samples[runs - 1]),
+                        _ => format!(
+                            "{:.1} to {:.1}",
+                            samples[runs / 4],
+                            samples[runs - 1 - runs / 4]
+                        ),
                     };
                     println!("  {:<16}{median:>12.1}  ({spread})", side.name);
                     medians.push((side.name, median));
@@ -126,11 +148,12 @@ impl Row {
             for turn in 0..self.sides.len() {
                 let index = (round + turn) % self.sides.len();
                 let side = &self.sides[index];
-                if let Ok(samples) = &mut all[index]
-                    && (round == 0 || !side.once)
-                    // bpftrace is slow to start, and its cost is far from faint.
-                    && (round % self.effort == 0 || side.name != "bpftrace")
-                {
+                let is_due = match side.pace {
+                    Pace::Every => true,
+                    Pace::Usual => round % self.effort == 0,
+                    Pace::Once => round == 0,
+                };
+                if is_due && let Ok(samples) = &mut all[index] {
                     match (side.sample)() {
                         Ok(sample) => samples.push(sample),
                         Err(error) => all[index] = Err(error),

@@ -4,15 +4,14 @@ use anyhow::{Context, Result, ensure};
 use tracer_tests::{Job, Output, tracer};
 
 use crate::Scale;
+use crate::meter::Meter;
 use crate::row::Bound::AtMost;
 use crate::row::Row;
 use crate::work::{
-    Work, Worker, equal, histogram_total, json_histogram_totals, limit, nearly_lossless, overhead,
+    Work, Worker, equal, histogram_total, json_histogram_totals, limit, nearly_lossless,
 };
 
 const PEER: &str = "libbpf-tools";
-const PER_SWITCH: &str = "ns added to a switch";
-const PER_IO: &str = "ns added to an I/O";
 
 pub fn rows(scale: Scale) -> Vec<Row> {
     let (switches, reads) = (scale.of(20_000), Work::Reads(scale.of(12_800)));
@@ -45,13 +44,15 @@ fn peer_saw_about(output: Output, wanted: u64) -> Result<()> {
 }
 
 fn runqlat(work: Work) -> Row {
-    let ours = overhead(work, on_process("runqlat"), |output, switches| {
+    let meter = Meter::new(work);
+    let ours = meter.side(on_process("runqlat"), |output, switches| {
         about(&json_histogram_totals(output)?, switches)
     });
     let peer = |worker: &Worker| Job::new("runqlat").args(["-p", &worker.pid()]);
-    Row::new("runqlat", "run-queue latency", PER_SWITCH)
+    meter
+        .row("runqlat", "run-queue latency")
         .side("tracer", ours)
-        .side(PEER, overhead(work, peer, peer_saw_about))
+        .side(PEER, meter.side(peer, peer_saw_about))
         .ratio(AtMost(0.7), PEER)
 }
 
@@ -61,57 +62,64 @@ fn offcputime(switches: u64) -> Row {
         ensure!(named == [true; 2], "no stack has its frames\n{output}");
         Ok(())
     }
+    let work = Work::Switches(switches);
+    let meter = Meter::new(work);
     let ours = |work| {
-        overhead(work, on_process("offcputime"), |output, switches| {
-            let output = nearly_lossless(output)?;
-            let sleeps = output.rows("sleeps")?.into_iter();
-            let sleeps: u64 = sleeps.filter_map(|row| row["value"].as_u64()).sum();
-            // Each hand-over is a sleep, or a preemption and then a sleep.
-            ensure!(
-                (switches * 49 / 100..switches * 102 / 100).contains(&sleeps),
-                "{sleeps} sleeps"
-            );
-            names_the_stack(output, switches)
-        })
+        meter
+            .of(work)
+            .side(on_process("offcputime"), |output, switches| {
+                let output = nearly_lossless(output)?;
+                let sleeps = output.rows("sleeps")?.into_iter();
+                let sleeps: u64 = sleeps.filter_map(|row| row["value"].as_u64()).sum();
+                // Each hand-over is a sleep, or a preemption and then a sleep.
+                ensure!(
+                    (switches * 49 / 100..switches * 102 / 100).contains(&sleeps),
+                    "{sleeps} sleeps"
+                );
+                names_the_stack(output, switches)
+            })
     };
     let peer = |worker: &Worker| Job::new("offcputime").args(["-p", &worker.pid()]);
-    let work = Work::Switches(switches);
     let title = "blocked time by stack, with frame pointers";
-    Row::new("offcputime", title, PER_SWITCH)
+    meter
+        .row("offcputime", title)
         .side("tracer", ours(work))
-        .side(PEER, overhead(work, peer, names_the_stack))
+        .side(PEER, meter.side(peer, names_the_stack))
         .side("tracer, unwound", ours(Work::UnwoundSwitches(switches)))
         .ratio(AtMost(1.0), PEER)
 }
 
 fn biolatency(work: Work) -> Row {
-    let ours = overhead(work, on_disk("biolatency"), |output, reads| {
+    let meter = Meter::new(work);
+    let ours = meter.side(on_disk("biolatency"), |output, reads| {
         let totals = json_histogram_totals(output)?;
         ensure!(totals.contains(&reads), "it saw {totals:?} of {reads}");
         Ok(())
     });
     let peer = |worker: &Worker| Job::new("biolatency").args(["-d", worker.disk().name()]);
-    Row::new("biolatency", "block latency histogram", PER_IO)
+    meter
+        .row("biolatency", "block latency histogram")
         .side("tracer", ours)
-        .side(PEER, overhead(work, peer, peer_saw_about))
+        .side(PEER, meter.side(peer, peer_saw_about))
         .ratio(AtMost(1.0), PEER)
 }
 
 fn iosnoop(work: Work) -> Row {
-    let ours = overhead(work, on_disk("iosnoop"), |output, reads| {
+    let meter = Meter::new(work);
+    let ours = meter.side(on_disk("iosnoop"), |output, reads| {
         let output = output.lossless()?;
         let records = output.fields()?;
         let paths = records.iter().filter_map(|fields| fields["path"].as_str());
         let named = paths.filter(|path| path.ends_with("/a/b/c/data"));
         equal(named.count() as u64, reads).with_context(|| output.to_string())
     });
-    let by_hand = overhead(
-        work,
+    let by_hand = meter.side(
         |worker| limit("iosnoop", worker).arg(worker.disk().device()),
         |output, reads| equal(output.stdout.matches("io timed ").count() as u64, reads),
     );
     let title = "a record for each I/O; the limit names no file";
-    Row::new("iosnoop", title, PER_IO)
+    meter
+        .row("iosnoop", title)
         .side("tracer", ours)
         .side("limit", by_hand)
         .ratio(AtMost(1.25), "limit")

@@ -86,37 +86,6 @@ pub fn watch(job: Job) -> Result<Running> {
     Ok(running)
 }
 
-/// A side that measures the nanoseconds its tracer adds to each operation. One process does the
-/// work untraced, traced, and untraced again; `check` gets the tracer's output and the number of
-/// operations. A shared host changes speed, so a try counts only if its untraced runs agree.
-pub fn overhead(
-    work: Work,
-    tracer: impl Fn(&Worker) -> Job,
-    check: impl Fn(Output, u64) -> Result<()>,
-) -> impl Fn() -> Result<f64> {
-    const TRIES: u32 = 3;
-    const AGREEMENT: f64 = 0.015;
-    move || {
-        let mut worker = Worker::start(work)?;
-        let (mut before, mut best) = (worker.run()?.nanoseconds_each, (f64::MAX, 0.0));
-        for _ in 0..TRIES {
-            let running = watch(tracer(&worker))?;
-            let traced = worker.run()?;
-            check(running.interrupt()?.success()?, traced.operations)?;
-            let after = worker.run()?.nanoseconds_each;
-            let drift = (after / before - 1.0).abs();
-            if drift < best.0 {
-                best = (drift, traced.nanoseconds_each - (before + after) / 2.0);
-            }
-            if drift < AGREEMENT {
-                break;
-            }
-            before = after;
-        }
-        Ok(best.1)
-    }
-}
-
 pub fn bpftrace(program: impl AsRef<str>) -> Job {
     Job::new("bpftrace").args(["-q", "-e", program.as_ref()])
 }

@@ -1,11 +1,12 @@
 // timed calls|switches|reads COUNT [FILE]: the benchmark's work. It prints "ready", and then for
 // each SIGUSR1 does the work and prints "run N: NS_PER_OPERATION OPERATIONS TOTAL_NS".
-// The time of an operation is the median over slices of the run. For calls it is the 2nd
-// percentile: noise on a shared host can outweigh what a probe adds to one.
+// The time of an operation is the 5th percentile over slices of the run: noise on a shared host
+// only ever adds time, and can outweigh what a probe adds.
 //
 //   calls     getpgid(0), with the number of the call as a second argument
 //   switches  two threads on one CPU hand a byte back and forth; an operation is a context switch
-//   reads     direct 4 KiB reads of FILE, 32 at a time, too far apart to be merged
+//   reads     direct 4 KiB reads of FILE, 32 at a time, too far apart to be merged. The other
+//             CPUs are kept busy meanwhile, so that a loop device's worker runs on this one
 //
 // `timed` can be walked by frame pointers alone, and `timed-unwound` only by its unwind tables.
 // cc: -pthread -fno-omit-frame-pointer -fno-asynchronous-unwind-tables
@@ -15,7 +16,9 @@
 #include <linux/aio_abi.h>
 #include <pthread.h>
 #include <sched.h>
+#include <semaphore.h>
 #include <signal.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -28,6 +31,8 @@ enum { SLICES = 200, DEPTH = 32, BLOCK = 4096, STRIDE = 2 * BLOCK };
 
 static int there[2], back[2], file;
 static aio_context_t context;
+static sem_t occupiers_go;
+static atomic_bool working;
 
 // Inline, so that no frame of libc, which has no frame pointers, is on the stack.
 static inline __attribute__((always_inline)) long call(long number, long a, void *b, long c)
@@ -97,6 +102,35 @@ static long reads(long count)
 	return done;
 }
 
+static void pin(int cpu)
+{
+	cpu_set_t only;
+	CPU_ZERO(&only);
+	CPU_SET(cpu, &only);
+	sched_setaffinity(0, sizeof only, &only);
+}
+
+// The kernel's workers cannot be pinned, but the scheduler keeps them from a CPU this busy.
+static void *occupy(void *cpu)
+{
+	pin((long)cpu);
+	setpriority(PRIO_PROCESS, gettid(), PRIO_MIN);
+	while (sem_wait(&occupiers_go) == 0)
+		while (working)
+			__builtin_ia32_pause();
+	return NULL;
+}
+
+// Returns how many threads it has started.
+static int occupy_all_but(int here, const cpu_set_t *allowed)
+{
+	pthread_t thread;
+	for (long cpu = 0; cpu < CPU_SETSIZE; cpu++)
+		if (cpu != here && CPU_ISSET(cpu, allowed) && pthread_create(&thread, NULL, occupy, (void *)cpu))
+			errx(1, "cannot start a thread");
+	return CPU_COUNT(allowed) - 1;
+}
+
 static long now(void)
 {
 	struct timespec time;
@@ -117,10 +151,10 @@ int main(int argc, char **argv)
 	sigemptyset(&go);
 	sigaddset(&go, SIGUSR1);
 	sigprocmask(SIG_BLOCK, &go, NULL);
-	cpu_set_t here;
-	CPU_ZERO(&here);
-	CPU_SET(sched_getcpu(), &here);
-	sched_setaffinity(0, sizeof here, &here);
+	cpu_set_t allowed;
+	sched_getaffinity(0, sizeof allowed, &allowed);
+	int here = sched_getcpu(), occupiers = 0;
+	pin(here);
 
 	long (*work)(long) = calls;
 	if (strcmp(argv[1], "switches") == 0) {
@@ -131,13 +165,17 @@ int main(int argc, char **argv)
 	} else if (strcmp(argv[1], "reads") == 0) {
 		work = reads;
 		file = open(argv[3], O_RDONLY | O_DIRECT);
-		if (file < 0 || syscall(SYS_io_setup, DEPTH, &context))
+		if (file < 0 || syscall(SYS_io_setup, DEPTH, &context) || sem_init(&occupiers_go, 0, 0))
 			err(1, "reads");
+		occupiers = occupy_all_but(here, &allowed);
 	}
 
 	setlinebuf(stdout);
 	puts("ready");
 	for (int run = 1, signal; sigwait(&go, &signal) == 0; run++) {
+		working = 1;
+		for (int i = 0; i < occupiers; i++)
+			sem_post(&occupiers_go);
 		double each[SLICES];
 		long operations = 0, began = now();
 		for (int slice = 0; slice < SLICES; slice++) {
@@ -145,8 +183,9 @@ int main(int argc, char **argv)
 			each[slice] = (double)(now() - start) / done;
 			operations += done;
 		}
+		working = 0;
 		qsort(each, SLICES, sizeof *each, ascending);
-		printf("run %d: %.2f %ld %ld\n", run, each[SLICES / (work == calls ? 50 : 2)], operations, now() - began);
+		printf("run %d: %.2f %ld %ld\n", run, each[SLICES / 20], operations, now() - began);
 	}
 	return 1;
 }

@@ -37,8 +37,31 @@ static int print_io(void *unused, void *record, size_t size)
 	return 0;
 }
 
+// Adds each CPU's slots to the hash, where the same key may be.
+static void empty_slots(void)
+{
+	int cpus = libbpf_num_possible_cpus(), zero = 0;
+	struct call_slots *slots = calloc(cpus, sizeof *slots);
+	if (!slots || bpf_map_lookup_elem(map("call_slots"), &zero, slots))
+		err(1, "slots");
+	for (int cpu = 0; cpu < cpus; cpu++)
+		for (struct call_slot *slot = slots[cpu].all; slot < slots[cpu].all + (1 << CALL_SLOT_BITS); slot++) {
+			if (!slot->count)
+				continue;
+			struct call_key key = { { slot->comm[0], slot->comm[1] }, slot->number };
+			__u64 each[cpus];
+			memset(each, 0, sizeof each);
+			bpf_map_lookup_elem(map("calls"), &key, each);
+			each[cpu] += slot->count;
+			if (bpf_map_update_elem(map("calls"), &key, each, BPF_ANY))
+				err(1, "update");
+		}
+	free(slots);
+}
+
 static void print_maps(void)
 {
+	empty_slots();
 	struct call_key key, *previous = NULL;
 	for (; bpf_map_get_next_key(map("calls"), previous, &key) == 0; previous = &key)
 		printf("%.16s %u %llu\n", (const char *)&key, key.number, total(map("calls"), &key));
