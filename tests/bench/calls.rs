@@ -3,7 +3,7 @@
 use std::time::Instant;
 
 use anyhow::{Result, ensure};
-use tracer_tests::{Job, Output, shell, tracer};
+use tracer_tests::{Job, Output, shell, tracer, tracer_path};
 
 use crate::Scale;
 use crate::meter::Meter;
@@ -20,7 +20,7 @@ const OTHER_PROCESS: &str = "syscall:::entry /pid == 4194305/ { @[probefunc] = c
 const OTHER_CALL: &str = "syscall::kexec_load:entry { @[execname] = count(); }";
 /// As the tools filter: by a process and its descendants.
 const OTHER_FAMILY: &str =
-    "sleep 600 & exec tracer -p $! -qn 'syscall:::entry /selected/ { @[probefunc] = count(); }'";
+    "sleep 600 & exec $0 -p $! -qn 'syscall:::entry /selected/ { @[probefunc] = count(); }'";
 
 pub fn rows(scale: Scale) -> Vec<Row> {
     let work = Work::Calls(scale.of(20_000));
@@ -33,7 +33,11 @@ pub fn rows(scale: Scale) -> Vec<Row> {
             work,
         ),
         unselected("unselected-call", || tracer(["-qn", OTHER_CALL]), work),
-        unselected("unselected-by-tool", || shell(OTHER_FAMILY), work),
+        unselected(
+            "unselected-by-tool",
+            || shell(OTHER_FAMILY).arg(tracer_path()),
+            work,
+        ),
         printf(Work::Calls(scale.of(2_000_000))),
     ]
 }

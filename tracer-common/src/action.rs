@@ -49,6 +49,14 @@ pub enum Action {
 }
 
 impl Action {
+    /// Whether all that it does is show its values.
+    pub fn is_data(&self) -> bool {
+        matches!(
+            self,
+            Self::Trace | Self::Printf(_) | Self::Row | Self::Tracemem | Self::Print(_)
+        )
+    }
+
     /// Whether the consumer needs the aggregations as they stood when this action fired.
     pub fn reads_aggregations(&self) -> bool {
         matches!(

@@ -89,6 +89,47 @@ impl AggLayout {
     pub fn spill_map(&self) -> String {
         format!("{}_spill", self.map)
     }
+
+    /// The name of the per-CPU array that may exist for a [`Front`]. It has a table for each half.
+    pub fn front_map(&self) -> String {
+        format!("{}_front", self.map)
+    }
+}
+
+/// A table of slots in front of a hash, which is quicker to search. A key that recurs takes the one
+/// slot that it can have, if that is free; from then on its values go there and not to the hash.
+///
+/// A slot holds the key without its half, a `u32` that is [`Self::TAKEN`] once the key is whole,
+/// and a cell.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Front {
+    pub key_size: u32,
+    pub cell_offset: u32,
+    pub slot_size: u32,
+    /// A power of two.
+    pub slots: u32,
+}
+
+impl Front {
+    pub const TAKEN: u32 = 1;
+    /// The most that the kernel allows a per-CPU value.
+    const TABLE_LIMIT: u32 = 32 << 10;
+    const MOST_SLOTS: u32 = 512;
+    /// A longer key takes too much code to compare.
+    const KEY_LIMIT: u32 = 64;
+
+    pub fn new(key_size: u32, function: AggFunction) -> Option<Self> {
+        (key_size <= Self::KEY_LIMIT).then(|| {
+            let cell_offset = (key_size + 4).next_multiple_of(8);
+            let slot_size = cell_offset + 8 * function.words().len() as u32;
+            Self {
+                key_size,
+                cell_offset,
+                slot_size,
+                slots: Self::MOST_SLOTS.min(1 << (Self::TABLE_LIMIT / slot_size).ilog2()),
+            }
+        })
+    }
 }
 
 /// When the consumer reads aggregations while probes fire, each has two halves. Probes write to
@@ -108,5 +149,6 @@ pub enum Storage {
         /// The offset in the key of the `u32` [`AggId`], if the hash is shared with others of its
         /// size: a program may use only 64 maps.
         owner: Option<u32>,
+        front: Option<Front>,
     },
 }

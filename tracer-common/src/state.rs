@@ -12,6 +12,8 @@ pub const EXITED: u32 = 8;
 pub const EXIT_STATUS: u32 = 16;
 /// `u64`: 0 or 1, the half of each aggregation that probes now write to.
 pub const HALF: u32 = 24;
+/// `u64`: how much had been written to the ring buffer when its filling last woke the consumer.
+pub const WOKEN_AT: u32 = 32;
 /// A `u64` for each [`Loss`], away from the cache line that every probe reads.
 pub const LOSSES: u32 = 64;
 /// A `u64` for each fault site: how often it faulted.

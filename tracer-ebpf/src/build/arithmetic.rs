@@ -158,6 +158,11 @@ impl Builder<'_> {
         self.with_sign_of(self.urem(self.abs(left), self.abs(right)), left)
     }
 
+    /// A number of `bits` bits that depends on all of `value`. A run of values spreads evenly.
+    pub fn scatter(&self, value: Operand, bits: u32) -> Operand {
+        self.lshr(self.mul(value, 0x9e37_79b9_7f4a_7c15_u64), 64 - bits)
+    }
+
     /// The position of the highest set bit of a value no greater than 2⁶³; 0 for 0.
     pub fn log2(&self, mut value: Operand) -> Operand {
         let mut log = Operand::Imm(0);

@@ -98,6 +98,13 @@ impl Builder<'_> {
         }
     }
 
+    /// Stores the first `size` bytes of a word.
+    pub fn store_low_bytes(&self, base: Operand, offset: u32, size: u32, word: Operand) {
+        for (part, width) in chunks(size) {
+            self.store(base, offset + part, width, self.lshr(word, 8 * part));
+        }
+    }
+
     pub fn store_bytes(&self, to: Operand, bytes: &[u8]) {
         let size = bytes.len() as u32;
         if size > INLINE_COPY {

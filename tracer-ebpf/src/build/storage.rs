@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use tracer_common::state::{self, Loss};
 
-use super::Builder;
+use super::{Builder, Label};
 use crate::ir::{Contents, Data, DataId, Map, MapId, MapKind, Operand, Width, helpers};
 
 /// `BPF_NOEXIST`
@@ -68,6 +68,11 @@ impl Builder<'_> {
 
     pub fn has_map(&self, name: &str) -> bool {
         self.state.borrow().storage.maps.contains_key(name)
+    }
+
+    pub fn has_section(&self, name: &str) -> bool {
+        let sections = &self.state.borrow().storage.sections;
+        sections.contains_key(&format!(".bss.{name}"))
     }
 
     fn data<T>(
@@ -186,11 +191,34 @@ impl Builder<'_> {
     ) -> Operand {
         let value = self.var(self.lookup(map, key));
         self.rarely(self.read(value).zero(), || {
-            self.insert(map, key, self.zeros(size));
-            self.assign(value, self.lookup(map, key));
-            self.when(self.read(value).zero(), full);
+            self.assign(value, self.insert_zeros(map, key, size, full));
         });
         self.read(value)
+    }
+
+    /// The second half of [`Self::lookup_or_insert`], for a key that was not found.
+    pub fn insert_zeros(
+        &self,
+        map: Operand,
+        key: Operand,
+        size: u32,
+        full: impl FnOnce(),
+    ) -> Operand {
+        self.insert(map, key, self.zeros(size));
+        let value = self.lookup(map, key);
+        self.when(value.zero(), full);
+        value
+    }
+
+    /// A pointer to an element of an array, or goes to `none` if the index is beyond it.
+    pub fn element(&self, map: Operand, index: Operand, none: Label) -> Operand {
+        let element = self.stack_scope(|| {
+            let key = self.stack(4);
+            self.store(key, 0, Width::W32, index);
+            self.lookup(map, key)
+        });
+        self.goto_if(element.zero(), none);
+        element
     }
 
     /// Runs `body` with a pointer to a one-word key.

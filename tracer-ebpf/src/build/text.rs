@@ -7,6 +7,12 @@ use crate::ir::{Operand, Width};
 
 /// Literals up to this long are compared without a call.
 const INLINE_COMPARE: usize = 64;
+/// Strings of up to this many bytes are copied a word at a time. The kernel's helper takes as
+/// long for its first byte.
+const INLINE_COPY: u32 = 48;
+/// How much of a longer string [`Builder::append_text`] tries a word at a time.
+const USUAL_SIZE: u32 = 128;
+const LOW_BITS: u64 = 0x0101_0101_0101_0101;
 
 #[derive(Clone, Debug)]
 pub enum Text {
@@ -54,39 +60,87 @@ impl Text {
 }
 
 impl Builder<'_> {
-    /// Copies as much as fits in `size` bytes with a terminator.
-    pub fn copy_text(&self, to: Operand, size: u32, text: &Text) {
-        match text {
-            Text::Literal(bytes) => {
-                let length = bytes.len().min(size as usize - 1);
-                self.store_bytes(to, &[&bytes[..length], &[0]].concat());
+    /// Copies as much as fits in `size` bytes with a terminator, and yields the bytes that this
+    /// takes. Of the other bytes, each is either cleared or left alone.
+    pub fn copy_text(&self, to: Operand, size: u32, text: &Text) -> Operand {
+        match *text {
+            Text::Literal(ref bytes) => {
+                let fitting = bytes.iter().take(size as usize - 1);
+                let copy: Vec<u8> = fitting.copied().chain([0]).collect();
+                self.store_bytes(to, &copy);
+                (copy.iter().take_while(|&&byte| byte != 0).count() + 1).into()
             }
             Text::Words(words) if size >= 16 => {
-                words
-                    .iter()
-                    .zip([0, 8])
-                    .for_each(|(&word, offset)| self.store(to, offset, Width::W64, word));
+                self.store(to, 0, Width::W64, words[0]);
+                self.store(to, 8, Width::W64, words[1]);
+                let sizes = words.map(|word| self.bytes_in(self.up_to_terminator(word)));
+                let is_long = self.ashr(self.up_to_terminator(words[0]), 63);
+                self.add(sizes[0], self.and(sizes[1], is_long))
             }
-            Text::Memory { at, size: 16 } | Text::Scratch { at, size: 16 } if size >= 16 => {
-                self.copy(to, *at, 16)
+            Text::Memory { at, size: own } | Text::Scratch { at, size: own }
+                if own <= INLINE_COPY && self.shares() =>
+            {
+                self.copy_words(to, size.min(own), |offset| {
+                    self.load(at, offset, Width::W64)
+                })
             }
-            _ => _ = self.read_kernel_string(to, size, self.text_pointer(text)),
+            _ => self.read_kernel_string(to, size, self.text_pointer(text)),
         }
     }
 
-    /// As [`Self::copy_text`], with zeros up to a multiple of eight, so that equal strings give
-    /// equal bytes.
-    pub fn copy_text_padded(&self, to: Operand, size: u32, text: &Text) {
-        let padded = size.next_multiple_of(8);
-        if !matches!(text, Text::Words(_)) || size != 16 {
-            self.zero(to, padded);
-        }
-        match text {
-            Text::Literal(_) | Text::Words(_) => self.copy_text(to, size, text),
-            Text::Memory { at, .. } | Text::Scratch { at, .. } => {
-                _ = self.read_kernel_string(to, size, *at)
+    /// As [`Self::copy_text`], from a source that gives eight bytes at an offset. It takes no
+    /// branch, and writes all `size` bytes.
+    pub fn copy_words(&self, to: Operand, size: u32, source: impl Fn(u32) -> Operand) -> Operand {
+        let (mut unfinished, mut taken) = (Operand::Imm(-1), Operand::Imm(0));
+        for offset in (0..size).step_by(8) {
+            let (mut word, room) = (source(offset), size - offset);
+            if room <= 8 {
+                word = self.and(word, (1u64 << (8 * (room - 1))) - 1);
             }
+            let kept = self.and(self.up_to_terminator(word), unfinished);
+            self.store_low_bytes(to, offset, room.min(8), self.and(word, kept));
+            taken = self.add(taken, self.bytes_in(kept));
+            unfinished = self.ashr(kept, 63);
         }
+        taken
+    }
+
+    /// The lowest bit of the result is the top bit of the word's first zero byte, if it has one.
+    fn terminators(&self, word: Operand) -> Operand {
+        let borrowed = self.and(self.sub(word, LOW_BITS), self.xor(word, -1));
+        self.and(borrowed, LOW_BITS << 7)
+    }
+
+    /// A mask of the bits below the top one of the first zero byte: all, if there is none.
+    fn up_to_terminator(&self, word: Operand) -> Operand {
+        let ends = self.terminators(word);
+        self.and(self.sub(ends, 1), self.xor(ends, -1))
+    }
+
+    /// How many bytes such a mask reaches into.
+    fn bytes_in(&self, mask: Operand) -> Operand {
+        self.lshr(self.mul(self.and(mask, LOW_BITS), LOW_BITS), 56)
+    }
+
+    /// As [`Self::copy_text`], to scratch memory. The bytes that it yields may go on past the
+    /// terminator, and are no more than `size`.
+    pub fn append_text(&self, to: Operand, size: u32, text: &Text) -> Operand {
+        let (&Text::Scratch { at, size: own }, USUAL_SIZE..) = (text, size) else {
+            return self.copy_text(to, size, text);
+        };
+        if own <= INLINE_COPY {
+            return self.copy_text(to, size, text);
+        }
+        self.routine(&format!("append_{size}"), [to, at], |[to, from]| {
+            let to = self.scratch_at(to, size);
+            let words = self.scratch_at(from, USUAL_SIZE);
+            for offset in (0..USUAL_SIZE).step_by(8) {
+                let word = self.load(words, offset, Width::W64);
+                self.store(to, offset, Width::W64, word);
+                self.return_if(self.terminators(word).nonzero(), offset + 8);
+            }
+            self.read_kernel_string(to, size, from)
+        })
     }
 
     /// A pointer to the first character.
@@ -165,10 +219,7 @@ impl Builder<'_> {
                 let [left, right] = [left, right].map(|text| {
                     self.load(self.scratch_at(self.add(text, offset), 8), 0, Width::W64)
                 });
-                // The lowest bit of `ends` is the top bit of the first zero byte, if there is one.
-                let borrowed =
-                    self.and(self.sub(left, 0x0101_0101_0101_0101u64), self.xor(left, -1));
-                let ends = self.and(borrowed, 0x8080_8080_8080_8080u64);
+                let ends = self.terminators(left);
                 let used = self.xor(self.sub(ends, 1), ends);
                 let [left, right] =
                     [left, right].map(|word| self.byte_swap(self.and(word, used), Width::W64));

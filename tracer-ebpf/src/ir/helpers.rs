@@ -17,6 +17,7 @@ pub const PROBE_READ_KERNEL: Helper = helper(113, "probe_read_kernel");
 pub const PROBE_READ_USER_STR: Helper = helper(114, "probe_read_user_str");
 pub const PROBE_READ_KERNEL_STR: Helper = helper(115, "probe_read_kernel_str");
 pub const RINGBUF_OUTPUT: Helper = helper(130, "ringbuf_output");
+pub const RINGBUF_QUERY: Helper = helper(134, "ringbuf_query");
 pub const TASK_STORAGE_GET: Helper = helper(156, "task_storage_get");
 pub const GET_CURRENT_TASK_BTF: Helper = helper(158, "get_current_task_btf");
 pub const LOOP: Helper = helper(181, "loop");

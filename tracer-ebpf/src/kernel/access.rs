@@ -289,6 +289,21 @@ impl<'k> Builder<'k> {
         }
     }
 
+    /// Whether [`Self::peek`] is a plain load, and not a call.
+    pub fn peeks_cheaply(&self) -> bool {
+        self.kernel.byte_view().is_some()
+    }
+
+    /// Copies the string in a short array at any kernel address. Yields the bytes that it takes,
+    /// or if it cannot be read less than 2.
+    pub fn peek_text(&self, to: Operand, size: u32, array: Operand) -> Operand {
+        if self.peeks_cheaply() {
+            self.copy_words(to, size, |offset| self.peek(array, offset, Width::W64))
+        } else {
+            self.read_kernel_string(to, size, array)
+        }
+    }
+
     /// Reads from any kernel address. The result is taken not to change during a firing.
     pub fn peek(&self, address: Operand, offset: u32, width: Width) -> Operand {
         match self.kernel.byte_view() {

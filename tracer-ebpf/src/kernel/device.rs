@@ -26,7 +26,7 @@ impl Builder<'_> {
                 let device = self.pointer(device, "block_device");
                 let disk_name =
                     self.address(self.inside(self.follow(device, "bd_disk"), "disk_name"));
-                let size = self.read_kernel_string(self.scratch_at(name, NAME_SIZE), 32, disk_name);
+                let size = self.peek_text(self.scratch_at(name, NAME_SIZE), 32, disk_name);
                 let number = self.partition_number(device);
                 self.return_if(number.zero(), 0);
                 self.return_if(size.less(2), 0);

@@ -6,6 +6,9 @@ use crate::ir::{Operand, Width};
 
 /// `NAME_MAX`
 const NAME_LIMIT: u32 = 255;
+/// A name this short is copied as the two words that end with it. A dentry and the header of a
+/// long name both have that much before the name, and what comes along is overwritten later.
+const SHORT_NAME: u32 = 16;
 const DELETED: &[u8] = b" (deleted)";
 /// Stands where a path was cut, or could not be followed to the root.
 const CUT: &[u8] = b"...";
@@ -194,7 +197,20 @@ impl Backwards<'_> {
         let b = self.b;
         let length = b.and(length, NAME_LIMIT);
         let at = self.extend(b.add(length, 1));
+        b.block(|copied| {
+            if b.peeks_cheaply() {
+                b.when(!length.above(SHORT_NAME), || {
+                    let [to, from] = [b.add(b.get(self.start), 1), name]
+                        .map(|start| b.sub(b.add(start, length), SHORT_NAME));
+                    let to = b.add(self.buffer, b.bound(to, self.end));
+                    for offset in (0..SHORT_NAME).step_by(8) {
+                        b.store(to, offset, Width::W64, b.peek(from, offset, Width::W64));
+                    }
+                    b.goto(copied);
+                });
+            }
+            b.read_kernel(b.add(at, 1), length, name);
+        });
         b.store(at, 0, Width::W8, b'/');
-        b.read_kernel(b.add(at, 1), length, name);
     }
 }

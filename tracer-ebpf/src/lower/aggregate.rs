@@ -6,6 +6,7 @@ use tracer_common::aggregation::{
 use tracer_common::state::{self, Loss};
 use tracer_lang::hir::Expr;
 
+use super::front::Slot;
 use super::{Generator, Lowerer, Nesting, buckets};
 use crate::build::{Builder, Label, Late};
 use crate::ir::{AtomicOp, MapKind, Operand, Width};
@@ -117,11 +118,10 @@ impl Lowerer<'_> {
     ) {
         let (b, generator) = (self.b, self.generator);
         let layout = &generator.layout.aggregations[id.0 as usize];
-        let key = b.temporary(if let Storage::Hash { key_size, .. } = layout.storage {
+        let key = b.temporary(match layout.storage {
             // With room for the CPU of a spilled cell.
-            key_size + 4
-        } else {
-            4
+            Storage::Hash { key_size, .. } => key_size + 4,
+            Storage::Array { .. } => 0,
         });
         if let Storage::Hash {
             owner: Some(at), ..
@@ -196,14 +196,8 @@ impl Lowerer<'_> {
         let current_half = || b.load(b.state(0), state::HALF, Width::W64);
         match layout.storage {
             Storage::Array { cells, halves } => {
-                b.store(
-                    key,
-                    0,
-                    Width::W32,
-                    if halves > 1 { current_half() } else { 0.into() },
-                );
-                let element = b.lookup(map, key);
-                b.goto_if(element.zero(), full);
+                let half = if halves > 1 { current_half() } else { 0.into() };
+                let element = b.element(map, half, full);
                 b.store(element, 0, Width::W64, 1);
                 b.add(
                     b.add(
@@ -216,23 +210,49 @@ impl Lowerer<'_> {
             Storage::Hash {
                 key_size,
                 bucket: bucket_at,
-                half,
+                half: half_at,
+                front,
                 ..
             } => {
+                let half = half_at.map(|_| current_half());
                 bucket_at
                     .into_iter()
                     .for_each(|offset| b.store(key, offset, Width::W32, bucket));
-                half.into_iter()
-                    .for_each(|offset| b.store(key, offset, Width::W32, current_half()));
-                let size = cell_size(layout.function);
+                // Its code is worth having only where the probe can fire often.
+                let is_worth_it =
+                    self.generator.hook.get().1 != Nesting::Alone && !self.effort.is_large();
+                let slot = front
+                    .filter(|_| is_worth_it)
+                    .map(|front| Slot::of(b, (layout, front), key, half, full));
                 let cell = b.var(0);
-                b.block(|found| {
-                    let spill = || {
-                        b.assign(cell, self.spill_cell(layout, key, key_size, full));
-                        b.goto(found);
-                    };
-                    b.assign(cell, b.lookup_or_insert(map, key, size, spill));
-                });
+                let search_hash = || {
+                    if let Some((offset, half)) = half_at.zip(half) {
+                        b.store(key, offset, Width::W32, half);
+                    }
+                    b.assign(cell, b.lookup(map, key));
+                    b.block(|found| {
+                        b.rarely(b.read(cell).zero(), || {
+                            let spill = || {
+                                b.assign(cell, self.spill_cell(layout, key, key_size, full));
+                                b.goto(found);
+                            };
+                            b.assign(
+                                cell,
+                                b.insert_zeros(map, key, cell_size(layout.function), spill),
+                            );
+                            b.goto(found);
+                        });
+                        // Only now, so that keys that come once take no slot, and `aggkeys` holds.
+                        slot.iter().for_each(Slot::take_if_free);
+                    });
+                };
+                match &slot {
+                    Some(slot) => {
+                        b.assign(cell, slot.cell());
+                        b.rarely(slot.lacks_key(), search_hash);
+                    }
+                    None => search_hash(),
+                }
                 b.read(cell)
             }
         }

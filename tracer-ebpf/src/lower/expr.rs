@@ -4,7 +4,7 @@ use std::slice;
 
 use tracer_common::state::Fault;
 use tracer_common::value::Repr;
-use tracer_lang::hir::{BinaryOp, Expr, ExprKind, Ty};
+use tracer_lang::hir::{BinaryOp, Expr, ExprKind, TempId, Ty};
 
 use super::layout::{key_bytes, repr};
 use super::{Lowerer, walk};
@@ -113,24 +113,13 @@ impl Lowerer<'_> {
             ExprKind::Compare { .. } | ExprKind::And(..) | ExprKind::Or(..) => {
                 self.truth(expr).into()
             }
-            ExprKind::Conditional {
-                condition,
-                then,
-                otherwise,
-            } => self.conditional(expr, condition, [then, otherwise]),
+            ExprKind::Conditional { .. } => self.conditional(expr),
             ExprKind::Sequence(first, second) => {
                 self.eval(first);
                 self.eval(second)
             }
             ExprKind::Let { temp, value, body } => {
-                let value = self.eval(value);
-                let (result, _) = self.holding(value, |this, held| {
-                    let shadowed = this.temps.insert(*temp, held.clone());
-                    let result = this.eval(body);
-                    this.temps.extend(shadowed.map(|held| (*temp, held)));
-                    result
-                });
-                result
+                self.binding(*temp, value, |this| this.eval(body))
             }
             ExprKind::Temp(temp) => self.release(&self.temps[temp]),
             ExprKind::StringOf(inner) => self.string_of(inner, expr),
@@ -153,6 +142,44 @@ impl Lowerer<'_> {
                     });
                 }
                 Value::Bytes(whole)
+            }
+        }
+    }
+
+    fn binding<T>(&mut self, temp: TempId, value: &Expr, body: impl FnOnce(&mut Self) -> T) -> T {
+        let value = self.eval(value);
+        let (result, _) = self.holding(value, |this, held| {
+            let shadowed = this.temps.insert(temp, held.clone());
+            let result = body(this);
+            this.temps.extend(shadowed.map(|held| (temp, held)));
+            result
+        });
+        result
+    }
+
+    /// Evaluates an expression and has `take` put its value away. Each arm of a `?:` does so for
+    /// itself, which spares a string the copies on its way out.
+    pub(super) fn deliver(&mut self, expr: &Expr, take: &mut dyn FnMut(&mut Self, Value)) {
+        let b = self.b;
+        match &expr.kind {
+            ExprKind::Conditional {
+                condition,
+                then,
+                otherwise,
+            } => b.block(|end| {
+                b.block(|skip| {
+                    self.branch(condition, false, skip);
+                    self.deliver(then, take);
+                    b.goto(end);
+                });
+                self.deliver(otherwise, take);
+            }),
+            ExprKind::Let { temp, value, body } => {
+                self.binding(*temp, value, |this| this.deliver(body, take))
+            }
+            _ => {
+                let value = self.eval(expr);
+                take(self, value)
             }
         }
     }
@@ -293,19 +320,13 @@ impl Lowerer<'_> {
         Text::Scratch { at, size }
     }
 
-    fn conditional(
-        &mut self,
-        expr: &Expr,
-        condition: &Expr,
-        [then, otherwise]: [&Expr; 2],
-    ) -> Value {
+    fn conditional(&mut self, expr: &Expr) -> Value {
         let b = self.b;
         let repr = repr(expr.ty, self.generator.layout.text_size(expr));
         let buffer = matches!(repr, Repr::String { .. } | Repr::Bytes { .. })
             .then(|| b.scratch(repr.size()));
         let (merge, mut nullable) = (self.merge(0), false);
-        let mut arm = |this: &mut Self, arm: &Expr| {
-            let value = this.eval(arm);
+        self.deliver(expr, &mut |this, value| {
             if let Some(buffer) = buffer {
                 this.store_value(buffer, repr, &value);
             }
@@ -313,14 +334,6 @@ impl Lowerer<'_> {
                 nullable |= value.number() != Operand::Imm(1);
                 this.yield_to(merge, value.number());
             }
-        };
-        b.block(|end| {
-            b.block(|skip| {
-                self.branch(condition, false, skip);
-                arm(self, then);
-                b.goto(end);
-            });
-            arm(self, otherwise);
         });
         match (buffer, repr) {
             (Some(at), Repr::String { capacity }) => Value::String(Str {
@@ -340,7 +353,7 @@ impl Lowerer<'_> {
     pub(super) fn store_value(&self, to: Operand, repr: Repr, value: &Value) {
         let b = self.b;
         match (repr, value) {
-            (Repr::String { capacity }, _) => b.copy_text(to, capacity, &value.string().text),
+            (Repr::String { capacity }, _) => _ = b.copy_text(to, capacity, &value.string().text),
             (Repr::Bytes { size }, _) => b.copy(to, value.number(), size),
             _ => b.store(to, 0, Width::within(repr.size()), value.number()),
         }
@@ -360,9 +373,15 @@ impl Lowerer<'_> {
                 b.store(to, 0, Width::W32, self.firing.id);
                 continue;
             }
+            if let Repr::String { capacity } = repr {
+                b.zero(to, size);
+                self.deliver(expr, &mut |_, value| {
+                    b.copy_text(to, capacity, &value.string().text);
+                });
+                continue;
+            }
             let value = self.eval(expr);
             match repr {
-                Repr::String { capacity } => b.copy_text_padded(to, capacity, &value.string().text),
                 Repr::Bytes { .. } => {
                     b.store(to, size - 8, Width::W64, 0);
                     self.store_value(to, repr, &value);

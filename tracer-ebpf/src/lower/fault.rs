@@ -7,6 +7,7 @@ use tracer_common::probe::ProbeId;
 use tracer_common::record::{fault, header};
 use tracer_common::state::{self, Fault};
 
+use super::ring::Urgency;
 use super::{Arguments, Firing, Generator, Lowerer};
 use crate::build::Test;
 use crate::ir::{AtomicOp, Operand, Width};
@@ -93,7 +94,7 @@ impl Generator<'_> {
             b.store(record, header::TIME, Width::W64, 0);
             b.store(record, fault::SITE, Width::W64, site);
             b.store(record, fault::VALUE, Width::W64, value);
-            self.output(record, fault::SIZE.into());
+            self.output(record, fault::SIZE.into(), Urgency::Now);
         });
     }
 }

@@ -1,7 +1,7 @@
 //! Where variables, keys and recorded values go, and how few bytes each can take.
 
 use tracer_common::action::Action;
-use tracer_common::aggregation::{AggFunction, AggLayout, Storage};
+use tracer_common::aggregation::{AggFunction, AggLayout, Front, Storage};
 use tracer_common::options::Options;
 use tracer_common::probe::{Part, ProbeId};
 use tracer_common::record::{ActionLayout, RecordLayout, header, thread};
@@ -10,7 +10,7 @@ use tracer_lang::hir::{
     Aggregation, Clause, Column, Expr, ExprKind, Program, Root, Scope, Stmt, Ty, VarId,
 };
 
-use super::walk;
+use super::{ring, walk};
 use crate::build::Builder;
 use crate::{Catalog, Error, Settings};
 
@@ -22,6 +22,8 @@ const INLINE_STRING: u32 = 32;
 const ARRAY_LIMIT: u32 = 4096;
 /// How many aggregations have maps of their own. Any more share.
 const UNPOOLED: usize = 16;
+/// With more aggregations than this, none has a front: each is a map, and takes memory on every CPU.
+const FRONTED: usize = 8;
 /// What task storage, a key or a recorded value can hold.
 const VALUE_LIMIT: u32 = 60 << 10;
 /// The kernel cannot allocate more than 8 KiB of task storage at a time, with its own header. So
@@ -41,6 +43,7 @@ pub struct Layout {
     pub records: Vec<Record>,
     /// Whether any probe that can fire at a high rate makes records.
     pub streams: bool,
+    pub records_addresses: bool,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -120,6 +123,7 @@ impl Layout {
             halved: settings.live_aggregations
                 || program.clauses.iter().any(reads_aggregations_live),
             records: Vec::new(),
+            records_addresses: false,
             streams: program.clauses.iter().any(|clause| {
                 clause.records
                     && clause
@@ -136,6 +140,8 @@ impl Layout {
             .iter()
             .map(|clause| layout.record(clause, settings))
             .collect();
+        let mut records = layout.records.iter();
+        layout.records_addresses = records.any(|record| ring::has_addresses(&record.layout));
         if let Some(excess) = layout.excess(program) {
             b.fail(Error::new(excess));
         }
@@ -353,13 +359,21 @@ impl Layout {
                 }
             });
         }
+        let count = program.aggregations.len();
         let all = program.aggregations.iter().zip(uses).enumerate();
         self.aggregations = all
-            .map(|(index, (aggregation, uses))| self.aggregation(index, aggregation, &uses))
+            .map(|(index, (aggregation, uses))| {
+                self.aggregation((index, count), aggregation, &uses)
+            })
             .collect();
     }
 
-    fn aggregation(&self, index: usize, aggregation: &Aggregation, uses: &[&[Expr]]) -> AggLayout {
+    fn aggregation(
+        &self,
+        (index, count): (usize, usize),
+        aggregation: &Aggregation,
+        uses: &[&[Expr]],
+    ) -> AggLayout {
         let key_repr = |(position, column): (usize, &Column)| {
             let exprs = || uses.iter().map(|keys| &keys[position]);
             let part = exprs()
@@ -397,6 +411,7 @@ impl Layout {
             if pooled {
                 key.size = (key.size.min(VALUE_LIMIT) + 8).next_power_of_two() - 8;
             }
+            let front = Front::new(key.size, function).filter(|_| count <= FRONTED);
             let half = self.halved.then(|| key.add_word());
             let owner = pooled.then(|| key.add_word());
             Storage::Hash {
@@ -404,6 +419,7 @@ impl Layout {
                 bucket,
                 half,
                 owner,
+                front,
             }
         };
         let keys = aggregation

@@ -56,7 +56,8 @@ impl Lowerer<'_> {
             Root::Value(value) => Base::Variable(Home::Fixed(match self.eval(value) {
                 Value::String(string) => {
                     let copy = b.scratch(self.string_size());
-                    b.copy_text_padded(copy, self.string_size(), &string.text);
+                    b.zero(copy, self.string_size().next_multiple_of(8));
+                    b.copy_text(copy, self.string_size(), &string.text);
                     copy
                 }
                 value => value.number(),

@@ -2,7 +2,7 @@
 //! ends, so that a fault leaves nothing behind and strings take only the room that they need.
 
 use tracer_common::action::Action;
-use tracer_common::record::{self, header, thread};
+use tracer_common::record::{header, thread};
 use tracer_common::state::{self, Loss, Phase};
 use tracer_common::value::Repr;
 use tracer_lang::hir::{Column, Expr};
@@ -10,11 +10,7 @@ use tracer_lang::hir::{Column, Expr};
 use super::layout::Record;
 use super::{Generator, Lowerer};
 use crate::build::Cell;
-use crate::ir::{MapKind, Operand, Width, helpers};
-
-const STREAMING_RING: u64 = 16 << 20;
-const QUIET_RING: u64 = 256 << 10;
-const RING_LIMIT: u64 = 1 << 30;
+use crate::ir::{Operand, Width};
 
 /// The record of the clause being built.
 #[derive(Clone, Copy)]
@@ -27,37 +23,12 @@ pub(super) struct Draft<'l> {
 }
 
 impl Generator<'_> {
-    pub(super) fn ring(&self) -> Operand {
-        let default = if self.layout.streams {
-            STREAMING_RING
-        } else {
-            QUIET_RING
-        };
-        let size = self
-            .program
-            .options
-            .bufsize
-            .unwrap_or(default)
-            .clamp(4096, RING_LIMIT)
-            .next_power_of_two();
-        self.b
-            .map(record::MAP, MapKind::RingBuffer, 0, 0, size as u32)
-    }
-
     pub(super) fn write_header(&self, record: Operand, layout: u32, probe: Operand) {
         let b = self.b;
         b.store(record, header::LAYOUT, Width::W32, layout);
         b.store(record, header::PROBE, Width::W32, probe);
         b.store(record, header::CPU, Width::W32, b.cpu());
         b.store(record, header::SPECULATION, Width::W32, 0);
-    }
-
-    /// Yields 0, or an error if the ring is full.
-    pub(super) fn output(&self, record: Operand, size: Operand) -> Operand {
-        self.b.call(
-            helpers::RINGBUF_OUTPUT,
-            &[self.ring(), record, size, 0.into()],
-        )
     }
 }
 
@@ -122,19 +93,18 @@ impl<'l> Lowerer<'l> {
             b.scope(|| match (field.repr, draft.end) {
                 (Repr::ProbePart(_), _) => b.store(to, 0, Width::W32, self.firing.id),
                 (Repr::TailString, Some(end)) => {
-                    let text = b.text_pointer(&self.eval(expr).string().text);
-                    let offset = b.bound(b.get(end), draft.plan.fixed_size + draft.plan.tail_size);
-                    b.store(to, 0, Width::W32, offset);
-                    let written = b.read_kernel_string(
-                        b.add(draft.at, offset),
-                        self.generator.layout.text_size(expr),
-                        text,
-                    );
-                    b.set(end, b.add(b.get(end), written));
+                    let size = self.generator.layout.text_size(expr);
+                    self.deliver(expr, &mut |_, value| {
+                        let offset =
+                            b.bound(b.get(end), draft.plan.fixed_size + draft.plan.tail_size);
+                        b.store(to, 0, Width::W32, offset);
+                        let taken =
+                            b.append_text(b.add(draft.at, offset), size, &value.string().text);
+                        b.set(end, b.add(b.get(end), taken));
+                    });
                 }
                 (repr, _) => {
-                    let value = self.eval(expr);
-                    self.store_value(to, repr, &value);
+                    self.deliver(expr, &mut |this, value| this.store_value(to, repr, &value))
                 }
             });
         }
@@ -170,7 +140,8 @@ impl<'l> Lowerer<'l> {
             let size = end.map_or(plan.fixed_size.into(), |end| {
                 b.bound(b.get(end), plan.fixed_size + plan.tail_size)
             });
-            b.rarely(self.generator.output(at, size).nonzero(), || {
+            let urgency = self.generator.urgency(&plan.layout);
+            b.rarely(self.generator.output(at, size, urgency).nonzero(), || {
                 b.lose(Loss::Records)
             });
             self.end_speculations(draft);

@@ -1,20 +1,23 @@
 //! Which threads a tool reports on: the target's and its descendants', if they pass the filters.
 
 use super::triggers::tracepoint;
-use crate::build::Text;
-use crate::ir::{Operand, Width};
+use crate::build::{Builder, Label, Text};
+use crate::ir::{AtomicOp, Operand, Width};
 use crate::kernel::access::Pointer;
 use crate::kernel::task::Own;
 use crate::lower::Generator;
 
-/// The task storage that marks a descendant, even after its parent has exited.
-const MARK: &str = "descendant";
-/// Its values, besides 0 for a thread that has yet to be looked at.
+/// Two bits for each process ID, as the kernel numbers it: 0 until the process is looked at or
+/// born. A table takes one load, and remembers a descendant after its parent has exited.
+const MARKS: &str = "descendants";
 const INSIDE: u32 = 1;
 const OUTSIDE: u32 = 2;
+const MARK_MASK: u32 = INSIDE | OUTSIDE;
+/// `PID_MAX_LIMIT`
+const PIDS: u32 = 1 << 22;
 
 /// 1 if the thread is selected, else 0. The tracer's own threads are not, or it would report its
-/// reports. The task must be the current one or a tracepoint's argument.
+/// reports.
 pub fn of_thread(generator: &Generator, task: Pointer) -> Operand {
     let b = generator.b;
     passes(generator, task)
@@ -45,7 +48,7 @@ pub fn passes(generator: &Generator, task: Pointer) -> Option<Operand> {
             });
         }
         match target {
-            Some(target) => b.goto_if(is_descendant(generator, task, target).zero(), rejected),
+            Some(target) => unless_descendant(b, task, target, rejected),
             None => b.goto_if(b.field(task, "tgid").is(b.own(Own::Process)), rejected),
         }
         if let Some(id) = filter.cgroup {
@@ -56,52 +59,69 @@ pub fn passes(generator: &Generator, task: Pointer) -> Option<Operand> {
     Some(b.read(result))
 }
 
-fn is_descendant(generator: &Generator, task: Pointer, target: u32) -> Operand {
-    let (b, result) = (generator.b, generator.b.var(1));
-    b.block(|done| {
-        b.goto_if(b.process_id(task).is(target), done);
-        let was_running = generator.settings.launched.is_none();
-        let mark = b.task_storage(MARK, 8, task.operand(), was_running);
-        if !was_running {
-            return b.when(mark.zero(), || b.assign(result, 0));
-        }
-        b.when(mark.nonzero(), || {
-            let known = b.load(mark, 0, Width::W64);
-            b.assign(result, b.and(known, INSIDE));
-            b.goto_if(known.nonzero(), done);
-        });
-        // A process that was already running can have children that we never saw born. The
-        // tracer can be one of them.
-        b.assign(result, 0);
-        b.when(b.field(task, "tgid").differs(b.own(Own::Process)), || {
-            b.assign(result, b.descends_from(task, target.into()));
-        });
-        b.when(mark.nonzero(), || {
-            b.store(mark, 0, Width::W64, b.sub(OUTSIDE, b.read(result)))
-        });
-    });
-    b.read(result)
+/// Where a process's mark is: a 32-bit word, and the shift within it.
+fn mark_of(b: &Builder, task: Pointer) -> (Operand, Operand) {
+    let pid = b.field(task, "tgid");
+    let offset = b.and(b.lshr(pid, 2), PIDS / 4 - 4);
+    (
+        b.add(b.section(MARKS, PIDS / 4), offset),
+        b.and(b.shl(pid, 1), 30),
+    )
 }
 
-/// Marks descendants as they are born, if any code looks for the mark.
+/// Goes to `outside` unless the task is the target's or a descendant's.
+fn unless_descendant(b: &Builder, task: Pointer, target: u32, outside: Label) {
+    let (word, shift) = mark_of(b, task);
+    let mark = b.and(b.lshr(b.load(word, 0, Width::W32), shift), MARK_MASK);
+    b.goto_if(mark.is(OUTSIDE), outside);
+    b.rarely(mark.zero(), || {
+        b.goto_if(mark_by_ancestry(b, task, target).zero(), outside)
+    });
+}
+
+/// Marks a process that we never saw born, and yields 1 if it is inside. The tracer can be a
+/// descendant, and is left out.
+fn mark_by_ancestry(b: &Builder, task: Pointer, target: u32) -> Operand {
+    b.routine("mark_by_ancestry", [b.address(task)], |[task]| {
+        let task = b.pointer(task, "task_struct");
+        let is_other = b.field(task, "tgid").differs(b.own(Own::Process));
+        let inside = b.choose(is_other, || b.descends_from(task, target.into()), 0);
+        let (word, shift) = mark_of(b, task);
+        b.atomic(
+            AtomicOp::Or,
+            word,
+            0,
+            Width::W32,
+            b.shl(b.sub(OUTSIDE, inside), shift),
+        );
+        inside
+    })
+}
+
+/// Marks processes as they are born, if any code looks for the mark.
 pub fn generate(generator: &Generator) {
     let b = generator.b;
-    let Some(target) = generator.settings.target.filter(|_| b.has_map(MARK)) else {
+    let Some(target) = generator.settings.target.filter(|_| b.has_section(MARKS)) else {
         return;
     };
-    // Unlike `sched_process_fork`, this also tells of io_uring's threads.
     generator.ungated_hook(tracepoint("task_newtask"), |context| {
-        let (parent, child) = (
-            b.current_task(),
-            b.tracepoint_pointer(context, 0, "task_struct"),
-        );
-        b.when(is_descendant(generator, parent, target).nonzero(), || {
-            let mark = b.task_storage(MARK, 8, child.operand(), true);
-            b.either(
-                mark.zero(),
-                || b.lose(tracer_common::state::Loss::Probes),
-                || b.store(mark, 0, Width::W64, INSIDE),
-            );
+        let child = b.tracepoint_pointer(context, 0, "task_struct");
+        b.return_if(b.field(child, "pid").differs(b.field(child, "tgid")), 0);
+        let mark = b.var(OUTSIDE);
+        b.block(|outside| {
+            unless_descendant(b, b.current_task(), target, outside);
+            b.assign(mark, INSIDE);
         });
+        // The ID may have been another process's.
+        let (word, shift) = mark_of(b, child);
+        let others = b.xor(b.shl(MARK_MASK, shift), -1);
+        b.atomic(AtomicOp::And, word, 0, Width::W32, others);
+        b.atomic(
+            AtomicOp::Or,
+            word,
+            0,
+            Width::W32,
+            b.shl(b.read(mark), shift),
+        );
     });
 }

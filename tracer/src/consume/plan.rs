@@ -88,13 +88,6 @@ fn mark_addresses(format: &Format, slots: &mut [Slot]) {
     }
 }
 
-fn is_data(action: &Action) -> bool {
-    matches!(
-        action,
-        Action::Trace | Action::Printf(_) | Action::Row | Action::Tracemem | Action::Print(_)
-    )
-}
-
 impl Clause {
     fn new(layout: &RecordLayout) -> Result<Self> {
         let mut labels = HashSet::new();
@@ -113,7 +106,7 @@ impl Clause {
                 Action::Tracemem => columns.truncate(1),
                 _ => {}
             }
-            if is_data(&each.action) {
+            if each.action.is_data() {
                 // Rows keep their labels, so that two in one clause share a heading.
                 for column in columns.iter_mut().filter(|_| each.action != Action::Row) {
                     column.label = unique_label(&column.label, &mut labels);
@@ -222,7 +215,7 @@ impl Plan {
             start,
             // A clause that only aggregates has the same empty layout as one with no body.
             has_records: self.manifest.aggregations.is_empty()
-                || self.steps().any(|step| is_data(&step.action)),
+                || self.steps().any(|step| step.action.is_data()),
             has_printf: self
                 .steps()
                 .any(|step| matches!(step.action, Action::Printf(_))),

@@ -1,13 +1,16 @@
 //! Moves aggregations out of the kernel, losing and repeating nothing while probes write to them.
 
+use std::collections::HashSet;
 use std::io;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
-use tracer_common::aggregation::{AggId, Storage};
+use aya::Ebpf;
+use tracer_common::aggregation::{AggId, Front, Storage};
+use tracer_common::manifest::Manifest;
 use tracer_common::state::Command;
 
-use super::kernel::Probes;
+use super::kernel::{self, Probes};
 use super::machine;
 use super::stacks::Stacks;
 use crate::consume::{Kernel, Reference, Sink};
@@ -25,12 +28,43 @@ pub enum Writers {
 
 pub struct Aggregations {
     probes: Arc<Probes>,
-    maps: Vec<(AggId, RawMap, Storage)>,
+    maps: Maps,
     halved: bool,
     pub writers: Writers,
     pub stacks: Stacks,
     /// Everything aggregated before this time has been handed over.
     cut_ns: Option<u64>,
+}
+
+/// Every map that holds cells, with the first aggregation that uses it.
+pub struct Maps(Vec<(AggId, RawMap, Holds)>);
+
+#[derive(Clone, Copy)]
+enum Holds {
+    Cells(Storage),
+    Front(Front),
+}
+
+impl Maps {
+    pub fn open(ebpf: &Ebpf, manifest: &Manifest) -> Result<Self> {
+        let (mut maps, mut seen) = (Vec::new(), HashSet::new());
+        let layouts = manifest.aggregations.iter().zip((0..).map(AggId));
+        for (layout, id) in layouts.filter(|(layout, _)| seen.insert(&layout.map)) {
+            let cells = Holds::Cells(layout.storage);
+            let mut optional = vec![(layout.spill_map(), cells)];
+            if let Storage::Hash {
+                front: Some(front), ..
+            } = layout.storage
+            {
+                optional.push((layout.front_map(), Holds::Front(front)));
+            }
+            optional.retain(|(name, _)| ebpf.map(name).is_some());
+            for (name, holds) in optional.into_iter().chain([(layout.map.clone(), cells)]) {
+                maps.push((id, kernel::raw_map(ebpf, &name)?, holds));
+            }
+        }
+        Ok(Self(maps))
+    }
 }
 
 /// Which cells a cut takes, and whether it must empty them.
@@ -41,12 +75,7 @@ struct Cut {
 }
 
 impl Aggregations {
-    pub fn new(
-        probes: Arc<Probes>,
-        maps: Vec<(AggId, RawMap, Storage)>,
-        halved: bool,
-        stacks: Stacks,
-    ) -> Self {
+    pub fn new(probes: Arc<Probes>, maps: Maps, halved: bool, stacks: Stacks) -> Self {
         Self {
             probes,
             maps,
@@ -72,7 +101,7 @@ impl Kernel for Aggregations {
     }
 
     fn drain(&mut self, time_ns: u64, sink: Sink) -> Result<()> {
-        if self.maps.is_empty() || self.cut_ns.is_some_and(|cut_ns| cut_ns >= time_ns) {
+        if self.maps.0.is_empty() || self.cut_ns.is_some_and(|cut_ns| cut_ns >= time_ns) {
             return Ok(());
         }
         // The last cut leaves the maps to be freed after we exit, which costs us no time.
@@ -87,12 +116,20 @@ impl Kernel for Aggregations {
             half: live.then(|| self.flip()).transpose()?,
             remove: !last,
         };
-        for (id, map, storage) in &self.maps {
-            let sink =
-                |key: &[u8], words: &[u64]| sink(owner(*storage, key).unwrap_or(*id), key, words);
-            match *storage {
-                Storage::Array { halves, .. } => cut.array(map, halves, sink),
-                Storage::Hash { half, .. } => cut.hash(map, half, sink),
+        let halves = 1 + u32::from(self.halved);
+        for &(id, ref map, holds) in &self.maps.0 {
+            match holds {
+                Holds::Cells(Storage::Array { .. }) => {
+                    cut.array(map, halves, |words| sink(id, &[], words))
+                }
+                Holds::Cells(Storage::Hash { half, owner, .. }) => {
+                    cut.hash(map, half, |key, words| {
+                        sink(owner_of(key, owner).unwrap_or(id), key, words)
+                    })
+                }
+                Holds::Front(front) => cut.array(map, halves, |tables| {
+                    used_slots(front, tables, |key, cell| sink(id, key, cell))
+                }),
             }
             .context("cannot read an aggregation")?;
         }
@@ -101,27 +138,30 @@ impl Kernel for Aggregations {
 }
 
 /// Whose key this is, in a shared hash.
-fn owner(storage: Storage, key: &[u8]) -> Option<AggId> {
-    let Storage::Hash { owner, .. } = storage else {
-        return None;
-    };
-    let bytes = key[owner? as usize..].first_chunk()?;
+fn owner_of(key: &[u8], offset: Option<u32>) -> Option<AggId> {
+    let bytes = key[offset? as usize..].first_chunk()?;
     Some(AggId(u32::from_ne_bytes(*bytes)))
 }
 
+/// The key and the cell of each slot that has had a value.
+fn used_slots(front: Front, tables: &[u64], mut sink: impl FnMut(&[u8], &[u64])) {
+    let mut key = Vec::new();
+    for slot in tables.chunks_exact(front.slot_size as usize / 8) {
+        let (head, cell) = slot.split_at(front.cell_offset as usize / 8);
+        if cell.iter().any(|&word| word != 0) {
+            key.clear();
+            key.extend(head.iter().flat_map(|word| word.to_ne_bytes()));
+            sink(&key[..front.key_size as usize], cell);
+        }
+    }
+}
+
 impl Cut {
-    fn array(
-        self,
-        map: &RawMap,
-        halves: u32,
-        mut sink: impl FnMut(&[u8], &[u64]),
-    ) -> io::Result<()> {
-        for half in
-            (0..halves).filter(|&half| halves == 1 || self.half.is_none_or(|old| old == half))
-        {
+    fn array(self, map: &RawMap, halves: u32, mut sink: impl FnMut(&[u64])) -> io::Result<()> {
+        for half in (0..halves).filter(|&half| self.half.is_none_or(|old| old == half)) {
             let words = map.get(half)?;
             if words.iter().any(|&word| word != 0) {
-                sink(&[], &words);
+                sink(&words);
                 if self.remove {
                     map.zero(half)?;
                 }

@@ -1,6 +1,5 @@
 //! The life of a trace: BEGIN, the event loop, END.
 
-use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -8,15 +7,14 @@ use anyhow::{Context, Result, bail};
 use aya::maps::{Map, MapData, RingBuf};
 use rustix::process::Signal;
 use tokio::time::{Instant, MissedTickBehavior, interval_at, sleep};
-use tracer_common::aggregation::AggId;
 use tracer_common::manifest::{Manifest, Trigger};
 use tracer_common::record;
 use tracer_common::state::{Command, Loss};
 
-use super::aggregations::{Aggregations, Writers};
+use super::aggregations::{self, Aggregations, Writers};
 use super::debug::Debug;
 use super::faults::{self, Faults};
-use super::kernel::{self, Probes, State};
+use super::kernel::{Probes, State};
 use super::load::{Loaded, explain};
 use super::losses::{self, Losses};
 use super::stacks::{self, Stacks};
@@ -26,9 +24,9 @@ use crate::consume::Consumer;
 use crate::render::Summary;
 use crate::sys::readiness;
 
-/// How often the output is flushed, and the state read in case no record told of a change.
+/// How often the records that wake nobody are read, and the output is flushed.
 const POLL: Duration = Duration::from_millis(100);
-/// A probe wakes us only if it finds the ring empty, and that costs the traced thread an
+/// Records with addresses wake us whenever they find the ring empty, and that costs the traced thread an
 /// interrupt. Staying away for a moment after each drain keeps wake-ups rare under load.
 const NAP: Duration = Duration::from_millis(1);
 /// A drain that found this share of the ring in use is followed by another, with no nap.
@@ -72,15 +70,7 @@ impl<'a> Trace<'a> {
         let capacity = data.info()?.max_entries() as usize;
         let ring =
             RingBuf::try_from(ring).map_err(|error| explain(error, "map the ring buffer"))?;
-        let mut maps = Vec::new();
-        let mut seen = HashSet::new();
-        let layouts = manifest.aggregations.iter().zip((0..).map(AggId));
-        for (layout, id) in layouts.filter(|(layout, _)| seen.insert(&layout.map)) {
-            let spill = Some(layout.spill_map()).filter(|name| loaded.ebpf.map(name).is_some());
-            for name in spill.iter().chain([&layout.map]) {
-                maps.push((id, kernel::raw_map(&loaded.ebpf, name)?, layout.storage));
-            }
-        }
+        let maps = aggregations::Maps::open(&loaded.ebpf, manifest)?;
         let stack_maps = stacks::Maps::take(&mut loaded.ebpf)?;
         let probes = Arc::new(Probes::attach(loaded, manifest.clone())?);
         let stacks = Stacks::start(stack_maps, &probes)?;

@@ -73,18 +73,7 @@ impl Measured {
 
 /// Copies all of `text`, and yields its length.
 fn copy_counting(b: &Builder, to: Operand, text: &Text) -> Operand {
-    if let Text::Literal(bytes) = text {
-        b.copy_text(to, text.size(), text);
-        return literal_length(bytes);
-    }
-    b.sub(
-        b.read_kernel_string(to, text.size(), b.text_pointer(text)),
-        1,
-    )
-}
-
-fn literal_length(bytes: &[u8]) -> Operand {
-    bytes.iter().take_while(|&&byte| byte != 0).count().into()
+    b.sub(b.copy_text(to, text.size(), text), 1)
 }
 
 /// Up to `length` characters from an address, as a string of at most `size` bytes.
@@ -115,13 +104,9 @@ fn clamp(b: &Builder, number: Operand, limit: Operand) -> Operand {
 }
 
 fn strlen(l: &mut Lowerer, arguments: &[Value]) -> Value {
-    let b = l.b;
-    match required(l, &arguments[0]) {
-        Text::Literal(bytes) => literal_length(&bytes).into(),
-        text => b
-            .scope(|| copy_counting(b, b.scratch(text.size()), &text))
-            .into(),
-    }
+    let (b, text) = (l.b, required(l, &arguments[0]));
+    b.scope(|| copy_counting(b, b.scratch(text.size()), &text))
+        .into()
 }
 
 fn strjoin(l: &mut Lowerer, arguments: &[Value]) -> Value {

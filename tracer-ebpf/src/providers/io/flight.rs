@@ -59,7 +59,7 @@ impl<'b> Flight<'b> {
 
     fn slot(&self, handle: Operand) -> Operand {
         let b = self.b;
-        let index = b.lshr(b.mul(handle, 0x9e37_79b9_7f4a_7c15_u64), 64 - SLOT_BITS);
+        let index = b.scatter(handle, SLOT_BITS);
         let slots = b.section("io_slots", SLOT_SIZE << SLOT_BITS);
         b.add(slots, b.mul(index, SLOT_SIZE))
     }

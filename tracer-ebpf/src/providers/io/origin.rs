@@ -35,7 +35,7 @@ pub struct Origin {
 pub fn fact(generator: &Generator, name: &str, origin: &dyn Fn() -> Origin) -> Option<Operand> {
     let (b, (role, name)) = (generator.b, name.split_once('_')?);
     let index = TRAITS.iter().position(|known| *known == name)?;
-    let issuer = traits(generator, b.current_task())[index];
+    let issuer = trait_of(generator, b.current_task(), index);
     // With no filter, everything is selected.
     if role == "issuer" || matches!(issuer, Operand::Imm(_)) {
         return Some(issuer);
@@ -80,16 +80,14 @@ fn dirtier_trait(b: &Builder, index: usize, origin: [Operand; 3]) -> Operand {
     })
 }
 
-fn traits(generator: &Generator, task: Pointer) -> [Operand; TRAITS.len()] {
+fn trait_of(generator: &Generator, task: Pointer, index: usize) -> Operand {
     let b = generator.b;
-    // The process's name, not the thread's: io_uring's workers have names of their own.
-    let [first, second] = b.task_name_words(b.follow(task, "group_leader"));
-    [
-        b.process_id(task),
-        first,
-        second,
-        selection::passes(generator, task).unwrap_or(Operand::Imm(1)),
-    ]
+    match index {
+        0 => b.process_id(task),
+        // The process's name, not the thread's: io_uring's workers have names of their own.
+        1 | 2 => b.task_name_words(b.follow(task, "group_leader"))[index - 1],
+        _ => selection::passes(generator, task).unwrap_or(Operand::Imm(1)),
+    }
 }
 
 fn dirtiers(b: &Builder) -> Operand {
@@ -132,8 +130,13 @@ pub fn generate(generator: &Generator) {
             "host",
         );
         let entry = b.scratch(8 * TRAITS.len() as u32);
-        for (value, offset) in traits(generator, task).into_iter().zip((0..).step_by(8)) {
-            b.store(entry, offset, Width::W64, value);
+        for index in 0..TRAITS.len() {
+            b.store(
+                entry,
+                8 * index as u32,
+                Width::W64,
+                trait_of(generator, task, index),
+            );
         }
         let is_kernel = b.and(b.field(task, "flags"), KERNEL_THREAD);
         let (first, pages) = (b.field(folio, "index"), b.shl(1, order(b, folio)));

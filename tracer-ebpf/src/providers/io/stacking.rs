@@ -37,6 +37,11 @@ fn remapped(b: &Builder) -> Operand {
     b.map(REMAPPED, MapKind::Hash, 8, PLACE_SIZE, CAPACITY)
 }
 
+/// A word that stays 0, and spares each I/O a lookup, on a machine with no stacked device in use.
+fn any_remapped(b: &Builder) -> Operand {
+    b.section("remapping", 8)
+}
+
 fn upper(b: &Builder) -> Operand {
     b.map(UPPER, MapKind::LruHash, PLACE_SIZE, 8, CAPACITY)
 }
@@ -62,6 +67,7 @@ impl<'s> Stacking<'s> {
         let claimed = b.field(b.follow(bio, "bi_bdev"), "bd_holder");
         b.block(|own| {
             b.goto_if(Operand::from(this.used.1).zero(), own);
+            b.goto_if(b.load(any_remapped(b), 0, Width::W64).zero(), own);
             b.goto_if(claimed.zero(), own);
             b.with_key(b.address(bio), |key| {
                 let place = b.lookup(remapped(b), key);
@@ -187,6 +193,9 @@ pub fn generate(generator: &Generator, flight: Option<&Flight>) {
             .nonzero(),
             0,
         );
+        b.rarely(b.load(any_remapped(b), 0, Width::W64).zero(), || {
+            b.store(any_remapped(b), 0, Width::W64, 1)
+        });
         let place = place(b, from, b.tracepoint_argument(context, 2));
         let error = b.with_key(b.address(bio), |key| b.update(remapped(b), key, place));
         b.rarely(error.nonzero(), || b.lose(Loss::Probes));

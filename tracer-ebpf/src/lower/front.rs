@@ -1,0 +1,92 @@
+//! Finding a key in an aggregation's [`Front`]. That is a few multiplications and comparisons,
+//! where the kernel's hash takes five times as long.
+
+use tracer_common::aggregation::{AggLayout, Front};
+
+use super::layout::key_bytes;
+use crate::build::{Builder, Label, Test};
+use crate::ir::{AtomicOp, MapKind, Operand, Width};
+
+/// The state of a slot whose key is being written, as a program that interrupts may find it.
+const CLAIMED: u32 = 2;
+
+/// The one slot on this CPU that a key can have.
+pub(super) struct Slot<'b> {
+    b: &'b Builder<'b>,
+    front: Front,
+    at: Operand,
+    key: Operand,
+    parts: Vec<(u32, Width)>,
+}
+
+impl<'b> Slot<'b> {
+    pub fn of(
+        b: &'b Builder<'b>,
+        (layout, front): (&AggLayout, Front),
+        key: Operand,
+        half: Option<Operand>,
+        none: Label,
+    ) -> Self {
+        // A load that spans two recent stores stalls, so the key is read as it was written.
+        let sizes = layout.keys.iter().map(|field| key_bytes(field.repr));
+        let wide: u32 = sizes.filter(|&size| size != 4).sum();
+        let parts: Vec<_> = ((0..wide).step_by(8).map(|offset| (offset, Width::W64)))
+            .chain(
+                (wide..front.key_size)
+                    .step_by(4)
+                    .map(|offset| (offset, Width::W32)),
+            )
+            .collect();
+        // The last part, which in a histogram is the bucket, has the weight 1, so that
+        // neighbouring buckets never compete.
+        let weights = std::iter::successors(Some(1_i32), |it| Some(it.wrapping_mul(0x2c92_77b5)));
+        let terms = parts.iter().rev().zip(weights);
+        let sum = terms.fold(Operand::Imm(0), |sum, (&(offset, width), weight)| {
+            b.add(sum, b.mul(b.load(key, offset, width), weight))
+        });
+
+        let (size, halves) = (front.slots * front.slot_size, 1 + u32::from(half.is_some()));
+        let map = b.map(&layout.front_map(), MapKind::PerCpuArray, 4, size, halves);
+        let table = b.element(map, half.unwrap_or(Operand::Imm(0)), none);
+        let index = b.scatter(sum, front.slots.ilog2());
+        Self {
+            b,
+            front,
+            at: b.add(table, b.mul(index, front.slot_size)),
+            key,
+            parts,
+        }
+    }
+
+    pub fn lacks_key(&self) -> Test {
+        let b = self.b;
+        let state = b.xor(self.state(), Front::TAKEN);
+        let differences = self.parts.iter().fold(state, |all, &(offset, width)| {
+            let [held, wanted] = [self.at, self.key].map(|key| b.load(key, offset, width));
+            b.or(all, b.xor(held, wanted))
+        });
+        differences.nonzero()
+    }
+
+    pub fn cell(&self) -> Operand {
+        self.b.add(self.at, self.front.cell_offset)
+    }
+
+    pub fn take_if_free(&self) {
+        let (b, at, state) = (self.b, self.at, self.front.key_size);
+        b.block(|taken| {
+            b.goto_if(self.state().nonzero(), taken);
+            let claim = AtomicOp::CompareExchange(0.into());
+            b.goto_if(
+                b.atomic(claim, at, state, Width::W32, CLAIMED).nonzero(),
+                taken,
+            );
+            b.copy(at, self.key, self.front.key_size);
+            b.store(at, state, Width::W32, Front::TAKEN);
+        });
+    }
+
+    fn state(&self) -> Operand {
+        self.b.load(self.at, self.front.key_size, Width::W32)
+    }
+}

@@ -1,0 +1,101 @@
+//! The ring buffer, and when a record wakes its reader.
+//!
+//! A wake-up costs the traced thread an interrupt, which is many times what a record costs. The
+//! consumer looks ten times a second unasked, and that is soon enough for what it only prints.
+
+use tracer_common::action::Action;
+use tracer_common::format::Piece;
+use tracer_common::record::{self, RecordLayout};
+use tracer_common::state;
+use tracer_common::value::Repr;
+
+use super::Generator;
+use crate::ir::{MapKind, Operand, Width, helpers};
+
+const STREAMING_RING: u64 = 16 << 20;
+const QUIET_RING: u64 = 256 << 10;
+const RING_LIMIT: u64 = 1 << 30;
+/// The consumer is woken each time that this share of the ring has been written, or this much.
+const BATCHES: u32 = 64;
+const BATCH_LIMIT: u32 = 256 << 10;
+
+/// `BPF_RB_PROD_POS`
+const BYTES_WRITTEN: i64 = 3;
+/// `BPF_RB_NO_WAKEUP` and `BPF_RB_FORCE_WAKEUP`. With neither, the kernel wakes a reader that has
+/// caught up.
+const NO_WAKEUP: i64 = 1;
+const WAKEUP: i64 = 2;
+
+#[derive(Clone, Copy)]
+pub(super) enum Urgency {
+    /// It can wait for a batch to fill.
+    Low,
+    /// Wake the consumer if it has nothing else to read. A record that waits would defeat this,
+    /// so a program has one kind or the other.
+    Soon,
+    Now,
+}
+
+/// Whether a record has addresses to name, which is best done while their process lives.
+pub(super) fn has_addresses(layout: &RecordLayout) -> bool {
+    layout.actions.iter().any(|each| {
+        let by_format = matches!(&each.action, Action::Printf(format) if format.pieces.iter().any(
+            |piece| matches!(piece, Piece::Conversion(conversion) if conversion.letter == b'A')
+        ));
+        by_format || (each.fields.iter()).any(|field| matches!(field.repr, Repr::Handle(_)))
+    })
+}
+
+impl Generator<'_> {
+    fn ring_size(&self) -> u32 {
+        let default = if self.layout.streams {
+            STREAMING_RING
+        } else {
+            QUIET_RING
+        };
+        let wanted = self.program.options.bufsize.unwrap_or(default);
+        wanted.clamp(4096, RING_LIMIT).next_power_of_two() as u32
+    }
+
+    pub(super) fn ring(&self) -> Operand {
+        self.b
+            .map(record::MAP, MapKind::RingBuffer, 0, 0, self.ring_size())
+    }
+
+    pub(super) fn urgency(&self, layout: &RecordLayout) -> Urgency {
+        let only_prints = |action: &Action| {
+            action.is_data() || matches!(action, Action::Commit | Action::Discard)
+        };
+        if self.layout.records_addresses {
+            Urgency::Soon
+        } else if layout.actions.iter().all(|each| only_prints(&each.action)) {
+            Urgency::Low
+        } else {
+            Urgency::Now
+        }
+    }
+
+    /// Yields 0, or an error if the ring is full.
+    pub(super) fn output(&self, record: Operand, size: Operand, urgency: Urgency) -> Operand {
+        let flags = match urgency {
+            Urgency::Low => self.batch_flags(),
+            Urgency::Soon => 0.into(),
+            Urgency::Now => WAKEUP.into(),
+        };
+        self.b
+            .call(helpers::RINGBUF_OUTPUT, &[self.ring(), record, size, flags])
+    }
+
+    /// CPUs that race here can only wake the consumer too often.
+    fn batch_flags(&self) -> Operand {
+        let b = self.b;
+        b.routine("batch_flags", [], |[]| {
+            let written = b.call(helpers::RINGBUF_QUERY, &[self.ring(), BYTES_WRITTEN.into()]);
+            let since = b.sub(written, b.load(b.state(0), state::WOKEN_AT, Width::W64));
+            let batch = (self.ring_size() / BATCHES).min(BATCH_LIMIT);
+            b.return_if(since.below(batch), NO_WAKEUP);
+            b.store(b.state(0), state::WOKEN_AT, Width::W64, written);
+            WAKEUP.into()
+        })
+    }
+}
