@@ -1,6 +1,6 @@
 //! What the bundled tools cost each context switch and each I/O.
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use tracer_tests::{Job, Output, tracer};
 
 use crate::Scale;
@@ -25,10 +25,6 @@ pub fn rows(scale: Scale) -> Vec<Row> {
 
 fn on_process(tool: &'static str) -> impl Fn(&Worker) -> Job {
     move |worker| tracer([tool, "--format", "json", "-p", &worker.pid()])
-}
-
-fn on_disk(tool: &'static str) -> impl Fn(&Worker) -> Job {
-    move |worker| tracer([tool, "--format", "json", "--device", worker.disk().name()])
 }
 
 /// Some total must be within 2%: the worker also switches as it starts and stops, and the peers
@@ -90,8 +86,17 @@ fn offcputime(switches: u64) -> Row {
 }
 
 fn biolatency(work: Work) -> Row {
+    let job = |worker: &Worker| {
+        tracer([
+            "biolatency",
+            "--format",
+            "json",
+            "--device",
+            worker.disk().name(),
+        ])
+    };
     let meter = Meter::new(work);
-    let ours = meter.side(on_disk("biolatency"), |output, reads| {
+    let ours = meter.side(job, |output, reads| {
         let totals = json_histogram_totals(output)?;
         ensure!(totals.contains(&reads), "it saw {totals:?} of {reads}");
         Ok(())
@@ -106,21 +111,31 @@ fn biolatency(work: Work) -> Row {
 
 fn iosnoop(work: Work) -> Row {
     let meter = Meter::new(work);
-    let ours = meter.side(on_disk("iosnoop"), |output, reads| {
-        let output = output.lossless()?;
-        let records = output.fields()?;
-        let paths = records.iter().filter_map(|fields| fields["path"].as_str());
-        let named = paths.filter(|path| path.ends_with("/a/b/c/data"));
-        equal(named.count() as u64, reads).with_context(|| output.to_string())
-    });
-    let by_hand = meter.side(
-        |worker| limit("iosnoop", worker).arg(worker.disk().device()),
-        |output, reads| equal(output.stdout.matches("io timed ").count() as u64, reads),
+    let ours = meter.side(
+        |worker| {
+            tracer([
+                "iosnoop",
+                "--fail-on-loss",
+                "--device",
+                worker.disk().name(),
+            ])
+        },
+        |output, reads| equal(output.stdout.matches("/a/b/c/data\n").count() as u64, reads),
     );
-    let title = "a record for each I/O; the limit names no file";
+    let by_hand = |options: &'static [&str]| {
+        meter.side(
+            move |worker| {
+                limit("iosnoop", worker)
+                    .arg(worker.disk().device())
+                    .args(options)
+            },
+            |output, reads| equal(output.stdout.matches("io timed ").count() as u64, reads),
+        )
+    };
     meter
-        .row("iosnoop", title)
+        .row("iosnoop", "a record for each I/O; the C names no file")
         .side("tracer", ours)
-        .side("limit", by_hand)
+        .side("limit", by_hand(&[]))
+        .side("C with a hash", by_hand(&["hash"]))
         .ratio(AtMost(1.25), "limit")
 }

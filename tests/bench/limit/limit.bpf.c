@@ -162,7 +162,7 @@ int BPF_PROG(iosnoop_queue, struct bio *bio)
 		return 0;
 	__u64 key = address_of(bio);
 	typeof(&io_slots[0]) slot = &io_slots[SLOT_OF(key, IO_SLOT_BITS)];
-	if (__sync_val_compare_and_swap(&slot->bio, 0, key) == 0) {
+	if (!settings.hash_only && __sync_val_compare_and_swap(&slot->bio, 0, key) == 0) {
 		describe(&slot->io, bio);
 		return 0;
 	}
@@ -190,7 +190,7 @@ int BPF_PROG(iosnoop_complete, struct request *request)
 	for (int merged = 0; bio && merged < 256; merged++, bio = bio->bi_next) {
 		__u64 key = address_of(bio);
 		typeof(&io_slots[0]) slot = &io_slots[SLOT_OF(key, IO_SLOT_BITS)];
-		if (slot->bio == key) {
+		if (!settings.hash_only && slot->bio == key) {
 			report(&slot->io, now);
 			slot->bio = 0;
 			continue;

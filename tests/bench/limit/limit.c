@@ -1,4 +1,4 @@
-// limit OBJECT JOB PID [DEVICE]: runs one job of limit.bpf.c until SIGINT, and prints its result.
+// limit OBJECT JOB PID [DEVICE [hash]]: runs one job of limit.bpf.c until SIGINT, and prints its result.
 #include <bpf/bpf.h>
 #include <bpf/libbpf.h>
 #include <err.h>
@@ -74,7 +74,7 @@ int main(int argc, char **argv)
 	if (argc < 4)
 		return 2;
 	const char *job = argv[2];
-	struct settings settings = { .pid = atoi(argv[3]) };
+	struct settings settings = { .pid = atoi(argv[3]), .hash_only = argc > 5 };
 	struct stat device;
 	if (argc > 4 && stat(argv[4], &device) == 0)
 		settings.device = major(device.st_rdev) << 20 | minor(device.st_rdev);

@@ -5,6 +5,7 @@ enum { BUCKETS = 64, RING_BYTES = 16 << 20, CALL_SLOT_BITS = 9, IO_SLOT_BITS = 1
 struct settings {
 	__u32 pid;
 	__u32 device; // as the kernel encodes it
+	__u32 hash_only; // keep I/O in flight as most tools do
 };
 
 struct call_key {

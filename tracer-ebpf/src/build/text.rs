@@ -61,7 +61,8 @@ impl Text {
 
 impl Builder<'_> {
     /// Copies as much as fits in `size` bytes with a terminator, and yields the bytes that this
-    /// takes. Of the other bytes, each is either cleared or left alone.
+    /// takes. Of the other bytes, each is either cleared or left alone. The verifier follows each
+    /// way to that number apart, unless it is [forgotten](Self::forget).
     pub fn copy_text(&self, to: Operand, size: u32, text: &Text) -> Operand {
         match *text {
             Text::Literal(ref bytes) => {
@@ -88,21 +89,26 @@ impl Builder<'_> {
         }
     }
 
-    /// As [`Self::copy_text`], from a source that gives eight bytes at an offset. It takes no
-    /// branch, and writes all `size` bytes.
+    /// As [`Self::copy_text`], from a source that gives eight bytes at an offset.
     pub fn copy_words(&self, to: Operand, size: u32, source: impl Fn(u32) -> Operand) -> Operand {
-        let (mut unfinished, mut taken) = (Operand::Imm(-1), Operand::Imm(0));
-        for offset in (0..size).step_by(8) {
-            let (mut word, room) = (source(offset), size - offset);
-            if room <= 8 {
-                word = self.and(word, (1u64 << (8 * (room - 1))) - 1);
+        let taken = self.var(0);
+        self.block(|copied| {
+            for offset in (0..size).step_by(8) {
+                let (word, room) = (source(offset), size - offset);
+                let finish = |word| {
+                    let kept = self.up_to_terminator(word);
+                    self.store_low_bytes(to, offset, room.min(8), self.and(word, kept));
+                    self.assign(taken, self.add(self.bytes_in(kept), offset));
+                    self.goto(copied);
+                };
+                if room <= 8 {
+                    return finish(self.and(word, (1u64 << (8 * (room - 1))) - 1));
+                }
+                self.when(self.terminators(word).nonzero(), || finish(word));
+                self.store(to, offset, Width::W64, word);
             }
-            let kept = self.and(self.up_to_terminator(word), unfinished);
-            self.store_low_bytes(to, offset, room.min(8), self.and(word, kept));
-            taken = self.add(taken, self.bytes_in(kept));
-            unfinished = self.ashr(kept, 63);
-        }
-        taken
+        });
+        self.read(taken)
     }
 
     /// The lowest bit of the result is the top bit of the word's first zero byte, if it has one.

@@ -226,8 +226,11 @@ impl<'k> Builder<'k> {
             signed: found.ty.is_signed(),
         };
         let width = Width::within(ty.bytes);
-        let plain =
-            !found.in_union && found.bits.is_none() && found.ty.resolved().kind != Kind::Struct;
+        let kind = found.ty.resolved().kind;
+        // For a plain load of a pointer, the verifier searches all the kernel's types to learn
+        // whether to trust it, which takes milliseconds.
+        let is_slow = kind == Kind::Pointer && self.peeks_cheaply();
+        let plain = !found.in_union && found.bits.is_none() && kind != Kind::Struct && !is_slow;
         let offset = found.bit_offset / (8 * width as u32) * width as u32;
         let value = match found.bits {
             None if plain && pointer.typed => {
@@ -239,7 +242,7 @@ impl<'k> Builder<'k> {
                 return self.bits(unit, (found.bit_offset - 8 * offset) as u8, bits, ty.signed);
             }
         };
-        let is_pointer = pointer.typed && found.ty.resolved().kind == Kind::Pointer;
+        let is_pointer = pointer.typed && plain && kind == Kind::Pointer;
         if is_pointer {
             self.scalar(value)
         } else {
@@ -257,7 +260,7 @@ impl<'k> Builder<'k> {
             && !found.in_union
             && pointee.kind != Kind::TypeTag
             && pointee.resolved().kind == Kind::Struct
-            && self.kernel.byte_view().is_none();
+            && !self.peeks_cheaply();
         let base = if typed {
             self.load_stable(
                 pointer.base,

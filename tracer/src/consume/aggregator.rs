@@ -4,12 +4,13 @@
 use std::num::NonZeroI64;
 
 use anyhow::Result;
-use tracer_common::aggregation::{AggFunction, AggId, MAX_MASK, MIN_MASK, Storage, Word};
+use tracer_common::aggregation::{AggFunction, AggId, MAX_MASK, MIN_MASK, Word};
 
 use super::Kernel;
 use super::decode::{self, Malformed};
+use super::harvest::Harvest;
 use super::plan::Plan;
-use crate::render::model::{Aggregation, Cell, Joined, Key, Order, Outline};
+use crate::render::model::{Aggregation, Cell, Joined, Order, Outline};
 
 pub struct Aggregator {
     accounts: Vec<Account>,
@@ -23,6 +24,46 @@ struct Account {
     reported: bool,
     /// Whether events have come since it was last reported.
     changed: bool,
+}
+
+impl Account {
+    fn add(
+        &mut self,
+        plan: &Plan,
+        index: usize,
+        harvest: &Harvest,
+        kernel: &mut dyn Kernel,
+    ) -> Result<(), Malformed> {
+        let (layout, rows) = (
+            &plan.manifest.aggregations[index],
+            &mut self.aggregation.rows,
+        );
+        let function = layout.function;
+        let buckets = match function {
+            AggFunction::Histogram(buckets) => buckets.count(),
+            _ => {
+                rows.reserve(harvest.len().saturating_sub(rows.len()));
+                1
+            }
+        };
+        for (key, bucket, words) in harvest.cells(function) {
+            if bucket >= buckets {
+                return Err(Malformed);
+            }
+            let mut values = Vec::with_capacity(plan.keys[index].len());
+            for slot in &plan.keys[index] {
+                values.push(decode::resolved(key, slot, &plan.manifest, kernel)?.into_owned());
+            }
+            fold(
+                rows.entry(values.into()).or_default(),
+                function,
+                bucket,
+                words,
+            );
+            self.changed = true;
+        }
+        Ok(())
+    }
 }
 
 impl Aggregator {
@@ -48,74 +89,22 @@ impl Aggregator {
 
     /// Takes in all that was aggregated up to `time_ns`.
     pub fn drain(&mut self, plan: &Plan, time_ns: u64, kernel: &mut dyn Kernel) -> Result<()> {
-        // Keys with stacks or symbols wait until the kernel is free to resolve them.
-        let mut deferred = Vec::new();
+        // Gathered first, since the kernel is not free to resolve stacks while it drains, and
+        // since a table that is sized once never has to move its rows.
+        let layouts = &plan.manifest.aggregations;
+        let mut harvests: Vec<_> = layouts.iter().map(|_| Harvest::default()).collect();
         let mut outcome = Ok(());
-        let drained = kernel.drain(time_ns, &mut |id, key, words| {
-            let slots = plan.keys.get(id.0 as usize).map_or(&[][..], Vec::as_slice);
-            if slots.iter().any(|slot| slot.reference.is_some()) {
-                deferred.push((id, key.to_vec(), words.to_vec()));
-            } else if let Err(error) = self.add(plan, id, key, words, None) {
-                outcome = Err(error);
-            }
+        let drained = kernel.drain(time_ns, &mut |id, key, words| match harvests
+            .get_mut(id.0 as usize)
+        {
+            Some(harvest) => harvest.add(&layouts[id.0 as usize], key, words),
+            None => outcome = Err(Malformed),
         });
-        for (id, key, words) in deferred {
-            self.add(plan, id, &key, &words, Some(kernel))?;
+        for (index, harvest) in harvests.into_iter().enumerate() {
+            self.accounts[index].add(plan, index, &harvest, kernel)?;
         }
         drained?;
         Ok(outcome?)
-    }
-
-    fn add(
-        &mut self,
-        plan: &Plan,
-        id: AggId,
-        key: &[u8],
-        words: &[u64],
-        mut kernel: Option<&mut dyn Kernel>,
-    ) -> Result<(), Malformed> {
-        let index = id.0 as usize;
-        let layout = plan.manifest.aggregations.get(index).ok_or(Malformed)?;
-        let function = layout.function;
-        let cell_words = function.words().len();
-        let account = &mut self.accounts[index];
-        let rows = &mut account.aggregation.rows;
-        match layout.storage {
-            Storage::Array { cells, .. } => {
-                for element in words
-                    .chunks_exact(1 + cells as usize * cell_words)
-                    .filter(|element| element[0] != 0)
-                {
-                    let cell = rows.entry(Key::default()).or_default();
-                    for (bucket, words) in (0..).zip(element[1..].chunks_exact(cell_words)) {
-                        fold(cell, function, bucket, words);
-                    }
-                    account.changed = true;
-                }
-            }
-            Storage::Hash { bucket, .. } => {
-                let bucket =
-                    bucket.map_or(Ok(0), |offset| decode::unsigned(key, offset, 4))? as u32;
-                if matches!(function, AggFunction::Histogram(buckets) if bucket >= buckets.count())
-                {
-                    return Err(Malformed);
-                }
-                let mut values = Vec::with_capacity(plan.keys[index].len());
-                for slot in &plan.keys[index] {
-                    let value = match &mut kernel {
-                        Some(kernel) => decode::resolved(key, slot, &plan.manifest, *kernel),
-                        None => decode::value(key, slot, &plan.manifest),
-                    };
-                    values.push(value?.into_owned());
-                }
-                let cell = rows.entry(values.into()).or_default();
-                for words in words.chunks_exact(cell_words) {
-                    fold(cell, function, bucket, words);
-                }
-                account.changed = true;
-            }
-        }
-        Ok(())
     }
 
     /// Whether it has rows that the end of the trace, or of an interval, must print. DTrace
@@ -176,7 +165,7 @@ impl Aggregator {
     }
 }
 
-/// Adds one CPU's words for one bucket.
+/// Adds the words of one bucket.
 fn fold(cell: &mut Cell, function: AggFunction, bucket: u32, words: &[u64]) {
     for (kind, &word) in function.words().iter().zip(words) {
         match kind {

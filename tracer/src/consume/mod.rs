@@ -4,6 +4,7 @@
 mod actions;
 mod aggregator;
 mod decode;
+mod harvest;
 mod plan;
 mod redirect;
 mod shell;
@@ -178,6 +179,8 @@ impl Consumer {
         let Performer { renderer, page, .. } = &mut self.performer;
         let finished = reported.and_then(|_| renderer.finish(page, &summary).context(WRITE_FAILED));
         finished.and(self.flush())?;
+        // The process is about to exit, which frees a million rows far sooner than we could.
+        std::mem::forget(self.performer.aggregator);
         Ok(overflowed > 0 || self.exporter.is_some_and(|exporter| exporter.lost_any()))
     }
 

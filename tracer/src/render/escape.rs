@@ -71,7 +71,10 @@ pub fn json(out: &mut Vec<u8>, text: &[u8]) {
     }
 
     out.push(b'"');
-    for chunk in text.utf8_chunks() {
+    let plain = |byte: &&u8| matches!(byte, b' '..=b'~') && !matches!(byte, b'"' | b'\\');
+    let (start, rest) = text.split_at(text.iter().take_while(plain).count());
+    out.extend_from_slice(start);
+    for chunk in rest.utf8_chunks() {
         let valid = chunk.valid();
         let mut copied = 0;
         for (at, character) in valid.char_indices() {

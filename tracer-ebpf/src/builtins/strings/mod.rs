@@ -73,7 +73,7 @@ impl Measured {
 
 /// Copies all of `text`, and yields its length.
 fn copy_counting(b: &Builder, to: Operand, text: &Text) -> Operand {
-    b.sub(b.copy_text(to, text.size(), text), 1)
+    b.sub(b.forget(b.copy_text(to, text.size(), text)), 1)
 }
 
 /// Up to `length` characters from an address, as a string of at most `size` bytes.

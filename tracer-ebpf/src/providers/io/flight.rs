@@ -84,7 +84,19 @@ impl<'b> Flight<'b> {
     pub fn add(&self, io: &dyn Facts) {
         let b = self.b;
         b.scope(|| {
-            let entry = b.scratch(FACTS + 8 * MOST_FACTS);
+            let handle = io.or_zero("handle");
+            let (slot, spare) = (self.slot(handle), b.scratch(FACTS + 8 * MOST_FACTS));
+            let claim = AtomicOp::CompareExchange(0.into());
+            let holder = b.atomic(claim, slot, 0, Width::W64, handle);
+            let (place, collides) = (b.var(b.add(slot, 8)), b.var(0));
+            b.rarely(holder.nonzero(), || {
+                // Unless it is an earlier I/O at this address, whose end was never seen.
+                b.when(holder.differs(handle), || {
+                    b.assign(place, spare);
+                    b.assign(collides, 1);
+                });
+            });
+            let entry = b.read(place);
             b.zero(entry, FACTS);
             b.store(entry, REMAINING, Width::W64, io.or_zero("bytes"));
             // Working out one fact can ask for another, so the list can grow as we go.
@@ -99,32 +111,9 @@ impl<'b> Flight<'b> {
                 };
                 b.store(entry, offset, Width::W64, value);
             }
-            let handle = io.or_zero("handle");
-            let slot = self.slot(handle);
-            let holder = b.atomic(
-                AtomicOp::CompareExchange(0.into()),
-                slot,
-                0,
-                Width::W64,
-                handle,
-            );
-            b.block(|done| {
-                b.block(|ours| {
-                    b.goto_if(holder.zero(), ours);
-                    // An earlier I/O at this address, whose end was never seen.
-                    b.goto_if(holder.is(handle), ours);
-                    let error = b.with_key(handle, |key| b.update(self.table(), key, entry));
-                    b.rarely(error.nonzero(), || b.lose(Loss::Probes));
-                    b.goto(done);
-                });
-                for offset in (0..self.size()).step_by(8) {
-                    b.store(
-                        slot,
-                        8 + offset,
-                        Width::W64,
-                        b.load(entry, offset, Width::W64),
-                    );
-                }
+            b.rarely(b.read(collides).nonzero(), || {
+                let error = b.with_key(handle, |key| b.update(self.table(), key, entry));
+                b.when(error.nonzero(), || b.lose(Loss::Probes));
             });
         });
     }

@@ -1,10 +1,14 @@
 //! Joins aggregations on their keys, and sorts the rows.
 
+use std::hint::black_box;
 use std::ops::Range;
 
 use tracer_common::options::Options;
 
 use super::{Aggregation, Cell, Value};
+
+/// How many rows are fetched into the cache at a time.
+const WARMED: usize = 64;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Order {
@@ -104,10 +108,27 @@ impl<'a> Joined<'a> {
     pub fn rows(
         &self,
     ) -> impl ExactSizeIterator<Item = (&'a [Value<'static>], &[&'a Cell])> + Clone {
-        self.keys
+        let rows = self.keys.iter().zip(self.cells.chunks_exact(self.stride));
+        rows.enumerate().map(|(index, (&key, cells))| {
+            if index % WARMED == 0 {
+                self.warm(index);
+            }
+            (key, cells)
+        })
+    }
+
+    /// Sorted rows lie all over memory. Touching several at once overlaps the cache misses, which
+    /// would otherwise take longer than the printing.
+    fn warm(&self, start: usize) {
+        let keys = self.keys[start..].iter().take(WARMED);
+        let cells = self.cells[start * self.stride..]
             .iter()
-            .copied()
-            .zip(self.cells.chunks_exact(self.stride))
+            .take(WARMED * self.stride);
+        black_box(
+            keys.filter(|key| matches!(key, [Value::Int(..), ..]))
+                .count(),
+        );
+        black_box(cells.fold(0, |all, cell| all ^ cell.count ^ cell.sum));
     }
 }
 
