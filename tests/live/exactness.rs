@@ -13,6 +13,10 @@ pub fn tests() -> Vec<Test> {
         Test::new("a_full_map_counts_its_drops", a_full_map).on(On::Both),
         Test::new("a_small_ring_wraps_cleanly", a_small_ring_wraps),
         Test::new("the_last_record_comes_unprompted", the_last_record),
+        Test::new(
+            "records_wake_the_reader_in_batches",
+            records_wake_the_reader_in_batches,
+        ),
         Test::new("a_hundred_histograms_load", a_hundred_histograms).on(On::Both),
         Test::new("aggregations_that_share_maps_stay_apart", shared_maps),
         Test::new("wildcards_need_few_descriptors", wildcards),
@@ -76,6 +80,18 @@ fn the_last_record() -> Result<()> {
     let job = tracer(["-qn", program, "--", "sh", "-c"]);
     let running = job.arg("calls 1 50000; exec sleep 600").spawn()?;
     running.wait_for_stdout("[49999]")
+}
+
+/// Each wake-up costs the traced thread an interrupt.
+fn records_wake_the_reader_in_batches() -> Result<()> {
+    let program = r#"syscall::munmap:entry /selected && arg1 == 1 << 20/ { printf("round\n"); }"#;
+    let report = "steady 500; grep ^voluntary_ctxt_switches /proc/$PPID/status >&2";
+    let output = tracer(["-qn", program, "--", "sh", "-c", report]).succeed()?;
+    assert_eq!(output.lines(), ["round"; 500]);
+    let sleeps = output.stderr.split_whitespace().next_back();
+    let sleeps: u64 = sleeps.context("no count of switches")?.parse()?;
+    ensure!(sleeps < 250, "the reader slept {sleeps} times");
+    Ok(())
 }
 
 fn a_hundred_histograms() -> Result<()> {

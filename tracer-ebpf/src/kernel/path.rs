@@ -6,7 +6,7 @@ use crate::ir::{Operand, Width};
 
 /// `NAME_MAX`
 const NAME_LIMIT: u32 = 255;
-/// A name this short is copied as the two words that end with it. A dentry and the header of a
+/// A name this short is copied as the words that end with it. A dentry and the header of a
 /// long name both have that much before the name, and what comes along is overwritten later.
 const SHORT_NAME: u32 = 16;
 const DELETED: &[u8] = b" (deleted)";
@@ -94,20 +94,22 @@ impl Builder<'_> {
                     });
                 });
                 let (dentry, mount, whole) = (self.cell(dentry), self.cell(mount), self.cell(0));
+                let root_of = |mount| self.field(self.pointer(mount, "mount"), "mnt.mnt_root");
+                let root = self.cell(root_of(self.get(mount)));
                 self.repeat(DEPTH, |turn| {
                     let entry = self.pointer(self.get(dentry), "dentry");
                     let here = self.pointer(self.get(mount), "mount");
-                    self.when(
-                        self.address(entry).is(self.field(here, "mnt.mnt_root")),
-                        || {
-                            let parent = self.field(here, "mnt_parent");
-                            self.set(whole, self.truth(parent.is(self.address(here))));
-                            self.goto_if(parent.is(self.address(here)), turn.stop);
-                            self.set(dentry, self.field(here, "mnt_mountpoint"));
-                            self.set(mount, parent);
-                            self.goto(turn.next);
-                        },
-                    );
+                    self.when(self.address(entry).is(self.get(root)), || {
+                        let parent = self.field(here, "mnt_parent");
+                        self.when(parent.is(self.address(here)), || {
+                            self.set(whole, 1);
+                            self.goto(turn.stop);
+                        });
+                        self.set(dentry, self.field(here, "mnt_mountpoint"));
+                        self.set(mount, parent);
+                        self.set(root, root_of(parent));
+                        self.goto(turn.next);
+                    });
                     let parent = self.field(entry, "d_parent");
                     self.goto_if(parent.is(self.address(entry)), turn.stop);
                     self.goto_if(parent.zero(), turn.stop);
@@ -196,19 +198,21 @@ impl Backwards<'_> {
     fn prepend_name(self, name: Operand, length: Operand) {
         let b = self.b;
         let length = b.and(length, NAME_LIMIT);
+        let end = b.get(self.start);
         let at = self.extend(b.add(length, 1));
         b.block(|copied| {
-            if b.peeks_cheaply() {
-                b.when(!length.above(SHORT_NAME), || {
-                    let [to, from] = [b.add(b.get(self.start), 1), name]
-                        .map(|start| b.sub(b.add(start, length), SHORT_NAME));
-                    let to = b.add(self.buffer, b.bound(to, self.end));
-                    for offset in (0..SHORT_NAME).step_by(8) {
-                        b.store(to, offset, Width::W64, b.peek(from, offset, Width::W64));
-                    }
-                    b.goto(copied);
-                });
-            }
+            b.block(|long| {
+                if !b.peeks_cheaply() {
+                    return;
+                }
+                b.goto_if(length.above(SHORT_NAME), long);
+                let to = b.add(self.buffer, b.bound(b.sub(end, SHORT_NAME), self.end));
+                let from = b.sub(b.add(name, length), SHORT_NAME);
+                b.store(to, 8, Width::W64, b.peek(from, 8, Width::W64));
+                b.goto_if(!length.above(8), copied);
+                b.store(to, 0, Width::W64, b.peek(from, 0, Width::W64));
+                b.goto(copied);
+            });
             b.read_kernel(b.add(at, 1), length, name);
         });
         b.store(at, 0, Width::W8, b'/');

@@ -78,7 +78,7 @@ impl Generator<'_> {
     /// Yields 0, or an error if the ring is full.
     pub(super) fn output(&self, record: Operand, size: Operand, urgency: Urgency) -> Operand {
         let flags = match urgency {
-            Urgency::Low => self.batch_flags(),
+            Urgency::Low => self.batch_flags(size),
             Urgency::Soon => 0.into(),
             Urgency::Now => WAKEUP.into(),
         };
@@ -87,13 +87,14 @@ impl Generator<'_> {
     }
 
     /// CPUs that race here can only wake the consumer too often.
-    fn batch_flags(&self) -> Operand {
+    fn batch_flags(&self, size: Operand) -> Operand {
         let b = self.b;
-        b.routine("batch_flags", [], |[]| {
-            let written = b.call(helpers::RINGBUF_QUERY, &[self.ring(), BYTES_WRITTEN.into()]);
+        b.routine("batch_flags", [size], |[size]| {
+            let before = b.call(helpers::RINGBUF_QUERY, &[self.ring(), BYTES_WRITTEN.into()]);
+            let written = b.add(before, size);
             let since = b.sub(written, b.load(b.state(0), state::WOKEN_AT, Width::W64));
             let batch = (self.ring_size() / BATCHES).min(BATCH_LIMIT);
-            b.return_if(since.below(batch), NO_WAKEUP);
+            b.return_if(since.less(batch), NO_WAKEUP);
             b.store(b.state(0), state::WOKEN_AT, Width::W64, written);
             WAKEUP.into()
         })

@@ -65,19 +65,26 @@ pub fn generate(generator: &Generator, flight: &Flight, done: Option<ProbeId>) {
             let piece = b.pointer(b.get(next), "bio");
             b.goto_if(b.is_null(piece), turn.stop);
             let (size, available) = (b.field(piece, "bi_iter.bi_size"), b.get(left));
-            let bytes = b.select(size.below(available), size, available);
-            b.set(left, b.sub(available, bytes));
-            b.set(
-                next,
-                b.select(b.get(left).zero(), 0, b.field(piece, "bi_next")),
-            );
+            let bytes = b.cell(available);
+            b.set(next, 0);
+            b.when(size.below(available), || {
+                b.set(bytes, size);
+                b.set(next, b.field(piece, "bi_next"));
+                b.set(left, b.sub(available, size));
+            });
+            let bytes = b.get(bytes);
 
             let entry = entry_of_piece(b, flight, piece, whole, turn.next);
             note_status(entry, b.get(status));
-            b.goto_if(
-                b.atomic(AtomicOp::Add, entry, REMAINING, Width::W64, b.sub(0, bytes))
-                    .greater(bytes),
-                turn.next,
+            // If these are its last bytes, no other CPU can be counting it down.
+            b.either(
+                b.load(entry, REMAINING, Width::W64).is(bytes),
+                || b.store(entry, REMAINING, Width::W64, 0),
+                || {
+                    let before =
+                        b.atomic(AtomicOp::Add, entry, REMAINING, Width::W64, b.sub(0, bytes));
+                    b.goto_if(before.greater(bytes), turn.next);
+                },
             );
             b.goto_if(b.get(flushing).nonzero(), turn.next);
             finish(
