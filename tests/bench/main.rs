@@ -2,6 +2,8 @@
 //! counts only once its answer is found right. Start it with `cargo xtask bench`.
 
 mod calls;
+mod cost;
+mod cpus;
 mod footprint;
 mod meter;
 mod row;
@@ -44,15 +46,17 @@ fn main() -> Result<ExitCode> {
     let mut rows = calls::rows(scale);
     rows.extend(tools::rows(scale));
     rows.extend(footprint::rows(scale));
+    rows.extend(cpus::rows());
     let names: Vec<_> = rows.iter().map(|row| row.name).collect();
     let filters: Vec<_> = env::args().skip(1).collect();
     rows.retain(|row| filters.is_empty() || filters.iter().any(|text| row.name.contains(text)));
     ensure!(!rows.is_empty(), "the rows are {}", names.join(", "));
 
     println!(
-        "Linux {}, {} CPUs. Median (and quartiles) of {rounds} or more interleaved rounds.",
+        "Linux {}, {} CPUs of {} possible. Median (and quartiles) of {rounds} or more interleaved rounds.",
         rustix::system::uname().release().to_string_lossy(),
         std::thread::available_parallelism()?,
+        cpus::possible_cpus()?,
     );
     let verdicts: Vec<_> = rows.iter().map(|row| (row.name, row.run(rounds))).collect();
     println!();

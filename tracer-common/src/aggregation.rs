@@ -118,7 +118,8 @@ impl Front {
     /// A longer key takes too much code to compare.
     const KEY_LIMIT: u32 = 64;
 
-    pub fn new(key_size: u32, function: AggFunction) -> Option<Self> {
+    /// One whose table takes at most `bytes`, which must be enough for a few slots.
+    pub fn new(key_size: u32, function: AggFunction, bytes: u32) -> Option<Self> {
         (key_size <= Self::KEY_LIMIT).then(|| {
             let cell_offset = (key_size + 4).next_multiple_of(8);
             let slot_size = cell_offset + 8 * function.words().len() as u32;
@@ -126,7 +127,8 @@ impl Front {
                 key_size,
                 cell_offset,
                 slot_size,
-                slots: Self::MOST_SLOTS.min(1 << (Self::TABLE_LIMIT / slot_size).ilog2()),
+                slots: Self::MOST_SLOTS
+                    .min(1 << (bytes.min(Self::TABLE_LIMIT) / slot_size).ilog2()),
             }
         })
     }

@@ -72,6 +72,14 @@ impl Builder<'_> {
         )
     }
 
+    /// As [`Self::repeat`], for a body so short that the call of each turn would weigh: one turn
+    /// runs it `steps` times. It gets the labels `next` and `stop`.
+    pub fn repeat_unrolled(&self, times: u32, steps: u32, body: impl Fn(Label, Label)) {
+        self.repeat(times.div_ceil(steps), |turn| {
+            (0..steps).for_each(|_| self.block(|next| body(next, turn.stop)));
+        });
+    }
+
     /// Runs `body` up to `times` times (at most 2²³), through `bpf_loop`.
     ///
     /// The body may read any operand of the code around it. What it changes must be in scratch

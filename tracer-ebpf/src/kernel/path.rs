@@ -9,6 +9,7 @@ const NAME_LIMIT: u32 = 255;
 /// A name this short is copied as the words that end with it. A dentry and the header of a
 /// long name both have that much before the name, and what comes along is overwritten later.
 const SHORT_NAME: u32 = 16;
+const USUAL_STEPS: u32 = 4;
 const DELETED: &[u8] = b" (deleted)";
 /// Stands where a path was cut, or could not be followed to the root.
 const CUT: &[u8] = b"...";
@@ -96,28 +97,28 @@ impl Builder<'_> {
                 let (dentry, mount, whole) = (self.cell(dentry), self.cell(mount), self.cell(0));
                 let root_of = |mount| self.field(self.pointer(mount, "mount"), "mnt.mnt_root");
                 let root = self.cell(root_of(self.get(mount)));
-                self.repeat(DEPTH, |turn| {
+                self.repeat_unrolled(DEPTH, USUAL_STEPS, |next, stop| {
                     let entry = self.pointer(self.get(dentry), "dentry");
                     let here = self.pointer(self.get(mount), "mount");
                     self.when(self.address(entry).is(self.get(root)), || {
                         let parent = self.field(here, "mnt_parent");
                         self.when(parent.is(self.address(here)), || {
                             self.set(whole, 1);
-                            self.goto(turn.stop);
+                            self.goto(stop);
                         });
                         self.set(dentry, self.field(here, "mnt_mountpoint"));
                         self.set(mount, parent);
                         self.set(root, root_of(parent));
-                        self.goto(turn.next);
+                        self.goto(next);
                     });
                     let parent = self.field(entry, "d_parent");
-                    self.goto_if(parent.is(self.address(entry)), turn.stop);
-                    self.goto_if(parent.zero(), turn.stop);
+                    self.goto_if(parent.is(self.address(entry)), stop);
+                    self.goto_if(parent.zero(), stop);
                     path.prepend_name(
                         self.field(entry, "d_name.name"),
                         self.field(entry, "d_name.len"),
                     );
-                    self.goto_if(self.get(path.start).below(MARGIN), turn.stop);
+                    self.goto_if(self.get(path.start).below(MARGIN), stop);
                     self.set(dentry, parent);
                 });
 

@@ -128,9 +128,9 @@ impl<'l> Lowerer<'l> {
             return b.fail(Error::new(message).at(clause.span));
         }
         self.locals.keep_in_memory(b);
-        match probes {
-            [ProbeId::BEGIN | ProbeId::END] => self.in_parts(&own),
-            _ => b.unshared(|| self.in_turn(&own)),
+        match can_split {
+            true => self.in_parts(&own),
+            false => b.unshared(|| self.in_turn(&own)),
         }
     }
 

@@ -171,10 +171,13 @@ fn fold(cell: &mut Cell, function: AggFunction, bucket: u32, words: &[u64]) {
         match kind {
             Word::Count => cell.count = cell.count.wrapping_add(word as i64),
             Word::Sum => cell.sum = cell.sum.wrapping_add(word as i64),
-            Word::SquaresLow => cell.squares = cell.squares.wrapping_add(word.into()),
-            Word::SquaresHigh => cell.squares = cell.squares.wrapping_add(u128::from(word) << 64),
-            Word::Min => cell.min = cell.min.min((word ^ MIN_MASK) as i64),
-            Word::Max => cell.max = cell.max.max((word ^ MAX_MASK) as i64),
+            Word::SquaresLow | Word::SquaresHigh => {
+                let shift = if *kind == Word::SquaresHigh { 64 } else { 0 };
+                let squares = &mut cell.spread_mut().squares;
+                *squares = squares.wrapping_add(u128::from(word) << shift);
+            }
+            Word::Min => cell.spread_mut().min = cell.spread().min.min((word ^ MIN_MASK) as i64),
+            Word::Max => cell.spread_mut().max = cell.spread().max.max((word ^ MAX_MASK) as i64),
         }
     }
     match function {

@@ -313,11 +313,12 @@ fn cell(function: AggFunction, row: &Row) -> Option<Cell> {
         AggFunction::Count => cell.count = result.as_i64()?,
         AggFunction::Sum => cell.sum = result.as_i64()?,
         AggFunction::Min | AggFunction::Max if result.is_null() => {}
-        AggFunction::Min => (cell.count, cell.min) = (1, result.as_i64()?),
-        AggFunction::Max => (cell.count, cell.max) = (1, result.as_i64()?),
+        AggFunction::Min => (cell.count, cell.spread_mut().min) = (1, result.as_i64()?),
+        AggFunction::Max => (cell.count, cell.spread_mut().max) = (1, result.as_i64()?),
         AggFunction::Avg | AggFunction::Stddev => {
             (cell.count, cell.sum) = (row.count.filter(|&count| count >= 0)?, row.sum?);
-            cell.squares = row.sum_of_squares.as_deref().unwrap_or("0").parse().ok()?;
+            cell.spread_mut().squares =
+                row.sum_of_squares.as_deref().unwrap_or("0").parse().ok()?;
         }
         AggFunction::Histogram(buckets) => {
             cell.count = result["count"].as_i64()?;
@@ -328,7 +329,7 @@ fn cell(function: AggFunction, row: &Row) -> Option<Cell> {
                 );
             }
             if buckets == Buckets::Hdr && cell.count != 0 {
-                (cell.sum, cell.min, cell.max) = (
+                (cell.sum, cell.spread_mut().min, cell.spread_mut().max) = (
                     result["sum"].as_i64()?,
                     result["min"].as_i64()?,
                     result["max"].as_i64()?,

@@ -303,7 +303,7 @@ fn row(out: &mut Vec<u8>, aggregation: &Aggregation, key: &[Value], cell: &Cell)
     }
     if function == AggFunction::Stddev {
         // In a string, because few readers keep a 128-bit number exact.
-        put!(out, r#","sum_of_squares":"{}""#, cell.squares);
+        put!(out, r#","sum_of_squares":"{}""#, cell.spread().squares);
     }
     out.push(b'}');
 }

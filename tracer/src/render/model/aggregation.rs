@@ -83,45 +83,61 @@ impl Aggregation {
 }
 
 /// What is known of one key's values. Each function fills the members that it needs.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Cell {
     /// For `min` and `max`, only whether it is 0 means anything.
     pub count: i64,
     pub sum: i64,
+    /// Apart, so that a million counts or sums take little memory.
+    spread: Option<Box<Spread>>,
+}
+
+/// How the values lie.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Spread {
     pub squares: u128,
     pub min: i64,
     pub max: i64,
     /// Counts, by bucket number.
-    pub buckets: BTreeMap<u32, i64>,
+    buckets: BTreeMap<u32, i64>,
 }
 
-static EMPTY: Cell = Cell {
-    count: 0,
-    sum: 0,
+static NO_SPREAD: Spread = Spread {
     squares: 0,
     min: i64::MAX,
     max: i64::MIN,
     buckets: BTreeMap::new(),
 };
 
-impl Default for Cell {
-    fn default() -> Self {
-        EMPTY.clone()
-    }
-}
-
 impl Cell {
+    pub const fn new(count: i64, sum: i64) -> Self {
+        let spread = None;
+        Self { count, sum, spread }
+    }
+
     pub fn empty() -> &'static Self {
+        static EMPTY: Cell = Cell::new(0, 0);
         &EMPTY
+    }
+
+    pub fn spread(&self) -> &Spread {
+        self.spread.as_deref().unwrap_or(&NO_SPREAD)
+    }
+
+    pub fn spread_mut(&mut self) -> &mut Spread {
+        self.spread.get_or_insert_with(|| NO_SPREAD.clone().into())
     }
 
     /// Takes in the values that another cell of the same function stands for.
     pub fn absorb(&mut self, other: &Self) {
         self.count = self.count.wrapping_add(other.count);
         self.sum = self.sum.wrapping_add(other.sum);
-        self.squares = self.squares.wrapping_add(other.squares);
-        self.min = self.min.min(other.min);
-        self.max = self.max.max(other.max);
+        if let Some(theirs) = &other.spread {
+            let ours = self.spread_mut();
+            ours.squares = ours.squares.wrapping_add(theirs.squares);
+            ours.min = ours.min.min(theirs.min);
+            ours.max = ours.max.max(theirs.max);
+        }
         other
             .filled()
             .for_each(|(bucket, count)| self.add_to_bucket(bucket, count));
@@ -129,18 +145,19 @@ impl Cell {
 
     pub fn add_to_bucket(&mut self, bucket: u32, count: i64) {
         if count != 0 {
-            let total = self.buckets.entry(bucket).or_default();
+            let total = self.spread_mut().buckets.entry(bucket).or_default();
             *total = total.wrapping_add(count);
         }
     }
 
     pub fn bucket(&self, bucket: u32) -> i64 {
-        self.buckets.get(&bucket).copied().unwrap_or(0)
+        self.spread().buckets.get(&bucket).copied().unwrap_or(0)
     }
 
     /// The buckets whose count is not 0, in ascending order.
     pub fn filled(&self) -> impl DoubleEndedIterator<Item = (u32, i64)> {
-        self.buckets
+        self.spread()
+            .buckets
             .iter()
             .map(|(&bucket, &count)| (bucket, count))
             .filter(|&(_, count)| count != 0)
@@ -155,12 +172,12 @@ impl Cell {
             AggFunction::Count | AggFunction::Histogram(_) => self.count,
             AggFunction::Sum => self.sum,
             _ if self.count == 0 => 0,
-            AggFunction::Min => self.min,
-            AggFunction::Max => self.max,
+            AggFunction::Min => self.spread().min,
+            AggFunction::Max => self.spread().max,
             AggFunction::Avg => self.mean(),
             AggFunction::Stddev => {
                 let mean = u128::from(self.mean().unsigned_abs());
-                let mean_square = self.squares / u128::from(self.count.unsigned_abs());
+                let mean_square = self.spread().squares / u128::from(self.count.unsigned_abs());
                 mean_square.saturating_sub(mean * mean).isqrt() as i64
             }
         }

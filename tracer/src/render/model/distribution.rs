@@ -54,11 +54,19 @@ impl Distribution {
             // Half a rank lower, so that rounding in floating point cannot pick the next value.
             let rank = (cell.count as u128 * per_mille).div_ceil(1000) as f64 - 0.5;
             (histogram.value_at_quantile(rank / cell.count as f64) as i64)
-                .max(cell.min)
-                .min(cell.max)
+                .max(cell.spread().min)
+                .min(cell.spread().max)
         });
         Some(Self {
-            figures: [cell.min, cell.mean(), p50, p90, p99, p999, cell.max],
+            figures: [
+                cell.spread().min,
+                cell.mean(),
+                p50,
+                p90,
+                p99,
+                p999,
+                cell.spread().max,
+            ],
             negatives: cell.bucket(0),
         })
     }
@@ -122,13 +130,9 @@ mod tests {
             let mut values: Vec<i64> = powers.iter().map(|&power| 10f64.powf(power) as i64).collect();
             values.sort_unstable();
             let count = values.len();
-            let mut cell = Cell {
-                count: count as i64,
-                sum: values.iter().sum(),
-                min: values[0],
-                max: values[count - 1],
-                ..Cell::default()
-            };
+            let mut cell = Cell::new(count as i64, values.iter().sum());
+            let spread = cell.spread_mut();
+            (spread.min, spread.max) = (values[0], values[count - 1]);
             for &value in &values {
                 cell.add_to_bucket(Buckets::Hdr.index(value), 1);
             }

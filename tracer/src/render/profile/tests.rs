@@ -51,11 +51,7 @@ fn aggregation(name: &str, function: AggFunction, rows: &[Row]) -> Aggregation {
     let mut aggregation = Aggregation::new(schema, 0);
     for &(comm, kernel, user, weight) in rows {
         let comm = Value::Text(comm.as_bytes().to_vec().into());
-        let cell = Cell {
-            count: weight,
-            sum: weight,
-            ..Cell::default()
-        };
+        let cell = Cell::new(weight, weight);
         let key = [comm, stack("vmlinux", kernel), stack("app", user)];
         aggregation.rows.insert(key.into(), cell);
     }

@@ -1,14 +1,14 @@
 //! Where variables, keys and recorded values go, and how few bytes each can take.
 
+mod aggregations;
+
 use tracer_common::action::Action;
-use tracer_common::aggregation::{AggFunction, AggLayout, Front, Storage};
+use tracer_common::aggregation::{AggLayout, Storage};
 use tracer_common::options::Options;
 use tracer_common::probe::{Part, ProbeId};
 use tracer_common::record::{ActionLayout, RecordLayout, header, thread};
 use tracer_common::value::{Field, IntType, Repr};
-use tracer_lang::hir::{
-    Aggregation, Clause, Column, Expr, ExprKind, Program, Root, Scope, Stmt, Ty, VarId,
-};
+use tracer_lang::hir::{Clause, Column, Expr, ExprKind, Program, Root, Scope, Stmt, Ty, VarId};
 
 use super::{ring, walk};
 use crate::build::Builder;
@@ -18,12 +18,6 @@ use crate::{Catalog, Error, Settings};
 pub const STRING_HEADER: u32 = 8;
 /// Longer strings go at the end of a record, where they take only the room that they need.
 const INLINE_STRING: u32 = 32;
-/// The largest aggregation that is kept as an array, in bytes for each CPU.
-const ARRAY_LIMIT: u32 = 4096;
-/// How many aggregations have maps of their own. Any more share.
-const UNPOOLED: usize = 16;
-/// With more aggregations than this, none has a front: each is a map, and takes memory on every CPU.
-const FRONTED: usize = 8;
 /// What task storage, a key or a recorded value can hold.
 const VALUE_LIMIT: u32 = 60 << 10;
 /// The kernel cannot allocate more than 8 KiB of task storage at a time, with its own header. So
@@ -347,97 +341,6 @@ impl Layout {
     fn widen(&self, repr: &mut Repr, expr: &Expr) {
         if let Repr::String { capacity } = repr {
             *capacity = self.text_size(expr).max(*capacity);
-        }
-    }
-
-    fn place_aggregations(&mut self, program: &Program) {
-        let mut uses = vec![Vec::new(); program.aggregations.len()];
-        for clause in &program.clauses {
-            walk::statements(&clause.body, false, &mut |statement, _| {
-                if let Stmt::Aggregate { id, keys, .. } = statement {
-                    uses[id.0 as usize].push(keys.as_slice());
-                }
-            });
-        }
-        let count = program.aggregations.len();
-        let all = program.aggregations.iter().zip(uses).enumerate();
-        self.aggregations = all
-            .map(|(index, (aggregation, uses))| {
-                self.aggregation((index, count), aggregation, &uses)
-            })
-            .collect();
-    }
-
-    fn aggregation(
-        &self,
-        (index, count): (usize, usize),
-        aggregation: &Aggregation,
-        uses: &[&[Expr]],
-    ) -> AggLayout {
-        let key_repr = |(position, column): (usize, &Column)| {
-            let exprs = || uses.iter().map(|keys| &keys[position]);
-            let part = exprs()
-                .next()
-                .and_then(|e| self.probe_part(e))
-                .filter(|&part| exprs().all(|e| self.probe_part(e) == Some(part)));
-            let mut repr = part.map_or(repr(column.ty, 1), Repr::ProbePart);
-            exprs().for_each(|expr| self.widen(&mut repr, expr));
-            repr
-        };
-        let mut key = Key::new(
-            0,
-            &aggregation
-                .keys
-                .iter()
-                .enumerate()
-                .map(key_repr)
-                .collect::<Vec<_>>(),
-        );
-        let function = aggregation.function;
-        let buckets = if let AggFunction::Histogram(buckets) = function {
-            Some(buckets.count())
-        } else {
-            None
-        };
-        let cells = buckets.unwrap_or(1);
-        let (words, pooled) = (function.words().len() as u32, index >= UNPOOLED);
-        let storage = if !pooled && key.size == 0 && cells.saturating_mul(8 * words) < ARRAY_LIMIT {
-            Storage::Array {
-                cells,
-                halves: 1 + u32::from(self.halved),
-            }
-        } else {
-            let bucket = buckets.map(|_| key.add_word());
-            if pooled {
-                key.size = (key.size.min(VALUE_LIMIT) + 8).next_power_of_two() - 8;
-            }
-            let front = Front::new(key.size, function).filter(|_| count <= FRONTED);
-            let half = self.halved.then(|| key.add_word());
-            let owner = pooled.then(|| key.add_word());
-            Storage::Hash {
-                key_size: key.size,
-                bucket,
-                half,
-                owner,
-                front,
-            }
-        };
-        let keys = aggregation
-            .keys
-            .iter()
-            .zip(key.parts)
-            .map(|(column, (offset, repr))| field(column, offset, repr));
-        AggLayout {
-            name: aggregation.name.clone(),
-            function,
-            unit: aggregation.unit,
-            keys: keys.collect(),
-            map: if pooled {
-                format!("aggregations_{}_{words}", key.size)
-            } else {
-                format!("aggregation_{index}")
-            },
-            storage,
         }
     }
 

@@ -1,0 +1,110 @@
+//! What a running tracer holds, and how long it takes to print its results.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::time::Instant;
+
+use anyhow::{Context, Result, ensure};
+use tracer_tests::{Job, Output, Running, tracer};
+
+use crate::work::{equal, watch};
+
+pub const MB: f64 = 1e6;
+
+pub struct Cost {
+    /// From SIGINT to exit.
+    pub milliseconds: f64,
+    /// The process at its peak, and what it holds in the kernel.
+    pub megabytes: f64,
+    /// What the work added to the whole machine's per-CPU memory.
+    pub per_cpu_megabytes: f64,
+}
+
+pub fn cost_of(job: Job, work: impl FnOnce() -> Result<()>) -> Result<(Output, Cost)> {
+    release_heap();
+    let running = watch(job)?;
+    let before = per_cpu_megabytes()?;
+    work()?;
+    let per_cpu_megabytes = per_cpu_megabytes()? - before;
+    let in_kernel: u64 = held_by(&running)?.iter().map(|held| held.bytes).sum();
+    let interrupted = Instant::now();
+    let output = running.interrupt()?.success()?;
+    let cost = Cost {
+        milliseconds: (output.ended - interrupted).as_secs_f64() * 1e3,
+        megabytes: (output.peak_resident_bytes + in_kernel) as f64 / MB,
+        per_cpu_megabytes,
+    };
+    Ok((output, cost))
+}
+
+fn per_cpu_megabytes() -> Result<f64> {
+    let info = fs::read_to_string("/proc/meminfo")?;
+    let line = info.lines().find_map(|line| line.strip_prefix("Percpu:"));
+    let kibibytes = line.context("no Percpu")?.trim_end_matches("kB").trim();
+    Ok(kibibytes.parse::<f64>()? * 1024.0 / MB)
+}
+
+/// A child's peak starts at the size of its parent, so hand back what earlier rows used.
+pub fn release_heap() {
+    // SAFETY: it only returns free memory to the kernel.
+    unsafe { libc::malloc_trim(0) };
+}
+
+pub fn cost_of_keys(keys: u64) -> Result<Cost> {
+    const PROGRAM: &str = r#"
+        syscall::getpgid:entry /ppid == $ppid && execname == "calls"/ { @[arg0] = count(); }"#;
+    let job = tracer(["-x", &format!("aggkeys={keys}"), "-qn", PROGRAM]);
+    let calls = Job::new("calls").args(["1", &keys.to_string()]);
+    let (output, cost) = cost_of(job, || calls.succeed().map(drop))?;
+    let key = |row: &str| row.strip_suffix(" 1")?.trim().parse::<u64>().ok();
+    let rows = output.stdout.lines().filter_map(key);
+    equal(
+        rows.zip(0..).filter(|(key, place)| key == place).count() as u64,
+        keys,
+    )?;
+    Ok(cost)
+}
+
+/// A map or a program.
+pub struct Held {
+    pub bytes: u64,
+    /// What each further CPU would add.
+    pub bytes_per_cpu: u64,
+}
+
+pub fn held_by(running: &Running) -> Result<Vec<Held>> {
+    /// `BPF_MAP_TYPE_PERCPU_HASH`, `PERCPU_ARRAY` and `LRU_PERCPU_HASH`.
+    const PER_CPU: [u64; 3] = [5, 6, 10];
+    const NO_PREALLOC: u64 = 1;
+    /// The model's use of a map that allocates on demand.
+    const KEYS_IN_USE: u64 = 10_000;
+
+    let mut objects = BTreeMap::new();
+    for descriptor in fs::read_dir(format!("/proc/{}/fdinfo", running.pid()))? {
+        let info = fs::read_to_string(descriptor?.path()).unwrap_or_default();
+        let field = |name: &str| {
+            let text = info.lines().find_map(|line| line.strip_prefix(name))?;
+            match text.trim().strip_prefix("0x") {
+                Some(hex) => u64::from_str_radix(hex, 16).ok(),
+                None => text.trim().parse().ok(),
+            }
+        };
+        let per_cpu = || {
+            field("map_type:").filter(|kind| PER_CPU.contains(kind))?;
+            let mut entries = field("max_entries:")?;
+            if field("map_flags:")? & NO_PREALLOC != 0 {
+                entries = entries.min(KEYS_IN_USE);
+            }
+            Some(entries * field("value_size:")?.next_multiple_of(8))
+        };
+        if let Some(bytes) = field("memlock:") {
+            let held = Held {
+                bytes,
+                bytes_per_cpu: per_cpu().unwrap_or(0),
+            };
+            objects.insert((field("map_id:"), field("prog_id:")), held);
+        }
+    }
+    ensure!(!objects.is_empty(), "it holds nothing in the kernel");
+    Ok(objects.into_values().collect())
+}

@@ -1,0 +1,75 @@
+//! What grows with the number of CPUs: a model of 256, and the rows that check it in a guest.
+
+use std::fs;
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use tracer_tests::{guest_kernel, tracer};
+
+use crate::cost::{MB, cost_of_keys, held_by, release_heap};
+use crate::row::Bound::AtMost;
+use crate::row::{Pace, Row};
+use crate::work::{Work, Worker};
+
+const KEYS: u64 = 10_000;
+
+pub fn rows() -> Vec<Row> {
+    let title = "the largest bundled tool on 256 CPUs, by the model";
+    let mut rows = vec![
+        Row::new("many-cpus", title, "MB")
+            .side("tracer", largest_tool_on_many_cpus)
+            .pace(Pace::Once)
+            .figure(AtMost(256.0)),
+        Row::new("merge-time", "reading and printing 10,000 keys", "ms")
+            .side("tracer", || Ok(cost_of_keys(KEYS)?.milliseconds)),
+    ];
+    // Only a guest has no other software to move the figure.
+    rows.extend(guest_kernel().map(|_| {
+        Row::new("merge-memory", "per-CPU memory of 10,000 keys", "MB")
+            .side("tracer", || Ok(cost_of_keys(KEYS)?.per_cpu_megabytes))
+            .side("model", || Ok((KEYS * 8 * possible_cpus()?) as f64 / MB))
+            .ratio(AtMost(1.25), "model")
+    }));
+    rows
+}
+
+/// The kernel gives each of these a cell, whether or not it is online.
+pub fn possible_cpus() -> Result<u64> {
+    let range = fs::read_to_string("/sys/devices/system/cpu/possible")?;
+    let last = range.trim().rsplit('-').next().unwrap_or_default();
+    Ok(last.parse::<u64>()? + 1)
+}
+
+/// The model: a tool's memory as measured here, and each per-CPU value 256 times more. It does
+/// not see a shared map whose size tracer derives from the number of CPUs.
+fn largest_tool_on_many_cpus() -> Result<f64> {
+    let idle = Worker::start(Work::Calls(1000))?;
+    let scripts = Path::new(env!("CARGO_MANIFEST_DIR")).join("../scripts");
+    let mut tools = Vec::new();
+    for script in fs::read_dir(scripts).context("cannot list the bundled tools")? {
+        let path = script?.path();
+        let name = path.file_name().unwrap_or_default().to_string_lossy();
+        tools.extend(name.strip_suffix(".d").map(str::to_owned));
+    }
+    tools.sort();
+
+    let mut sizes = Vec::new();
+    for tool in tools {
+        release_heap();
+        let function = tool
+            .starts_with("func")
+            .then_some(["--module", "a.out", "main"]);
+        let job = tracer([&tool, "-o", "/dev/null", "-p", &idle.pid()]);
+        let running = job.args(function.into_iter().flatten()).spawn()?;
+        running.wait_until_tracing()?;
+        let held = held_by(&running)?;
+        let now: u64 = held.iter().map(|map| map.bytes).sum();
+        let more: u64 = held.iter().map(|map| 256 * map.bytes_per_cpu).sum();
+        let resident = running.interrupt()?.success()?.peak_resident_bytes;
+        let [idle, megabytes] = [0, more].map(|more| (resident + now + more) as f64 / MB);
+        println!("    {tool:<14}{megabytes:>12.1}  ({idle:.1} here, idle)");
+        sizes.push(megabytes);
+    }
+    let largest = sizes.into_iter().reduce(f64::max);
+    largest.context("no bundled tool ran")
+}

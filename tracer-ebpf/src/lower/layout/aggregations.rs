@@ -1,0 +1,118 @@
+//! Which kind of map each aggregation has, and the layout of its keys.
+
+use std::collections::HashSet;
+
+use tracer_common::aggregation::{AggFunction, AggLayout, Front, Storage};
+use tracer_common::value::Repr;
+use tracer_lang::hir::{Aggregation, Column, Expr, Program, Stmt};
+
+use super::{Key, Layout, VALUE_LIMIT, field, repr};
+use crate::lower::{clause, walk};
+
+/// The largest aggregation that is kept as an array, in bytes for each CPU.
+const ARRAY_LIMIT: u32 = 4096;
+/// How many aggregations have maps of their own. Any more share.
+const UNPOOLED: usize = 16;
+/// What all fronts together may take on each CPU.
+const FRONT_BYTES: u32 = 64 << 10;
+/// With more aggregations in use than this, none has a front, since each is one more map.
+const FRONTED: u32 = 8;
+
+impl Layout {
+    pub(super) fn place_aggregations(&mut self, program: &Program) {
+        let mut uses = vec![Vec::new(); program.aggregations.len()];
+        let mut updated = HashSet::new();
+        for clause in &program.clauses {
+            walk::statements(&clause.body, false, &mut |statement, _| {
+                if let Stmt::Aggregate { id, keys, .. } = statement {
+                    uses[id.0 as usize].push(keys.as_slice());
+                    updated.extend(clause::can_run(clause).then_some(*id));
+                }
+            });
+        }
+        let (fronts, halves) = (updated.len().max(1) as u32, 1 + u32::from(self.halved));
+        let front_bytes = (fronts <= FRONTED).then(|| FRONT_BYTES / fronts / halves);
+        let all = program.aggregations.iter().zip(uses).enumerate();
+        self.aggregations = all
+            .map(|(index, (aggregation, uses))| {
+                self.aggregation(index, aggregation, &uses, front_bytes)
+            })
+            .collect();
+    }
+
+    fn aggregation(
+        &self,
+        index: usize,
+        aggregation: &Aggregation,
+        uses: &[&[Expr]],
+        front_bytes: Option<u32>,
+    ) -> AggLayout {
+        let key_repr = |(position, column): (usize, &Column)| {
+            let exprs = || uses.iter().map(|keys| &keys[position]);
+            let part = exprs()
+                .next()
+                .and_then(|e| self.probe_part(e))
+                .filter(|&part| exprs().all(|e| self.probe_part(e) == Some(part)));
+            let mut repr = part.map_or(repr(column.ty, 1), Repr::ProbePart);
+            exprs().for_each(|expr| self.widen(&mut repr, expr));
+            repr
+        };
+        let mut key = Key::new(
+            0,
+            &aggregation
+                .keys
+                .iter()
+                .enumerate()
+                .map(key_repr)
+                .collect::<Vec<_>>(),
+        );
+        let function = aggregation.function;
+        let buckets = if let AggFunction::Histogram(buckets) = function {
+            Some(buckets.count())
+        } else {
+            None
+        };
+        let cells = buckets.unwrap_or(1);
+        let (words, pooled) = (function.words().len() as u32, index >= UNPOOLED);
+        let storage = if !pooled && key.size == 0 && cells.saturating_mul(8 * words) < ARRAY_LIMIT {
+            Storage::Array {
+                cells,
+                halves: 1 + u32::from(self.halved),
+            }
+        } else {
+            let bucket = buckets.map(|_| key.add_word());
+            if pooled {
+                key.size = (key.size.min(VALUE_LIMIT) + 8).next_power_of_two() - 8;
+            }
+            let front = front_bytes
+                .filter(|_| !pooled)
+                .and_then(|bytes| Front::new(key.size, function, bytes));
+            let half = self.halved.then(|| key.add_word());
+            let owner = pooled.then(|| key.add_word());
+            Storage::Hash {
+                key_size: key.size,
+                bucket,
+                half,
+                owner,
+                front,
+            }
+        };
+        let keys = aggregation
+            .keys
+            .iter()
+            .zip(key.parts)
+            .map(|(column, (offset, repr))| field(column, offset, repr));
+        AggLayout {
+            name: aggregation.name.clone(),
+            function,
+            unit: aggregation.unit,
+            keys: keys.collect(),
+            map: if pooled {
+                format!("aggregations_{}_{words}", key.size)
+            } else {
+                format!("aggregation_{index}")
+            },
+            storage,
+        }
+    }
+}
