@@ -13,10 +13,11 @@ use super::decode::{self, Header, Malformed};
 use super::plan::{Plan, Step};
 use super::redirect::Redirect;
 use super::speculation::Speculations;
-use super::{Kernel, WRITE_FAILED, shell, warn};
+use super::{Kernel, WRITE_FAILED, shell};
 use crate::render::model::{Firing, Item, ItemKind, Layout, Order, Report, Value};
 use crate::render::text::printf::{self, Arguments};
 use crate::render::{Page, Renderer, Style};
+use crate::session::notice::notice;
 
 /// All that actions change.
 pub struct Performer {
@@ -162,7 +163,7 @@ impl Performer {
             Action::Trunc(id) => self.aggregator.truncate(*id, number, time_ns),
             Action::Normalize(id) => match NonZeroI64::new(number) {
                 Some(divisor) => self.aggregator.normalize(*id, Some(divisor)),
-                None => warn(format_args!("normalize() by 0 was ignored")),
+                None => notice!("normalize() by 0 was ignored"),
             },
             Action::Denormalize(id) => self.aggregator.normalize(*id, None),
             Action::Exit => {}
@@ -172,9 +173,7 @@ impl Performer {
                 shell::run(format, values, self.page.style.embedded(), self.prose);
             }
             Action::Freopen(_) | Action::Ftruncate if !self.prose => {
-                warn(format_args!(
-                    "freopen() and ftruncate() apply to text output only"
-                ));
+                notice!("freopen() and ftruncate() apply to text output only");
             }
             Action::Freopen(format) => {
                 let mut path = Vec::new();
@@ -226,14 +225,9 @@ impl Performer {
         };
         let name = text(0).unwrap_or_default();
         if !Options::is_dynamic(&name) {
-            warn(format_args!(
-                "error in setopt(): {name:?} is not an option that can change while tracing"
-            ));
+            notice!("error in setopt(): {name:?} is not an option that can change while tracing");
         } else if let Err(error) = self.options.set(&name, text(1).as_deref()) {
-            warn(format_args!(
-                "error in setopt(): {}",
-                error.to_string().escape_debug()
-            ));
+            notice!("error in setopt(): {}", error.to_string().escape_debug());
         }
         self.page.style = Style::new(&self.options, self.page.style.terminal);
     }

@@ -30,6 +30,7 @@ use self::speculation::Speculations;
 use crate::export::Exporter;
 use crate::render::model::{Frame, Layout, Value};
 use crate::render::{Coverage, Format, Output, Page, Style, Summary};
+use crate::session::notice::notice;
 
 const WRITE_FAILED: &str = "cannot write the results";
 
@@ -172,9 +173,7 @@ impl Consumer {
         let overflowed = self.performer.speculations.overflowed();
         if overflowed > 0 {
             summary.lost[Loss::Records as usize] += overflowed;
-            warn(format_args!(
-                "{overflowed} speculative records were lost; raise -x specsize"
-            ));
+            notice!("{overflowed} speculative records were lost; raise -x specsize");
         }
         let Performer { renderer, page, .. } = &mut self.performer;
         let finished = reported.and_then(|_| renderer.finish(page, &summary).context(WRITE_FAILED));
@@ -211,9 +210,4 @@ impl Consumer {
         }
         Ok(now)
     }
-}
-
-/// Reports a failed action. Tracing goes on, even if stderr is closed.
-fn warn(message: std::fmt::Arguments) {
-    crate::session::notice::notice!("{message}");
 }

@@ -5,8 +5,8 @@ use std::fs::File;
 use std::io::{self, Seek, Write};
 use std::os::unix::ffi::OsStringExt;
 
-use super::warn;
 use crate::render::Page;
+use crate::session::notice::notice;
 use crate::session::output::open_to_append;
 
 #[derive(Default)]
@@ -30,9 +30,7 @@ impl Redirect {
             return self.restore(page);
         }
         match open_to_append(path.as_ref()) {
-            Err(error) => warn(format_args!(
-                "error in freopen(): cannot open {path:?}: {error}"
-            )),
+            Err(error) => notice!("error in freopen(): cannot open {path:?}: {error}"),
             Ok(file) => {
                 self.restore(page)?;
                 self.diversion = Some(Diversion {

@@ -9,10 +9,10 @@ use std::process::Command;
 use anyhow::{Result, ensure};
 use tracer_common::format::{Conversion, Format, Piece};
 
-use super::warn;
 use crate::render::Style;
 use crate::render::model::Value;
 use crate::render::text::printf::{self, Arguments};
+use crate::session::notice::notice;
 
 /// Something that the shell has opened and not yet closed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -138,9 +138,7 @@ pub fn run(format: &Format, values: &[Value], style: Style, shares_stdout: bool)
         command.stdout(io::stderr());
     }
     if let Err(error) = command.status() {
-        warn(format_args!(
-            "error in system(): cannot run /bin/sh: {error}"
-        ));
+        notice!("error in system(): cannot run /bin/sh: {error}");
     }
 }
 
