@@ -44,10 +44,14 @@ fn theirs_around_true(program: &str, answer: &str) -> Result<f64> {
 
 fn start() -> Row {
     const OURS: &str = "syscall::exit_group:entry /pid == $target/ { @ = count(); }";
+    /// Other processes could match this, so its end waits for an RCU grace period.
+    const BY_COMM: &str = r#"syscall::exit_group:entry /execname == "true"/ { @ = count(); }"#;
     const THEIRS: &str = "tracepoint:syscalls:sys_enter_exit_group /pid == cpid/ { @ = count(); }";
     Row::new("start-to-exit", "one probe around /bin/true", "ms")
+        .effort(3)
         .side("tracer", || ours_around_true(OURS, "1"))
         .side("bpftrace", || theirs_around_true(THEIRS, "@: 1"))
+        .side("tracer, by name", || ours_around_true(BY_COMM, "1"))
         .ratio(AtMost(1.0 / 8.0), "bpftrace")
         .ratio(AtMost(1.0 / 5.0), "bpftrace")
 }

@@ -17,6 +17,7 @@ pub fn tests() -> Vec<Test> {
             "records_wake_the_reader_in_batches",
             records_wake_the_reader_in_batches,
         ),
+        Test::new("the_end_waits_for_probes", the_end_waits_for_probes),
         Test::new("a_hundred_histograms_load", a_hundred_histograms).on(On::Both),
         Test::new("aggregations_that_share_maps_stay_apart", shared_maps),
         Test::new("wildcards_need_few_descriptors", wildcards),
@@ -91,6 +92,31 @@ fn records_wake_the_reader_in_batches() -> Result<()> {
     let sleeps = output.stderr.split_whitespace().next_back();
     let sleeps: u64 = sleeps.context("no count of switches")?.parse()?;
     ensure!(sleeps < 250, "the reader slept {sleeps} times");
+    Ok(())
+}
+
+/// The wait is an update of a map of maps, the only update that tracer makes once tracing is live.
+fn the_end_waits_for_probes() -> Result<()> {
+    const WATCH: &str = "
+        syscall::bpf:entry /selected && arg0 == BPF_RAW_TRACEPOINT_OPEN/ { self->live = 1; }
+        syscall::bpf:entry /self->live && arg0 == BPF_MAP_UPDATE_ELEM/ { printf(\"wait\\n\"); }";
+    for (head, waits) in [
+        ("syscall::getpgid:entry /pid == $target/", false),
+        ("syscall::getpgid: /$target == pid && arg0/", false),
+        (
+            "syscall::getpgid:entry /pid == $target || arg0 == -9/",
+            true,
+        ),
+        ("syscall::getpgid:entry /++n && pid == $target/", true),
+        ("syscall::getpgid:entry /pid == $pid/", true),
+        ("syscall::getpgid:entry /selected/", true),
+        ("sched:::off-cpu /pid == $target/", true),
+    ] {
+        let inner = format!("int n; {head} {{ @ = count(); }}");
+        let job = tracer(["-qn", WATCH, "--", "tracer", "-qn", &inner, "--", "true"]);
+        let output = job.succeed()?;
+        assert_eq!(output.stdout.contains("wait"), waits, "{head}");
+    }
     Ok(())
 }
 

@@ -20,6 +20,8 @@ pub struct Manifest {
     pub aggregations: Vec<AggLayout>,
     /// Whether aggregations have two halves, so that they can be read while probes fire.
     pub halved: bool,
+    /// Whether no clause can be under way once the target process has exited.
+    pub ends_with_target: bool,
     /// Whether a [`crate::record::thread`] follows the header of each clause's record.
     pub threads: bool,
     pub fault_sites: Vec<FaultSite>,

@@ -5,6 +5,7 @@ mod aggregate;
 mod buckets;
 mod clause;
 mod condition;
+mod confined;
 mod expr;
 mod fault;
 mod front;
@@ -118,6 +119,8 @@ impl<'g> Generator<'g> {
                 .into_iter()
                 .map(|&id| (id, catalog.name(id).clone()))
                 .collect(),
+            ends_with_target: (settings.target)
+                .is_some_and(|pid| confined::to_process(program, catalog, pid)),
             ..Manifest::default()
         };
         let writers = program

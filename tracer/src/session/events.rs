@@ -38,6 +38,7 @@ pub struct Trace<'a> {
     probes: Arc<Probes>,
     ring: RingBuf<MapData>,
     busy_bytes: usize,
+    ends_with_target: bool,
     aggregations: Aggregations,
     consumer: Consumer,
     faults: Faults<'a>,
@@ -79,6 +80,7 @@ impl<'a> Trace<'a> {
             probes,
             ring,
             busy_bytes: (capacity / BUSY_SHARE).min(TURN),
+            ends_with_target: manifest.ends_with_target,
             consumer,
             faults,
             debug,
@@ -200,7 +202,10 @@ impl<'a> Trace<'a> {
         self.probes.command(Command::Stop)?;
         let end = watch.end();
         let elapsed = end.map_or_else(Instant::now, |(_, time)| time) - self.started;
-        self.probes.settle()?;
+        // The wait can take longer than all the rest of a short run.
+        if !(self.ends_with_target && matches!(end, Some((End::TargetExited, _)))) {
+            self.probes.settle()?;
+        }
         // Counted now: skips after the stop lost nothing.
         let misses = self.probes.misses()?;
 

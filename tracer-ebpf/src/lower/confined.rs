@@ -1,0 +1,37 @@
+//! Recognising a program that acts only inside the system calls of one process.
+
+use tracer_lang::hir::{Clause, CompareOp, Expr, ExprKind, Program};
+
+use super::clause;
+use crate::Catalog;
+
+/// Other providers' probes can fire for a thread after it has exited, or from another thread.
+pub fn to_process(program: &Program, catalog: &Catalog, pid: u32) -> bool {
+    let is_confined = |clause: &Clause| {
+        let is_guarded = (clause.predicate.as_ref()).is_some_and(|it| starts_by_testing(it, pid));
+        (clause.probes.iter()).all(|&probe| match catalog.name(probe).provider.as_str() {
+            "dtrace" => true,
+            "syscall" => is_guarded,
+            _ => false,
+        })
+    };
+    let clauses = program.clauses.iter();
+    clauses.filter(|it| clause::can_run(it)).all(is_confined)
+}
+
+/// Whether a predicate gives up on any other process before it does anything else.
+fn starts_by_testing(predicate: &Expr, pid: u32) -> bool {
+    match &predicate.kind {
+        ExprKind::And(first, _) => starts_by_testing(first, pid),
+        ExprKind::Compare {
+            op: CompareOp::Eq,
+            left,
+            right,
+            ..
+        } => [(left, right), (right, left)].iter().any(|(a, b)| {
+            matches!((&a.kind, &b.kind), (ExprKind::Builtin { name, .. }, &ExprKind::Const(number))
+                if name == "pid" && number == i64::from(pid))
+        }),
+        _ => false,
+    }
+}
