@@ -1,8 +1,8 @@
 //! What a running tracer holds, and how long it takes to print its results.
 
 use std::collections::BTreeMap;
-use std::fs;
-use std::time::Instant;
+use std::time::{Duration, Instant};
+use std::{fs, thread};
 
 use anyhow::{Context, Result, ensure};
 use tracer_tests::{Job, Output, Running, tracer};
@@ -22,6 +22,7 @@ pub struct Cost {
 
 pub fn cost_of(job: Job, work: impl FnOnce() -> Result<()>) -> Result<(Output, Cost)> {
     release_heap();
+    wait_for_quiet()?;
     let running = watch(job)?;
     let before = per_cpu_megabytes()?;
     work()?;
@@ -35,6 +36,17 @@ pub fn cost_of(job: Job, work: impl FnOnce() -> Result<()>) -> Result<(Output, C
         per_cpu_megabytes,
     };
     Ok((output, cost))
+}
+
+/// The kernel frees a large map for a second or two after its tracer has gone.
+fn wait_for_quiet() -> Result<()> {
+    let (start, mut quiet) = (Instant::now(), 0);
+    while quiet < 10 && start.elapsed() < Duration::from_secs(5) {
+        thread::sleep(Duration::from_millis(10));
+        let only_we_run = fs::read_to_string("/proc/loadavg")?.contains(" 1/");
+        quiet = if only_we_run { quiet + 1 } else { 0 };
+    }
+    Ok(())
 }
 
 fn per_cpu_megabytes() -> Result<f64> {

@@ -1,7 +1,6 @@
 //! Joins aggregations on their keys, and sorts the rows.
 
 use std::hint::black_box;
-use std::ops::Range;
 
 use tracer_common::options::Options;
 
@@ -134,60 +133,61 @@ impl<'a> Joined<'a> {
 
 /// Sorts byte strings sixteen bytes at a time. Comparing whole rows would miss the cache at
 /// every step once there are a million of them.
-#[derive(Default)]
 struct Sorter {
     bytes: Vec<u8>,
-    entries: Vec<Entry>,
+    /// Where each string starts, and then where the last one ends.
+    bounds: Vec<usize>,
 }
 
-struct Entry {
-    /// The bytes being compared, padded with zeros.
-    head: (u64, u64),
-    rest: Range<usize>,
-    position: usize,
-}
-
-impl Entry {
-    fn advance(&mut self, bytes: &[u8]) {
-        let mut head = [0; 16];
-        let length = self.rest.len().min(head.len());
-        head[..length].copy_from_slice(&bytes[self.rest.start..][..length]);
-        self.rest.start += length;
-        let head = u128::from_be_bytes(head);
-        self.head = ((head >> 64) as u64, head as u64);
+impl Default for Sorter {
+    fn default() -> Self {
+        let (bytes, bounds) = (Vec::new(), vec![0]);
+        Self { bytes, bounds }
     }
 }
 
 impl Sorter {
+    const STEP: usize = 16;
+
     fn push(&mut self, write: impl FnOnce(&mut Vec<u8>)) {
-        let start = self.bytes.len();
         write(&mut self.bytes);
-        self.entries.push(Entry {
-            head: (0, 0),
-            rest: start..self.bytes.len(),
-            position: self.entries.len(),
-        });
+        self.bounds.push(self.bytes.len());
+    }
+
+    fn rest(&self, position: usize, depth: usize) -> &[u8] {
+        let string = &self.bytes[self.bounds[position]..self.bounds[position + 1]];
+        string.get(depth..).unwrap_or_default()
+    }
+
+    /// The bytes to compare next, padded with zeros.
+    fn head(&self, position: usize, depth: usize) -> (u64, u64) {
+        let (rest, mut head) = (self.rest(position, depth), [0; Self::STEP]);
+        let length = rest.len().min(Self::STEP);
+        head[..length].copy_from_slice(&rest[..length]);
+        let head = u128::from_be_bytes(head);
+        ((head >> 64) as u64, head as u64)
     }
 
     /// The strings' positions, in ascending order of string.
-    fn finish(mut self) -> Vec<usize> {
-        let mut ties = Vec::new();
-        ties.push(0..self.entries.len());
-        while let Some(range) = ties.pop() {
-            let mut start = range.start;
-            let entries = &mut self.entries[range];
-            entries
-                .iter_mut()
-                .for_each(|entry| entry.advance(&self.bytes));
-            entries.sort_unstable_by_key(|entry| entry.head);
-            for tie in entries.chunk_by(|a, b| a.head == b.head) {
-                if tie.len() > 1 && tie.iter().any(|entry| !entry.rest.is_empty()) {
-                    ties.push(start..start + tie.len());
+    fn finish(self) -> Vec<usize> {
+        let count = self.bounds.len() - 1;
+        let mut entries: Vec<_> = (0..count).map(|position| ((0, 0), position)).collect();
+        let mut ties = vec![(0..count, 0)];
+        while let Some((range, depth)) = ties.pop() {
+            let (mut start, next) = (range.start, depth + Self::STEP);
+            let entries = &mut entries[range];
+            for (head, position) in entries.iter_mut() {
+                *head = self.head(*position, depth);
+            }
+            entries.sort_unstable_by_key(|entry| entry.0);
+            for tie in entries.chunk_by(|a, b| a.0 == b.0) {
+                if tie.len() > 1 && tie.iter().any(|entry| !self.rest(entry.1, next).is_empty()) {
+                    ties.push((start..start + tie.len(), next));
                 }
                 start += tie.len();
             }
         }
-        self.entries.iter().map(|entry| entry.position).collect()
+        entries.into_iter().map(|entry| entry.1).collect()
     }
 }
 
