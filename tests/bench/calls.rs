@@ -66,7 +66,6 @@ fn count(work: Work) -> Row {
         .pace(Pace::Usual)
         .ratio(AtMost(1.15), "limit")
         .ratio(AtMost(0.6), "bpftrace")
-        .ratio(AtMost(0.7), "bpftrace")
 }
 
 fn latency(work: Work) -> Row {

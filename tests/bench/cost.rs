@@ -38,6 +38,20 @@ pub fn cost_of(job: Job, work: impl FnOnce() -> Result<()>) -> Result<(Output, C
     Ok((output, cost))
 }
 
+/// Of all its threads, so far.
+pub fn nanoseconds_on_cpu(running: &Running) -> Result<u64> {
+    let mut total = 0;
+    for thread in fs::read_dir(format!("/proc/{}/task", running.pid()))? {
+        let figures = fs::read_to_string(thread?.path().join("schedstat"))?;
+        total += figures
+            .split(' ')
+            .next()
+            .unwrap_or_default()
+            .parse::<u64>()?;
+    }
+    Ok(total)
+}
+
 /// The kernel frees a large map for a second or two after its tracer has gone.
 fn wait_for_quiet() -> Result<()> {
     let (start, mut quiet) = (Instant::now(), 0);

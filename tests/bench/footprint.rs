@@ -53,7 +53,6 @@ fn start() -> Row {
         .side("bpftrace", || theirs_around_true(THEIRS, "@: 1"))
         .side("tracer, by name", || ours_around_true(BY_COMM, "1"))
         .ratio(AtMost(1.0 / 8.0), "bpftrace")
-        .ratio(AtMost(1.0 / 5.0), "bpftrace")
 }
 
 fn start_all_calls() -> Row {

@@ -13,9 +13,9 @@ use tracer_tests::{Job, Output};
 use crate::row::Row;
 use crate::work::{Work, Worker, watch};
 
-/// A sample is tried until its untraced runs agree to within this share of the added time. If
+/// A sample is tried until its untraced runs agree to within this share. If
 /// none does, the try that came closest counts.
-const AGREEMENT: f64 = 0.05;
+const AGREEMENT: f64 = 0.01;
 const TRIES: u32 = 4;
 
 pub struct Meter {
@@ -70,7 +70,7 @@ impl Meter {
                 if drift < closest.0 {
                     closest = (drift, added / untraced);
                 }
-                if drift < AGREEMENT * added {
+                if drift < AGREEMENT * untraced {
                     break;
                 }
                 before = after;

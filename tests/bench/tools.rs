@@ -1,14 +1,18 @@
 //! What the bundled tools cost each context switch and each I/O.
 
+use std::thread;
+use std::time::Duration;
+
 use anyhow::{Result, ensure};
 use tracer_tests::{Job, Output, tracer};
 
 use crate::Scale;
+use crate::cost::nanoseconds_on_cpu;
 use crate::meter::Meter;
 use crate::row::Bound::AtMost;
 use crate::row::Row;
 use crate::work::{
-    Work, Worker, equal, histogram_total, json_histogram_totals, limit, nearly_lossless,
+    Work, Worker, equal, histogram_total, json_histogram_totals, limit, nearly_lossless, watch,
 };
 
 const PEER: &str = "libbpf-tools";
@@ -20,6 +24,7 @@ pub fn rows(scale: Scale) -> Vec<Row> {
         offcputime(switches),
         biolatency(reads),
         iosnoop(reads),
+        iosnoop_reader(reads),
     ]
 }
 
@@ -109,33 +114,58 @@ fn biolatency(work: Work) -> Row {
         .ratio(AtMost(1.0), PEER)
 }
 
+fn our_iosnoop(worker: &Worker) -> Job {
+    tracer([
+        "iosnoop",
+        "--fail-on-loss",
+        "--device",
+        worker.disk().name(),
+    ])
+}
+
+fn names_each_read(output: Output, reads: u64) -> Result<()> {
+    equal(output.stdout.matches("/a/b/c/data\n").count() as u64, reads)
+}
+
+fn iosnoop_by_hand(worker: &Worker) -> Job {
+    limit("iosnoop", worker).arg(worker.disk().device())
+}
+
+fn shows_each_read(output: Output, reads: u64) -> Result<()> {
+    equal(output.stdout.matches("io timed ").count() as u64, reads)
+}
+
 fn iosnoop(work: Work) -> Row {
     let meter = Meter::new(work);
-    let ours = meter.side(
-        |worker| {
-            tracer([
-                "iosnoop",
-                "--fail-on-loss",
-                "--device",
-                worker.disk().name(),
-            ])
-        },
-        |output, reads| equal(output.stdout.matches("/a/b/c/data\n").count() as u64, reads),
-    );
-    let by_hand = |options: &'static [&str]| {
-        meter.side(
-            move |worker| {
-                limit("iosnoop", worker)
-                    .arg(worker.disk().device())
-                    .args(options)
-            },
-            |output, reads| equal(output.stdout.matches("io timed ").count() as u64, reads),
-        )
-    };
+    let with_a_hash = |worker: &Worker| iosnoop_by_hand(worker).arg("hash");
     meter
         .row("iosnoop", "a record for each I/O; the C names no file")
-        .side("tracer", ours)
-        .side("limit", by_hand(&[]))
-        .side("C with a hash", by_hand(&["hash"]))
+        .side("tracer", meter.side(our_iosnoop, names_each_read))
+        .side("limit", meter.side(iosnoop_by_hand, shows_each_read))
+        .side("C with a hash", meter.side(with_a_hash, shows_each_read))
         .ratio(AtMost(1.25), "limit")
+}
+
+/// What [`Meter`] leaves out: the reader works in bursts, and need not share the traced CPU.
+fn iosnoop_reader(work: Work) -> Row {
+    let side = |job: fn(&Worker) -> Job, check: fn(Output, u64) -> Result<()>| {
+        move || {
+            let mut worker = Worker::start(work)?;
+            let running = watch(job(&worker))?;
+            let before = nanoseconds_on_cpu(&running)?;
+            let reads = worker.run()?.operations;
+            // Both readers wake more often than this.
+            thread::sleep(Duration::from_millis(300));
+            let spent = nanoseconds_on_cpu(&running)? - before;
+            check(running.interrupt()?.success()?, reads)?;
+            Ok(spent as f64 / reads as f64)
+        }
+    };
+    Row::new(
+        "iosnoop-reader",
+        "printing those records",
+        "ns of CPU for each",
+    )
+    .side("tracer", side(our_iosnoop, names_each_read))
+    .side("limit", side(iosnoop_by_hand, shows_each_read))
 }

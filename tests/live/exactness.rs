@@ -18,6 +18,7 @@ pub fn tests() -> Vec<Test> {
             records_wake_the_reader_in_batches,
         ),
         Test::new("the_end_waits_for_probes", the_end_waits_for_probes),
+        Test::new("fronts_give_way_to_arrays", fronts_give_way_to_arrays),
         Test::new("a_hundred_histograms_load", a_hundred_histograms).on(On::Both),
         Test::new("aggregations_that_share_maps_stay_apart", shared_maps),
         Test::new("wildcards_need_few_descriptors", wildcards),
@@ -117,6 +118,29 @@ fn the_end_waits_for_probes() -> Result<()> {
         let output = job.succeed()?;
         assert_eq!(output.stdout.contains("wait"), waits, "{head}");
     }
+    Ok(())
+}
+
+/// A program may use 64 maps, and what only adds speed must not take one that is needed.
+fn fronts_give_way_to_arrays() -> Result<()> {
+    let aggregations = (0..8).map(|n| format!("@a{n}[arg0] = count();"));
+    let arrays = (0..40).map(|n| format!("a{n}[arg0] = 1;"));
+    let program = format!(
+        "{CALL} {{ {} }}",
+        String::from_iter(aggregations.chain(arrays))
+    );
+    let job = tracer([
+        "-x",
+        "dynvarkeys=8",
+        "-qn",
+        &program,
+        "--",
+        "emit",
+        "7",
+        "7",
+        "7",
+    ]);
+    assert_eq!(job.succeed()?.lines(), ["7 3"; 8]);
     Ok(())
 }
 

@@ -1,7 +1,8 @@
 // timed calls|switches|reads COUNT [FILE]: the benchmark's work. It prints "ready", and then for
 // each SIGUSR1 does the work and prints "run N: NS_PER_OPERATION OPERATIONS TOTAL_NS".
 // The time of an operation is the 5th percentile over slices of the run: noise on a shared host
-// only ever adds time, and can outweigh what a probe adds.
+// only ever adds time, and can outweigh what a probe adds. That also leaves out whatever a tracer
+// does only now and then, such as printing.
 //
 //   calls     getpgid(0), with the number of the call as a second argument
 //   switches  two threads on one CPU hand a byte back and forth; an operation is a context switch

@@ -9,7 +9,7 @@ use crate::ir::{Operand, Width};
 const INLINE_COMPARE: usize = 64;
 /// Strings of up to this many bytes are copied a word at a time. The kernel's helper takes as
 /// long for its first byte.
-const INLINE_COPY: u32 = 48;
+const SHORT_SIZE: u32 = 48;
 /// How much of a longer string [`Builder::append_text`] tries a word at a time.
 const USUAL_SIZE: u32 = 128;
 const LOW_BITS: u64 = 0x0101_0101_0101_0101;
@@ -79,7 +79,7 @@ impl Builder<'_> {
                 self.add(sizes[0], self.and(sizes[1], is_long))
             }
             Text::Memory { at, size: own } | Text::Scratch { at, size: own }
-                if own <= INLINE_COPY && self.shares() =>
+                if own <= SHORT_SIZE && self.shares() =>
             {
                 self.copy_words(to, size.min(own), |offset| {
                     self.load(at, offset, Width::W64)
@@ -134,7 +134,7 @@ impl Builder<'_> {
         let (&Text::Scratch { at, size: own }, USUAL_SIZE..) = (text, size) else {
             return self.copy_text(to, size, text);
         };
-        if own <= INLINE_COPY {
+        if own <= SHORT_SIZE {
             return self.copy_text(to, size, text);
         }
         self.routine(&format!("append_{size}"), [to, at], |[to, from]| {

@@ -60,6 +60,8 @@ impl<'b> Slot<'b> {
 
     pub fn lacks_key(&self) -> Test {
         let b = self.b;
+        // The state comes first: an interrupt can fill the slot between two loads, and until then
+        // its key is all zeros, which is a key too.
         let state = b.xor(self.state(), Front::TAKEN);
         let differences = self.parts.iter().fold(state, |all, &(offset, width)| {
             let [held, wanted] = [self.at, self.key].map(|key| b.load(key, offset, width));

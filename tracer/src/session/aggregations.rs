@@ -143,15 +143,22 @@ fn owner_of(key: &[u8], offset: Option<u32>) -> Option<AggId> {
     Some(AggId(u32::from_ne_bytes(*bytes)))
 }
 
-/// The key and the cell of each slot that has had a value.
+/// Each key that has had a value in a slot, with the cells of the CPUs where it has.
 fn used_slots(front: Front, tables: &[u64], mut sink: impl FnMut(&[u8], &[u64])) {
-    let mut key = Vec::new();
-    for slot in tables.chunks_exact(front.slot_size as usize / 8) {
-        let (head, cell) = slot.split_at(front.cell_offset as usize / 8);
-        if cell.iter().any(|&word| word != 0) {
+    let (slot_words, head_words) = (front.slot_size as usize / 8, front.cell_offset as usize / 8);
+    let (mut copies, mut key, mut cells) = (Vec::new(), Vec::new(), Vec::new());
+    for index in 0..front.slots as usize {
+        let slots = tables.chunks_exact(slot_words).skip(index);
+        let slots = (slots.step_by(front.slots as usize)).map(|slot| slot.split_at(head_words));
+        copies.clear();
+        copies.extend(slots.filter(|(_, cell)| cell.iter().any(|&word| word != 0)));
+        copies.sort_unstable_by_key(|&(head, _)| head);
+        for same in copies.chunk_by(|a, b| a.0 == b.0) {
             key.clear();
-            key.extend(head.iter().flat_map(|word| word.to_ne_bytes()));
-            sink(&key[..front.key_size as usize], cell);
+            key.extend(same[0].0.iter().flat_map(|word| word.to_ne_bytes()));
+            cells.clear();
+            cells.extend(same.iter().flat_map(|&(_, cell)| cell));
+            sink(&key[..front.key_size as usize], &cells);
         }
     }
 }

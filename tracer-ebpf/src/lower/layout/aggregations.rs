@@ -15,8 +15,9 @@ const ARRAY_LIMIT: u32 = 4096;
 const UNPOOLED: usize = 16;
 /// What all fronts together may take on each CPU.
 const FRONT_BYTES: u32 = 64 << 10;
-/// With more aggregations in use than this, none has a front, since each is one more map.
-const FRONTED: u32 = 8;
+/// A front is one more map, beside its aggregation's two. There are none if they, with those and
+/// the associative arrays, would take more than this many of the 64 that a program may use.
+const FRONTED_MAPS: u32 = 32;
 
 impl Layout {
     pub(super) fn place_aggregations(&mut self, program: &Program) {
@@ -31,7 +32,9 @@ impl Layout {
             });
         }
         let (fronts, halves) = (updated.len().max(1) as u32, 1 + u32::from(self.halved));
-        let front_bytes = (fronts <= FRONTED).then(|| FRONT_BYTES / fronts / halves);
+        let arrays = program.variables.iter().filter(|it| !it.keys.is_empty());
+        let maps = 3 * fronts + arrays.count() as u32;
+        let front_bytes = (maps <= FRONTED_MAPS).then(|| FRONT_BYTES / fronts / halves);
         let all = program.aggregations.iter().zip(uses).enumerate();
         self.aggregations = all
             .map(|(index, (aggregation, uses))| {
