@@ -4,6 +4,7 @@
 //   signals   sends itself SIGUSR1, which it handles, and SIGUSR2, which it ignores
 //   killed    forks a child and ends it with SIGTERM
 // cc: -pthread
+#include <fcntl.h>
 #include <pthread.h>
 #include <signal.h>
 #include <string.h>
@@ -19,10 +20,14 @@ static void *wait_for_the_end(void *unused)
 	return unused;
 }
 
-static void *outlive(void *first)
+// A join returns while the first thread is still on its way out, so wait until it is a zombie.
+static void *outlive(void *unused)
 {
-	pthread_join((pthread_t)first, NULL);
-	return NULL;
+	int stat = open("/proc/self/stat", O_RDONLY);
+	char text[64] = "";
+	while (pread(stat, text, sizeof text - 1, 0) > 0 && !strstr(text, ") Z"))
+		usleep(1000);
+	return unused;
 }
 
 static void handle(int signal)
@@ -39,7 +44,7 @@ static void child(const char *how)
 			pthread_create(&thread, NULL, wait_for_the_end, NULL);
 		pthread_barrier_wait(&started);
 	} else if (strcmp(how, "leader") == 0) {
-		pthread_create(&thread, NULL, outlive, (void *)pthread_self());
+		pthread_create(&thread, NULL, outlive, NULL);
 		pthread_exit(NULL);
 	} else {
 		pause();
