@@ -14,23 +14,22 @@ use crate::work::{Work, Worker};
 const KEYS: u64 = 10_000;
 
 pub fn rows() -> Vec<Row> {
-    let title = "the largest bundled tool on 256 CPUs, by the model";
-    let mut rows = vec![
-        Row::new("many-cpus", title, "MB")
-            .side("tracer", largest_tool_on_many_cpus)
-            .pace(Pace::Once)
-            .figure(AtMost(256.0)),
-        Row::new("merge-time", "reading and printing 10,000 keys", "ms")
-            .side("tracer", || Ok(cost_of_keys(KEYS)?.milliseconds)),
-    ];
-    // Only a guest has no other software to move the figure.
-    rows.extend(guest_kernel().map(|_| {
+    // The kernel keeps per-CPU memory that is freed, so this shows only in the first work of a new guest.
+    let memory = guest_kernel().map(|_| {
         Row::new("merge-memory", "per-CPU memory of 10,000 keys", "MB")
             .side("tracer", || Ok(cost_of_keys(KEYS)?.per_cpu_megabytes))
+            .pace(Pace::Once)
             .side("model", || Ok((KEYS * 8 * possible_cpus()?) as f64 / MB))
             .ratio(AtMost(1.25), "model")
-    }));
-    rows
+    });
+    let time = Row::new("merge-time", "reading and printing 10,000 keys", "ms")
+        .side("tracer", || Ok(cost_of_keys(KEYS)?.milliseconds));
+    let title = "the largest bundled tool on 256 CPUs, by the model";
+    let tools = Row::new("many-cpus", title, "MB")
+        .side("tracer", largest_tool_on_many_cpus)
+        .pace(Pace::Once)
+        .figure(AtMost(256.0));
+    memory.into_iter().chain([time, tools]).collect()
 }
 
 /// The kernel gives each of these a cell, whether or not it is online.

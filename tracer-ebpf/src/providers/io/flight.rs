@@ -90,11 +90,15 @@ impl<'b> Flight<'b> {
             let holder = b.atomic(claim, slot, 0, Width::W64, handle);
             let (place, collides) = (b.var(b.add(slot, 8)), b.var(0));
             b.rarely(holder.nonzero(), || {
-                // Unless it is an earlier I/O at this address, whose end was never seen.
-                b.when(holder.differs(handle), || {
-                    b.assign(place, spare);
-                    b.assign(collides, 1);
-                });
+                b.either(
+                    holder.is(handle),
+                    // An earlier I/O at this address ended, and the kernel did not say.
+                    || b.lose(Loss::Probes),
+                    || {
+                        b.assign(place, spare);
+                        b.assign(collides, 1);
+                    },
+                );
             });
             let entry = b.read(place);
             b.zero(entry, FACTS);
@@ -112,8 +116,13 @@ impl<'b> Flight<'b> {
                 b.store(entry, offset, Width::W64, value);
             }
             b.rarely(b.read(collides).nonzero(), || {
-                let error = b.with_key(handle, |key| b.update(self.table(), key, entry));
-                b.when(error.nonzero(), || b.lose(Loss::Probes));
+                b.with_key(handle, |key| {
+                    // Either the table is full, or it has such an earlier I/O.
+                    b.when(b.insert(self.table(), key, entry).nonzero(), || {
+                        b.lose(Loss::Probes);
+                        b.update(self.table(), key, entry);
+                    })
+                });
             });
         });
     }
