@@ -1,5 +1,8 @@
 //! The time and memory of tracer itself.
 
+use std::thread;
+use std::time::Duration;
+
 use anyhow::{Result, ensure};
 use tracer_tests::{Job, guest_kernel, tracer};
 
@@ -28,6 +31,8 @@ pub fn rows(scale: Scale) -> Vec<Row> {
 }
 
 fn milliseconds(job: Job, answer: &str) -> Result<f64> {
+    // Attaching to a tracepoint waits for the grace period that the last detach began.
+    thread::sleep(Duration::from_millis(200));
     release_heap();
     let output = job.timeout(PATIENCE).succeed()?;
     has_line(&output, answer.to_owned())?;
