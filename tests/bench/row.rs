@@ -1,6 +1,23 @@
 //! A row of the benchmark: its sides, sampled in turn, and its targets.
 
+use std::fmt;
+
 use anyhow::Result;
+
+/// How often in a row a side may give [`Unreported`] before that fails it.
+const RETAKES: u32 = 4;
+
+/// Why a sample is taken again: the kernel left some of the work unreported.
+#[derive(Debug)]
+pub struct Unreported(pub u64);
+
+impl fmt::Display for Unreported {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} operations went unreported", self.0)
+    }
+}
+
+impl std::error::Error for Unreported {}
 
 pub struct Row {
     pub name: &'static str,
@@ -154,7 +171,7 @@ impl Row {
                     Pace::Once => round == 0,
                 };
                 if is_due && let Ok(samples) = &mut all[index] {
-                    match (side.sample)() {
+                    match side.take() {
                         Ok(sample) => samples.push(sample),
                         Err(error) => all[index] = Err(error),
                     }
@@ -162,6 +179,20 @@ impl Row {
             }
         }
         all
+    }
+}
+
+impl Side {
+    fn take(&self) -> Result<f64> {
+        for _ in 0..RETAKES {
+            match (self.sample)() {
+                Err(error) if error.is::<Unreported>() => {
+                    println!("  {:<16}sample discarded: {error}", self.name);
+                }
+                taken => return taken,
+            }
+        }
+        (self.sample)()
     }
 }
 
@@ -191,7 +222,7 @@ fn median(sorted: &[f64]) -> f64 {
 mod tests {
     use super::*;
 
-    fn verdict(ours: fn() -> Result<f64>, bound: Bound) -> Verdict {
+    fn verdict(ours: impl Fn() -> Result<f64> + 'static, bound: Bound) -> Verdict {
         let row = Row::new("row", "", "ns").side("ours", ours);
         row.side("peer", || Ok(10.0)).ratio(bound, "peer").run(3)
     }
@@ -208,5 +239,19 @@ mod tests {
         let wrong = || anyhow::bail!("wrong");
         assert_eq!(verdict(wrong, Bound::AtMost(1.0)), Verdict::Failed);
         assert_eq!(verdict(|| Ok(-1.0), Bound::AtMost(1.0)), Verdict::Failed);
+    }
+
+    #[test]
+    fn a_sample_with_unreported_work_is_taken_again_but_not_forever() {
+        let short_at_first = |times: u32| {
+            let left = std::cell::Cell::new(times);
+            move || match left.replace(left.get().saturating_sub(1)) {
+                0 => Ok(5.0),
+                _ => Err(Unreported(1).into()),
+            }
+        };
+        let verdicts =
+            [RETAKES, RETAKES + 1].map(|times| verdict(short_at_first(times), Bound::AtMost(1.0)));
+        assert_eq!(verdicts, [Verdict::Met, Verdict::Failed]);
     }
 }

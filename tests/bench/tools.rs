@@ -10,7 +10,7 @@ use crate::Scale;
 use crate::cost::nanoseconds_on_cpu;
 use crate::meter::Meter;
 use crate::row::Bound::AtMost;
-use crate::row::Row;
+use crate::row::{Row, Unreported};
 use crate::work::{
     Work, Worker, equal, histogram_total, json_histogram_totals, limit, nearly_lossless, watch,
 };
@@ -102,9 +102,9 @@ fn biolatency(work: Work) -> Row {
     };
     let meter = Meter::new(work);
     let ours = meter.side(job, |output, reads| {
-        let totals = json_histogram_totals(output)?;
-        ensure!(totals.contains(&reads), "it saw {totals:?} of {reads}");
-        Ok(())
+        let admits_loss = output.summary()?["lost"]["probes"] != 0;
+        let total = json_histogram_totals(output)?.into_iter().max();
+        ours_saw(total.unwrap_or(0), reads, admits_loss)
     });
     let peer = |worker: &Worker| Job::new("biolatency").args(["-d", worker.disk().name()]);
     meter
@@ -115,16 +115,30 @@ fn biolatency(work: Work) -> Row {
 }
 
 fn our_iosnoop(worker: &Worker) -> Job {
-    tracer([
-        "iosnoop",
-        "--fail-on-loss",
-        "--device",
-        worker.disk().name(),
-    ])
+    tracer(["iosnoop", "--device", worker.disk().name()])
+}
+
+/// A busy kernel leaves a few completions unreported. More than 1% is no accident.
+fn all_of(found: u64, reads: u64) -> Result<()> {
+    match reads.checked_sub(found) {
+        Some(short) if (1..=reads / 100).contains(&short) => Err(Unreported(short).into()),
+        _ => equal(found, reads),
+    }
+}
+
+/// tracer must also have said that it fell short.
+fn ours_saw(found: u64, reads: u64, admits_loss: bool) -> Result<()> {
+    if admits_loss {
+        all_of(found, reads)
+    } else {
+        equal(found, reads)
+    }
 }
 
 fn names_each_read(output: Output, reads: u64) -> Result<()> {
-    equal(output.stdout.matches("/a/b/c/data\n").count() as u64, reads)
+    let rows = output.stdout.matches("/a/b/c/data\n").count();
+    let admits_loss = output.stderr.contains("the kernel did not report");
+    ours_saw(rows as u64, reads, admits_loss)
 }
 
 fn iosnoop_by_hand(worker: &Worker) -> Job {
@@ -132,7 +146,7 @@ fn iosnoop_by_hand(worker: &Worker) -> Job {
 }
 
 fn shows_each_read(output: Output, reads: u64) -> Result<()> {
-    equal(output.stdout.matches("io timed ").count() as u64, reads)
+    all_of(output.stdout.matches("io timed ").count() as u64, reads)
 }
 
 fn iosnoop(work: Work) -> Row {

@@ -26,8 +26,8 @@ use crate::sys::readiness;
 
 /// How often the records that wake nobody are read, and the output is flushed.
 const POLL: Duration = Duration::from_millis(100);
-/// Records with addresses wake us whenever they find the ring empty, and that costs the traced thread an
-/// interrupt. Staying away for a moment after each drain keeps wake-ups rare under load.
+/// Records with addresses wake us whenever they find the ring empty, and that costs the traced
+/// thread an interrupt. Staying away for a moment after each drain keeps wake-ups rare.
 const NAP: Duration = Duration::from_millis(1);
 /// A drain that found this share of the ring in use is followed by another, with no nap.
 const BUSY_SHARE: usize = 8;
