@@ -80,7 +80,12 @@ fn latency(work: Work) -> Row {
     let meter = Meter::new(work);
     let ours = meter.side(
         |worker| tracer(["--format", "json", "-qn", OURS, &worker.pid()]),
-        |output, calls| equal(json_histogram_totals(output)?.iter().sum(), calls),
+        |output, calls| {
+            equal(
+                json_histogram_totals(&output.lossless()?)?.iter().sum(),
+                calls,
+            )
+        },
     );
     let by_hand = meter.side(
         |worker| limit("latency", worker),

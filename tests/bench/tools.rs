@@ -3,7 +3,7 @@
 use std::thread;
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use tracer_tests::{Job, Output, tracer};
 
 use crate::Scale;
@@ -12,7 +12,8 @@ use crate::meter::Meter;
 use crate::row::Bound::AtMost;
 use crate::row::{Row, Unreported};
 use crate::work::{
-    Work, Worker, equal, histogram_total, json_histogram_totals, limit, nearly_lossless, watch,
+    Work, Worker, equal, histogram_total, json_histogram_totals, limit, lost_firings,
+    nearly_lossless, watch,
 };
 
 const PEER: &str = "libbpf-tools";
@@ -47,7 +48,7 @@ fn peer_saw_about(output: Output, wanted: u64) -> Result<()> {
 fn runqlat(work: Work) -> Row {
     let meter = Meter::new(work);
     let ours = meter.side(on_process("runqlat"), |output, switches| {
-        about(&json_histogram_totals(output)?, switches)
+        about(&json_histogram_totals(&nearly_lossless(output)?)?, switches)
     });
     let peer = |worker: &Worker| Job::new("runqlat").args(["-p", &worker.pid()]);
     meter
@@ -102,9 +103,8 @@ fn biolatency(work: Work) -> Row {
     };
     let meter = Meter::new(work);
     let ours = meter.side(job, |output, reads| {
-        let admits_loss = output.summary()?["lost"]["probes"] != 0;
-        let total = json_histogram_totals(output)?.into_iter().max();
-        ours_saw(total.unwrap_or(0), reads, admits_loss)
+        let total = json_histogram_totals(&output)?.into_iter().max();
+        ours_saw(total.unwrap_or(0), reads, lost_firings(&output)?)
     });
     let peer = |worker: &Worker| Job::new("biolatency").args(["-d", worker.disk().name()]);
     meter
@@ -126,19 +126,29 @@ fn all_of(found: u64, reads: u64) -> Result<()> {
     }
 }
 
-/// tracer must also have said that it fell short.
-fn ours_saw(found: u64, reads: u64, admits_loss: bool) -> Result<()> {
-    if admits_loss {
-        all_of(found, reads)
-    } else {
-        equal(found, reads)
+/// tracer must also have counted each read that it lacks.
+fn ours_saw(found: u64, reads: u64, lost: u64) -> Result<()> {
+    ensure!(
+        found + lost >= reads,
+        "it saw {found} of {reads}, and says that it lost {lost}"
+    );
+    all_of(found, reads)
+}
+
+/// As [`lost_firings`], from the notices of text output. The last one has the total.
+fn firings_dropped(stderr: &str) -> Result<u64> {
+    let mut count = 0;
+    for notice in stderr.lines().filter(|line| line.contains(" dropped")) {
+        let firings = notice.split_once(" probe firing");
+        let (start, _) = firings.with_context(|| notice.to_owned())?;
+        count = start.trim_start_matches("tracer: ").parse()?;
     }
+    Ok(count)
 }
 
 fn names_each_read(output: Output, reads: u64) -> Result<()> {
     let rows = output.stdout.matches("/a/b/c/data\n").count();
-    let admits_loss = output.stderr.contains("the kernel did not report");
-    ours_saw(rows as u64, reads, admits_loss)
+    ours_saw(rows as u64, reads, firings_dropped(&output.stderr)?)
 }
 
 fn iosnoop_by_hand(worker: &Worker) -> Job {
@@ -182,4 +192,27 @@ fn iosnoop_reader(work: Work) -> Row {
     )
     .side("tracer", side(our_iosnoop, names_each_read))
     .side("limit", side(iosnoop_by_hand, shows_each_read))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_small_and_counted_loss_earns_another_sample() {
+        let is_retaken = |found, lost| ours_saw(found, 1000, lost).unwrap_err().is::<Unreported>();
+        assert!(ours_saw(1000, 1000, 0).is_ok());
+        assert!(is_retaken(990, 10));
+        assert!(!is_retaken(990, 9));
+        assert!(!is_retaken(989, 11));
+        assert!(!is_retaken(1001, 1));
+    }
+
+    #[test]
+    fn notices_give_the_total_of_lost_firings_and_excuse_no_other_loss() {
+        let notices =
+            "tracer: 1 probe firing dropped so far: why\ntracer: 3 probe firings dropped: why";
+        assert_eq!(firings_dropped(notices).unwrap(), 3);
+        assert!(firings_dropped("tracer: 2 records dropped: why").is_err());
+    }
 }

@@ -113,28 +113,33 @@ pub fn histogram_total(output: &Output) -> u64 {
     counts.filter_map(|count| count.parse::<u64>().ok()).sum()
 }
 
-/// Some hosts' kernels leave a context switch unreported now and then. Nothing else may be lost.
-pub fn nearly_lossless(output: Output) -> Result<Output> {
-    const SWITCHES: u64 = 20;
+/// The probe firings that tracer says it lost; an error if it lost anything else.
+pub fn lost_firings(output: &Output) -> Result<u64> {
     let summary = output.summary()?;
     let lost = summary["lost"].as_object().context("no loss counters")?;
-    let is_allowed = |(kind, count): (&String, &serde_json::Value)| {
-        count == 0 || kind == "probes" && count.as_u64() <= Some(SWITCHES)
-    };
+    let is_allowed = |(kind, count): (&String, &serde_json::Value)| count == 0 || kind == "probes";
     ensure!(
         lost.iter().all(is_allowed) && summary["faults"] == 0,
         "{summary}"
     );
+    lost["probes"].as_u64().context("no count of lost firings")
+}
+
+/// Some hosts' kernels leave a context switch unreported now and then. Nothing else may be lost.
+pub fn nearly_lossless(output: Output) -> Result<Output> {
+    const SWITCHES: u64 = 20;
+    let lost = lost_firings(&output)?;
+    ensure!(lost <= SWITCHES, "it lost {lost} probe firings");
     Ok(output)
 }
 
 /// The total of each histogram in tracer's JSON, over all its keys.
-pub fn json_histogram_totals(output: Output) -> Result<Vec<u64>> {
+pub fn json_histogram_totals(output: &Output) -> Result<Vec<u64>> {
     let total = |aggregation: serde_json::Value| {
         let rows = aggregation["rows"].as_array()?.iter();
         rows.map(|row| row["value"]["count"].as_u64())
             .sum::<Option<u64>>()
     };
-    let aggregations = nearly_lossless(output)?.objects("aggregation")?;
+    let aggregations = output.objects("aggregation")?;
     Ok(aggregations.into_iter().filter_map(total).collect())
 }
