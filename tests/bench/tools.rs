@@ -12,8 +12,7 @@ use crate::meter::Meter;
 use crate::row::Bound::AtMost;
 use crate::row::{Row, Unreported};
 use crate::work::{
-    Work, Worker, equal, histogram_total, json_histogram_totals, limit, lost_firings,
-    nearly_lossless, watch,
+    Work, Worker, equal, histogram_total, json_histogram_totals, limit, nearly_lossless, watch,
 };
 
 const PEER: &str = "libbpf-tools";
@@ -104,7 +103,7 @@ fn biolatency(work: Work) -> Row {
     let meter = Meter::new(work);
     let ours = meter.side(job, |output, reads| {
         let total = json_histogram_totals(&output)?.into_iter().max();
-        ours_saw(total.unwrap_or(0), reads, lost_firings(&output)?)
+        ours_saw(total.unwrap_or(0), reads, output.lost_firings()?)
     });
     let peer = |worker: &Worker| Job::new("biolatency").args(["-d", worker.disk().name()]);
     meter
@@ -135,7 +134,7 @@ fn ours_saw(found: u64, reads: u64, lost: u64) -> Result<()> {
     all_of(found, reads)
 }
 
-/// As [`lost_firings`], from the notices of text output. The last one has the total.
+/// As [`Output::lost_firings`], from the notices of text output. The last one has the total.
 fn firings_dropped(stderr: &str) -> Result<u64> {
     let mut count = 0;
     for notice in stderr.lines().filter(|line| line.contains(" dropped")) {

@@ -113,22 +113,10 @@ pub fn histogram_total(output: &Output) -> u64 {
     counts.filter_map(|count| count.parse::<u64>().ok()).sum()
 }
 
-/// The probe firings that tracer says it lost; an error if it lost anything else.
-pub fn lost_firings(output: &Output) -> Result<u64> {
-    let summary = output.summary()?;
-    let lost = summary["lost"].as_object().context("no loss counters")?;
-    let is_allowed = |(kind, count): (&String, &serde_json::Value)| count == 0 || kind == "probes";
-    ensure!(
-        lost.iter().all(is_allowed) && summary["faults"] == 0,
-        "{summary}"
-    );
-    lost["probes"].as_u64().context("no count of lost firings")
-}
-
 /// Some hosts' kernels leave a context switch unreported now and then. Nothing else may be lost.
 pub fn nearly_lossless(output: Output) -> Result<Output> {
     const SWITCHES: u64 = 20;
-    let lost = lost_firings(&output)?;
+    let lost = output.lost_firings()?;
     ensure!(lost <= SWITCHES, "it lost {lost} probe firings");
     Ok(output)
 }

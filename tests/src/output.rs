@@ -68,12 +68,20 @@ impl Output {
         last.with_context(|| format!("the last line is not the summary\n{self}"))
     }
 
-    /// An error unless the JSON summary counts no loss and no fault.
-    pub fn lossless(self) -> Result<Self> {
+    /// The probe firings that the JSON summary counts as lost; an error at any other loss or fault.
+    pub fn lost_firings(&self) -> Result<u64> {
         let summary = self.summary()?;
         let lost = summary["lost"].as_object().context("no loss counters")?;
-        let mut counters = lost.values().chain([&summary["faults"]]);
+        let others = lost.iter().filter(|(kind, _)| *kind != "probes");
+        let mut counters = others.map(|(_, count)| count).chain([&summary["faults"]]);
         ensure!(counters.all(|count| count == 0), "{summary}\n{self}");
+        let firings = summary["lost"]["probes"].as_u64();
+        firings.context("no count of lost firings")
+    }
+
+    /// An error unless the JSON summary counts no loss and no fault.
+    pub fn lossless(self) -> Result<Self> {
+        ensure!(self.lost_firings()? == 0, "{}\n{self}", self.summary()?);
         Ok(self)
     }
 }
