@@ -122,11 +122,12 @@ fn four_threads_are_shown_whole() -> Result<()> {
     Ok(())
 }
 
-/// One tracer runs the other, so that both see the same run.
+/// One tracer runs the other, so that both see the same run. The outer one acts first at a switch,
+/// so it is `timeline`: `walltime` takes stacks, which would part the two readings of the clock.
 fn sums_agree_with_walltime() -> Result<()> {
     let (disk, folder) = (Disk::mounted(FileSystem::Ext4)?, tempfile::tempdir()?);
-    let script = r#"tracer walltime --comm crew --format json -- \
-        tracer timeline --format perfetto -o trace -- crew 200 "$DISK/out""#;
+    let script = r#"tracer timeline --comm crew --format perfetto -o trace -- \
+        tracer walltime --comm crew --format json -- crew 200 "$DISK/out""#;
     let job = shell(script).env("DISK", disk.mount_point());
     let threads = job.current_dir(&folder).succeed()?.fields()?;
     let events = decode(&folder.path().join("trace"))?;
