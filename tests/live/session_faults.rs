@@ -176,6 +176,9 @@ fn few_descriptors() -> Result<()> {
         let refused = output.status == 1 && output.stderr.contains("ulimit -n");
         ensure!(worked || refused, "{output}");
     }
+    // So few would starve the probes of the kernel's features, which must then not begin.
+    let starved = run("-n 10")?;
+    ensure!(starved.stderr.contains("cannot start tracing"), "{starved}");
     Ok(())
 }
 

@@ -17,6 +17,8 @@ use crate::sys::program::{Handle, Refusal};
 
 const WHOLE_LOG: &str = "TRACER_VERIFIER_LOG";
 const LOG_LINES: usize = 6;
+/// More than aya's feature probes and the compiler hold together, and fewer than any run needs.
+const SPARE_DESCRIPTORS: usize = 12;
 
 pub struct Loader(EbpfLoader<'static>);
 
@@ -30,7 +32,7 @@ pub struct Loaded {
 
 impl Loader {
     /// Also lets this process open as many descriptors as it may: a timer takes two on each CPU.
-    pub fn new() -> Self {
+    pub fn new() -> Result<Self> {
         // aya's constructor parses the kernel's BTF if it can open it, for relocations that we
         // never emit. That takes 30 ms, and the only way to decline is to have no descriptor free.
         let maximum = getrlimit(Resource::Nofile).maximum;
@@ -51,8 +53,10 @@ impl Loader {
         );
         loader.allow_unsupported_maps();
         // aya probes the kernel's features once, on first use. Let that overlap compilation.
+        // It takes a probe that finds no descriptor free for a feature that the kernel lacks.
+        require_spare_descriptors().context("cannot start tracing")?;
         let _ = thread::Builder::new().spawn(aya::features);
-        Self(loader)
+        Ok(Self(loader))
     }
 
     /// Creates the maps and loads every program, attaching none.
@@ -157,6 +161,11 @@ fn rejection(program: &str, error: io::Error, log: &str) -> anyhow::Error {
          This is a bug in tracer, not in your script: please report it.{advice}\n    {}",
         lines[lines.len().saturating_sub(shown)..].join("\n    ")
     )
+}
+
+fn require_spare_descriptors() -> io::Result<()> {
+    let spare = (0..SPARE_DESCRIPTORS).map(|_| io::stderr().as_fd().try_clone_to_owned());
+    spare.collect::<io::Result<Vec<_>>>().map(drop)
 }
 
 fn require_privilege() -> Result<()> {

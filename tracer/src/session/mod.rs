@@ -69,7 +69,9 @@ pub struct Request {
 /// thread, as it forks.
 pub fn run(request: Request) -> Result<u8> {
     let mut target = request.target.map(Target::acquire).transpose()?;
-    let loader = (!request.compile_only).then(load::Loader::new);
+    let loader = (!request.compile_only)
+        .then(load::Loader::new)
+        .transpose()?;
 
     let interval = request
         .interval
