@@ -8,6 +8,8 @@ use tracer_tests::{Disk, FileSystem, Job, On, Output, Test, shell, tracer};
 
 const MIB: u64 = 1 << 20;
 
+const SLOW_DISK_NS: u32 = 10_000_000;
+
 pub fn tests() -> Vec<Test> {
     let mut tests = vec![
         Test::new("merged_requests_pair", merged_requests_pair)
@@ -20,7 +22,10 @@ pub fn tests() -> Vec<Test> {
         Test::new("a_rewritten_file_has_a_new_owner", rewritten).on(On::Both),
         Test::new("names_stay_text", names_stay_text),
         Test::new("operations_on_a_partition", operations_on_a_partition).on(On::Both),
-        Test::new("median_of_a_slow_disk_is_fios", slow_disk)
+        Test::new("median_of_a_slow_disk_is_fios", median_is_fios)
+            .on(On::Guest)
+            .needs("fio"),
+        Test::new("median_lies_between_delay_and_fios", median_is_bounded)
             .on(On::Guest)
             .needs("fio"),
         Test::new("stacked_device_counts_once", stacked_device)
@@ -374,8 +379,12 @@ fn operations_on_a_partition() -> Result<()> {
     Ok(())
 }
 
-fn slow_disk() -> Result<()> {
-    shell("modprobe null_blk irqmode=2 completion_nsec=10000000").succeed()?;
+/// Our median and fio's, in nanoseconds, on a disk that holds each read for `SLOW_DISK_NS`.
+fn slow_disk_medians() -> Result<[f64; 2]> {
+    shell(format!(
+        "modprobe null_blk irqmode=2 completion_nsec={SLOW_DISK_NS}"
+    ))
+    .succeed()?;
     let result = with_fio(
         tool("biolatency", "nullb0"),
         "read",
@@ -388,7 +397,21 @@ fn slow_disk() -> Result<()> {
         .map(|median| median.as_f64().unwrap_or(0.0));
     println!("median: ours {} ns, fio's {} ns", medians[0], medians[1]);
     assert_eq!(ours["count"], 100);
-    assert!((medians[0] / medians[1] - 1.0).abs() < 0.1, "{medians:?}");
+    Ok(medians)
+}
+
+/// fio's time includes its own wake-up, so this needs a host that is not overloaded.
+fn median_is_fios() -> Result<()> {
+    let [ours, fios] = slow_disk_medians()?;
+    assert!((ours / fios - 1.0).abs() < 0.1, "{ours} against {fios}");
+    Ok(())
+}
+
+/// Holds under any load. Each histogram is good to 1%.
+fn median_is_bounded() -> Result<()> {
+    let [ours, fios] = slow_disk_medians()?;
+    let possible = f64::from(SLOW_DISK_NS) * 0.99..=fios * 1.02;
+    assert!(possible.contains(&ours), "{ours} is not in {possible:?}");
     Ok(())
 }
 
