@@ -1,7 +1,7 @@
 //! Subroutines and loops, in the forms that cost the verifier least.
 
 use super::{Builder, Label};
-use crate::ir::{Access, Callee, FuncId, Inst, Linkage, Operand, Width, helpers};
+use crate::ir::{Access, Callee, FuncId, Helper, Inst, Linkage, Operand, Width, helpers};
 
 /// One turn of a [`Builder::repeat`].
 #[derive(Clone, Copy)]
@@ -85,10 +85,32 @@ impl Builder<'_> {
     /// The body may read any operand of the code around it. What it changes must be in scratch
     /// memory, and it can jump only to its own labels.
     pub fn repeat(&self, times: impl Into<Operand>, body: impl FnOnce(Loop)) {
+        self.call_back(helpers::LOOP, times.into(), |[index, _], next, stop| {
+            body(Loop { index, next, stop })
+        });
+    }
+
+    /// Runs `body` with a pointer to each key of a hash, which it may delete. The rules are those
+    /// of [`Self::repeat`].
+    pub fn each_key(&self, map: Operand, body: impl FnOnce(Operand)) {
+        self.call_back(helpers::FOR_EACH_MAP_ELEM, map, |[_, key, _, _], _, _| {
+            body(key)
+        });
+    }
+
+    /// Calls a helper that runs `body` for each turn over `subject`. `body` gets the callback's
+    /// parameters, of which the last points to what it captures, and the labels `next` and `stop`.
+    fn call_back<const N: usize>(
+        &self,
+        helper: Helper,
+        subject: Operand,
+        body: impl FnOnce([Operand; N], Label, Label),
+    ) {
         let mut captures = Vec::new();
-        let callback = self.function("turn", Linkage::Static, |[index, environment]| {
+        let callback = self.function("turn", Linkage::Static, |parameters: [Operand; N]| {
+            let environment = parameters[N - 1];
             self.block(|stop| {
-                self.block(|next| self.with_outer_region(|| body(Loop { index, next, stop })));
+                self.block(|next| self.with_outer_region(|| body(parameters, next, stop)));
                 self.ret(0);
             });
             let mut state = self.state.borrow_mut();
@@ -116,13 +138,8 @@ impl Builder<'_> {
                 self.store(environment, 8 * n, Width::W64, Operand::Reg(reg));
             }
             self.call(
-                helpers::LOOP,
-                &[
-                    times.into(),
-                    Operand::Function(callback),
-                    environment,
-                    0.into(),
-                ],
+                helper,
+                &[subject, Operand::Function(callback), environment, 0.into()],
             );
         });
     }

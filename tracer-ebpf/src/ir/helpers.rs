@@ -20,4 +20,5 @@ pub const RINGBUF_OUTPUT: Helper = helper(130, "ringbuf_output");
 pub const RINGBUF_QUERY: Helper = helper(134, "ringbuf_query");
 pub const TASK_STORAGE_GET: Helper = helper(156, "task_storage_get");
 pub const GET_CURRENT_TASK_BTF: Helper = helper(158, "get_current_task_btf");
+pub const FOR_EACH_MAP_ELEM: Helper = helper(164, "for_each_map_elem");
 pub const LOOP: Helper = helper(181, "loop");

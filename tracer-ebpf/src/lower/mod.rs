@@ -192,10 +192,11 @@ impl<'g> Generator<'g> {
 
     /// Adds a program that runs `body`, with its context, only while tracing is under way.
     pub fn hook(&self, trigger: Trigger, body: impl FnOnce(Operand)) {
-        let b = self.b;
-        self.ungated_hook(trigger, |context| {
-            b.when(self.phase().is(Phase::Running as i64), || body(context))
-        });
+        self.ungated_hook(trigger, |context| self.while_tracing(|| body(context)));
+    }
+
+    pub fn while_tracing(&self, body: impl FnOnce()) {
+        self.b.when(self.phase().is(Phase::Running as i64), body);
     }
 
     /// Adds a program that runs whenever it is attached.

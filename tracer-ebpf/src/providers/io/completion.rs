@@ -2,6 +2,8 @@
 //!
 //! A request's completion does not say which bios it ends: a request can hold many, or one piece
 //! of one. So each bio's bytes are counted down, and `done` fires when none are left.
+//!
+//! Entries are still removed after tracing stops, for the sake of [`super::unreported`].
 
 use tracer_common::probe::ProbeId;
 use tracer_common::state::Loss;
@@ -44,11 +46,12 @@ pub fn generate(generator: &Generator, flight: &Flight, done: Option<ProbeId>) {
             _ => None,
         };
         flight.end(bio, entry, ended, || {
-            generator.fire_one(done, context, &IoEvent(&flight.noted(entry, &extra)))
+            let io = flight.noted(entry, &extra);
+            generator.while_tracing(|| generator.fire_one(done, context, &IoEvent(&io)))
         });
     };
 
-    generator.hook(tracepoint("block_rq_complete"), |context| {
+    generator.ungated_hook(tracepoint("block_rq_complete"), |context| {
         let request = b.tracepoint_pointer(context, 0, "request");
         let status = b.cell(b.and(b.tracepoint_argument(context, 1), 0xff));
         let left = b.cell(b.bits(b.tracepoint_argument(context, 2), 0, 32, false));
@@ -98,7 +101,7 @@ pub fn generate(generator: &Generator, flight: &Flight, done: Option<ProbeId>) {
     });
 
     // Drivers that take bios and not requests, such as device mapper, report each whole.
-    generator.hook(tracepoint("block_bio_complete"), |context| {
+    generator.ungated_hook(tracepoint("block_bio_complete"), |context| {
         let bio = b.tracepoint_pointer(context, 1, "bio");
         b.block(|skip| {
             let entry = flight.find(b.address(bio));

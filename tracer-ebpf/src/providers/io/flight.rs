@@ -58,8 +58,11 @@ impl<'b> Flight<'b> {
     }
 
     fn slot(&self, handle: Operand) -> Operand {
+        self.slot_at(self.b.scatter(handle, SLOT_BITS))
+    }
+
+    fn slot_at(&self, index: Operand) -> Operand {
         let b = self.b;
-        let index = b.scatter(handle, SLOT_BITS);
         let slots = b.section("io_slots", SLOT_SIZE << SLOT_BITS);
         b.add(slots, b.mul(index, SLOT_SIZE))
     }
@@ -155,6 +158,28 @@ impl<'b> Flight<'b> {
             || b.store(slot, 0, Width::W64, 0),
             || b.with_key(handle, |key| b.delete(self.table(), key)),
         );
+    }
+
+    /// Removes the entry, if there is one, of an I/O that is known to be over, and counts its end
+    /// as lost.
+    pub fn write_off(&self, handle: Operand) {
+        let b = self.b;
+        b.block(|gone| {
+            let entry = self.find(handle);
+            b.goto_if(entry.zero(), gone);
+            self.end(handle, entry, gone, || b.lose(Loss::Probes));
+        });
+    }
+
+    /// Runs `visit` with the handle of each entry.
+    pub fn each(&self, visit: impl Fn(Operand)) {
+        let b = self.b;
+        b.repeat(1 << SLOT_BITS, |turn| {
+            let slot = self.slot_at(b.bound(turn.index, (1 << SLOT_BITS) - 1));
+            let handle = b.load(slot, 0, Width::W64);
+            b.when(handle.nonzero(), || visit(handle));
+        });
+        b.each_key(self.table(), |key| visit(b.load(key, 0, Width::W64)));
     }
 
     /// The facts in an entry. `extra` has those that only its end knows.

@@ -11,6 +11,7 @@ mod flight;
 mod nfs;
 mod origin;
 mod stacking;
+mod unreported;
 mod wait;
 
 use tracer_common::probe::{ProbeId, ProbeName};
@@ -90,6 +91,9 @@ impl Provider for Io {
         if follows_bios {
             completion::generate(generator, &flight, done);
         }
+        if done.is_some() {
+            unreported::generate(generator, &flight, follows_nfs);
+        }
         if follows_nfs {
             nfs::generate_ends(generator, &flight, nfs_done);
         }
@@ -107,11 +111,18 @@ impl Provider for Io {
         };
         let mut stacked = false;
         if start.is_some() || follows_bios {
-            generator.hook(tracepoint("block_bio_queue"), |context| {
+            generator.ungated_hook(tracepoint("block_bio_queue"), |context| {
                 let bio = b.tracepoint_pointer(context, 0, "bio");
-                let io = bio::Submitted::new(generator, bio, follows_bios.then_some(&flight));
-                begin(start, context, &io, follows_bios);
-                stacked = io.finish();
+                generator.while_tracing(|| {
+                    let io = bio::Submitted::new(generator, bio, follows_bios.then_some(&flight));
+                    begin(start, context, &io, follows_bios);
+                    stacked = io.finish();
+                    b.ret(0);
+                });
+                // A bio that is used again after the stop would pass for one in flight.
+                if done.is_some() {
+                    flight.write_off(b.address(bio));
+                }
             });
         }
         if nfs_start.is_some() || follows_nfs {
