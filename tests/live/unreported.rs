@@ -81,12 +81,10 @@ fn each_is_counted() -> Result<()> {
     disk.fio(&options).succeed()?;
 
     let output = running.interrupt()?.success()?;
-    let started = count(&output, "start")?;
-    assert!(started >= DEPTH + 2, "{output}");
-    assert_eq!(
-        (count(&output, "done")?, output.lost_firings()?),
-        (0, started)
-    );
+    let lost = output.lost_firings()?;
+    assert!(lost >= DEPTH + 2, "{output}");
+    // Other I/O may have ended while the link was still there.
+    assert_eq!(count(&output, "done")? + lost, count(&output, "start")?);
     Ok(())
 }
 
