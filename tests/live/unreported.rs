@@ -15,6 +15,7 @@ pub fn tests() -> Vec<Test> {
     vec![
         case("each_is_counted", each_is_counted),
         case("io_in_flight_is_not_lost", io_in_flight_is_not_lost),
+        case("a_wait_for_a_flush_is_not_lost", waits_for_flush),
         case("io_that_ends_after_exit_is_not_lost", ends_after_exit),
     ]
 }
@@ -46,7 +47,7 @@ impl SlowDisk {
 
 impl Drop for SlowDisk {
     fn drop(&mut self) {
-        let _ = shell("until rmmod null_blk; do sleep 0.2; done").run();
+        let _ = shell("for _ in $(seq 100); do rmmod null_blk && break; sleep 0.2; done").run();
     }
 }
 
@@ -103,6 +104,25 @@ fn io_in_flight_is_not_lost() -> Result<()> {
         "{output}"
     );
     fio.wait()?.success().map(drop)
+}
+
+/// A loop device serves a durable write as its data and then a flush, which goes to the disk below.
+fn waits_for_flush() -> Result<()> {
+    let disk = SlowDisk::new(Duration::from_secs(4), "")?;
+    let running = start(COUNT)?;
+    let writer = shell(
+        "device=$(losetup --find --show --offset 4096 --sizelimit 4096 /dev/nullb0)
+        dd if=/dev/zero of=$device bs=4096 count=1 oflag=direct,dsync; losetup --detach $device",
+    )
+    .spawn()?;
+    wait_until("a write", || disk.is_busy())?;
+
+    let output = running.interrupt()?.success()?.lossless()?;
+    assert!(
+        count(&output, "start")? >= count(&output, "done")? + 2,
+        "{output}"
+    );
+    writer.wait()?.success().map(drop)
 }
 
 fn ends_after_exit() -> Result<()> {

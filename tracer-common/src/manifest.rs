@@ -42,7 +42,9 @@ pub enum Trigger {
     Control,
     /// A raw tracepoint program that the consumer runs. Several run in order.
     Begin,
-    /// As `Begin`.
+    /// As `Begin`, as soon as tracing has stopped.
+    Stopped,
+    /// As `Begin`, once the last records have been read.
     End,
     /// A tracepoint, with its arguments typed by BTF (`tp_btf`).
     Tracepoint {

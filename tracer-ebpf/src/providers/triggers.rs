@@ -12,6 +12,7 @@ pub fn describe(kernel: &Kernel, trigger: &Trigger) -> (String, String, Nesting)
     match trigger {
         Trigger::Control => run("control"),
         Trigger::Begin => run("begin"),
+        Trigger::Stopped => run("stopped"),
         Trigger::End => run("end"),
         // A module's tracepoint is attached by name, and its arguments are plain numbers.
         Trigger::Tracepoint { name }

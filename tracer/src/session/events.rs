@@ -208,6 +208,7 @@ impl<'a> Trace<'a> {
         }
         // Counted now: skips after the stop lost nothing.
         let misses = self.probes.misses()?;
+        self.probes.fire(&Trigger::Stopped)?;
 
         // Emptying the ring first leaves END room for its records.
         self.aggregations.writers = Writers::End;

@@ -121,7 +121,7 @@ impl Probes {
 fn is_run_by_us(trigger: &Trigger) -> bool {
     matches!(
         trigger,
-        Trigger::Control | Trigger::Begin | Trigger::End | Trigger::Tasks { .. }
+        Trigger::Control | Trigger::Begin | Trigger::Stopped | Trigger::End | Trigger::Tasks { .. }
     )
 }
 

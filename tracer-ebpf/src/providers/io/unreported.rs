@@ -15,7 +15,7 @@ use crate::lower::Generator;
 /// `with_nfs` says that the table also holds calls to a server, which are not bios.
 pub fn generate(generator: &Generator, flight: &Flight, with_nfs: bool) {
     let b = generator.b;
-    generator.ungated_hook(Trigger::End, |_| {
+    generator.ungated_hook(Trigger::Stopped, |_| {
         flight.each(|handle| {
             b.block(|keep| {
                 if with_nfs {

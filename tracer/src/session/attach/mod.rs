@@ -43,7 +43,11 @@ pub fn all(loaded: &mut Loaded, hooks: &[Hook]) -> Result<Vec<OwnedFd>> {
         let name = &hook.program;
         let program = loaded.descriptor(name)?.program;
         match &hook.trigger {
-            Trigger::Control | Trigger::Begin | Trigger::End | Trigger::Tasks { .. } => {}
+            Trigger::Control
+            | Trigger::Begin
+            | Trigger::Stopped
+            | Trigger::End
+            | Trigger::Tasks { .. } => {}
             Trigger::KprobeMisses => links.kprobe_reader = Some(name.clone()),
             Trigger::Tracepoint { name: event } => {
                 let link = tracepoint(loaded, name, event)
