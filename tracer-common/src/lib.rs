@@ -11,4 +11,5 @@ pub mod probe;
 pub mod record;
 pub mod stack;
 pub mod state;
+pub mod usage;
 pub mod value;

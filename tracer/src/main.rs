@@ -1,18 +1,17 @@
 //! `tracer`: DTrace for Linux.
+//!
+//! Each folder uses only those listed after it: `commands`, `tools`, `cli`, `engine`, `output`,
+//! `sys`.
 
 mod cli;
-mod consume;
-mod counters;
-mod doctor;
-mod export;
-mod merge;
-mod render;
-mod session;
+mod commands;
+mod engine;
+mod output;
 mod sys;
 mod tools;
 
 use std::process::ExitCode;
 
 fn main() -> ExitCode {
-    cli::main(std::env::args_os().collect())
+    commands::main(std::env::args_os().collect())
 }

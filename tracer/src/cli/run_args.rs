@@ -11,12 +11,13 @@ use tracer_common::options::Options;
 use tracer_ebpf::Settings;
 
 use super::{output_name, quantity};
-use crate::render::Format;
-use crate::session::output::Destination;
-use crate::session::target::{Launch, TargetSpec};
-use crate::session::{Request, Script};
+use crate::engine::target::{Launch, TargetSpec};
+use crate::engine::{Request, Script};
+use crate::output::Destination;
 use crate::sys::user::User;
 use crate::tools::filter::FilterArgs;
+use tracer_report::Format;
+use tracer_report::notice::Notices;
 
 /// Which process to measure, and for how long.
 #[derive(Args, Debug)]
@@ -62,7 +63,7 @@ pub struct OutputArgs {
     pub interval: Option<Duration>,
 
     /// Serve the results to Prometheus; a bare port means loopback
-    #[arg(long, value_name = "ADDRESS", value_parser = crate::export::parse_address)]
+    #[arg(long, value_name = "ADDRESS", value_parser = crate::output::export::parse_address)]
     pub listen: Option<std::net::SocketAddr>,
 }
 
@@ -155,6 +156,7 @@ impl RunArgs {
             duration: self.target.duration,
             interval: self.output.interval,
             fail_on_loss: self.fail_on_loss,
+            notices: Notices::default(),
             greeting: None,
             show_code: false,
             compile_only: false,

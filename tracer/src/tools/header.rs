@@ -8,7 +8,7 @@ use tracer_lang::Source;
 
 use super::parameter::{Form, Kind, Parameter};
 use crate::cli::quantity;
-use crate::render::Format;
+use tracer_report::Format;
 
 const FORMS: [(&str, &str); 10] = [
     ("summary", "\"TEXT\""),

@@ -8,8 +8,8 @@ use tracer_lang::Macro;
 
 use super::parameter::Parameter;
 use super::{Tool, scan};
-use crate::session::Request;
-use crate::session::target::TargetSpec;
+use crate::engine::Request;
+use crate::engine::target::TargetSpec;
 
 impl Tool {
     /// `common` adds the options that are not the tool's own. `invocation` is how it is started.

@@ -1,0 +1,116 @@
+//! Traced values, once decoded.
+
+use std::borrow::Cow;
+use std::fmt;
+use std::sync::Arc;
+
+use tracer_common::value::IntType;
+
+use crate::page::put;
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Value<'a> {
+    /// Extended to 64 bits as its type demands.
+    Int(i64, IntType),
+    Pointer(u64),
+    /// The bits of an `f64`.
+    Float(u64),
+    /// Any bytes but NUL.
+    Text(Cow<'a, [u8]>),
+    Bytes(Cow<'a, [u8]>),
+    /// Innermost first.
+    Stack(Arc<[Frame]>),
+    Symbol(Arc<Frame>),
+}
+
+/// A place in code. It holds no address once it has a name, so that the same place in two
+/// processes is the same key.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Frame {
+    pub module: Option<Arc<str>>,
+    pub function: Option<Arc<str>>,
+    /// From the start of the function, or the address if there is no function.
+    pub offset: Option<u64>,
+}
+
+impl Frame {
+    pub fn unnamed(address: u64) -> Self {
+        Self {
+            offset: Some(address),
+            ..Self::default()
+        }
+    }
+}
+
+/// ``module`function+0xoffset``, less the parts that are unknown.
+impl fmt::Display for Frame {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if let Some(module) = &self.module {
+            f.write_str(module)?;
+            if self.function.is_some() || self.offset.is_some() {
+                f.write_str("`")?;
+            }
+        }
+        match (&self.function, self.offset) {
+            (Some(function), None | Some(0)) => f.write_str(function),
+            (Some(function), Some(offset)) => write!(f, "{function}+{offset:#x}"),
+            (None, Some(address)) => write!(f, "{address:#x}"),
+            (None, None) => Ok(()),
+        }
+    }
+}
+
+impl Value<'_> {
+    pub fn into_owned(self) -> Value<'static> {
+        match self {
+            Self::Int(number, ty) => Value::Int(number, ty),
+            Self::Pointer(address) => Value::Pointer(address),
+            Self::Float(bits) => Value::Float(bits),
+            Self::Text(text) => Value::Text(text.into_owned().into()),
+            Self::Bytes(bytes) => Value::Bytes(bytes.into_owned().into()),
+            Self::Stack(frames) => Value::Stack(frames),
+            Self::Symbol(frame) => Value::Symbol(frame),
+        }
+    }
+
+    /// The bits and type of an integer or a pointer.
+    pub fn bits(&self) -> Option<(i64, IntType)> {
+        match *self {
+            Self::Int(number, ty) => Some((number, ty)),
+            Self::Pointer(address) => Some((address as i64, IntType::U64)),
+            _ => None,
+        }
+    }
+
+    /// What an integer or a pointer is worth.
+    pub fn number(&self) -> Option<i128> {
+        self.bits().map(|(bits, ty)| {
+            if ty.signed {
+                bits.into()
+            } else {
+                (bits as u64).into()
+            }
+        })
+    }
+
+    /// A string, or a character array up to its terminator.
+    pub fn text(&self) -> Option<&[u8]> {
+        match self {
+            Self::Text(text) => Some(text),
+            Self::Bytes(bytes) => bytes.split(|&byte| byte == 0).next(),
+            _ => None,
+        }
+    }
+
+    /// Appends bytes that sort as DTrace sorts keys, in which integers are unsigned.
+    pub fn sort_key(&self, out: &mut Vec<u8>) {
+        match self {
+            Self::Int(number, _) => out.extend_from_slice(&number.to_be_bytes()),
+            Self::Pointer(bits) | Self::Float(bits) => out.extend_from_slice(&bits.to_be_bytes()),
+            Self::Text(bytes) | Self::Bytes(bytes) => out.extend_from_slice(bytes),
+            Self::Stack(frames) => frames.iter().for_each(|frame| put!(out, "{frame}\n")),
+            Self::Symbol(frame) => put!(out, "{frame}"),
+        }
+        out.push(0);
+    }
+}

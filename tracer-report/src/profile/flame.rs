@@ -1,0 +1,32 @@
+//! A flame graph in SVG.
+
+use std::io;
+
+use inferno::flamegraph::color::{BasicPalette, Palette};
+use inferno::flamegraph::{self, Options, TextTruncateDirection};
+
+use super::{Collection, collector, folded, format};
+use crate::Descriptor;
+
+pub const FORMAT: Descriptor = format(|outline, _| collector(outline, draw));
+
+fn draw(collection: &Collection, out: &mut Vec<u8>) -> io::Result<()> {
+    collection.announce("");
+    let remarks = [collection.scope()]
+        .into_iter()
+        .chain(collection.warnings());
+    let mut options = Options::default();
+    options.title = collection.totals();
+    options.subtitle = Some(remarks.collect::<Vec<_>>().join("; "));
+    options.count_name = folded::unit(collection).into();
+    options.text_truncate_direction = TextTruncateDirection::Right;
+    options.deterministic = true;
+    // By custom, time off a CPU is blue.
+    if !collection.profiles.iter().all(|profile| profile.sampled) {
+        options.colors = Palette::Basic(BasicPalette::Aqua);
+    }
+    let lines = folded::lines(collection);
+    let drawn = flamegraph::from_lines(&mut options, lines.iter().map(String::as_str), out);
+    // With no stacks inferno draws a picture that says so, and also fails.
+    if lines.is_empty() { Ok(()) } else { drawn }
+}

@@ -1,0 +1,231 @@
+//! Text: DTrace's layouts, and the aligned tables of `row()` and `table()`.
+
+mod dump;
+mod histogram;
+mod number;
+mod prefix;
+pub mod printf;
+mod rows;
+mod screen;
+mod table;
+pub mod value;
+
+use std::io;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use jiff::tz::TimeZone;
+
+use self::prefix::Prefix;
+use self::printf::Arguments;
+use self::rows::Rows;
+pub(super) use self::rows::{Line, is_stack};
+use self::screen::Screen;
+use super::escape::Escape;
+use super::model::{Firing, Item, ItemKind, Layout, Outline, Report};
+use super::page::{Align, padded, put, put_int};
+use super::profile::{self, Profile};
+use super::{Coverage, Descriptor, Page, Renderer, Style, Summary};
+use crate::notice;
+
+pub(super) const FORMAT: Descriptor = Descriptor {
+    suits: |_| Ok(()),
+    open: |outline, _| {
+        Ok(Box::new(Text {
+            outline: outline.clone(),
+            prefix: Prefix::default(),
+            prefixed: false,
+            rows: Rows::default(),
+            screen: Screen::default(),
+            crowded: false,
+            in_record: false,
+            profiles: Vec::new(),
+            periodic: false,
+            dated_ns: None,
+            has_results: false,
+        }))
+    },
+    coverage: Coverage::AsScripted,
+    times: false,
+};
+
+struct Text {
+    outline: Outline,
+    prefix: Prefix,
+    /// Whether the present record has a prefix, and so ends with a newline.
+    prefixed: bool,
+    rows: Rows,
+    screen: Screen,
+    /// Whether a table would directly follow another table or a row.
+    crowded: bool,
+    in_record: bool,
+    /// Profiles that one clause prints in a row are held back, to be ranked.
+    profiles: Vec<Profile>,
+    /// Whether tables come again and again, and so need the time.
+    periodic: bool,
+    /// The end of the last table that was given the time.
+    dated_ns: Option<u64>,
+    has_results: bool,
+}
+
+impl Text {
+    /// Heads the tables of one period with the time of day at its end.
+    fn write_time(&mut self, page: &mut Page, end_ns: u64) {
+        if !self.periodic || self.dated_ns.replace(end_ns) == Some(end_ns) {
+            return;
+        }
+        let elapsed = Duration::from_nanos(end_ns.saturating_sub(self.outline.start_ns));
+        let time = Timestamp::try_from(self.outline.start + elapsed).unwrap_or_default();
+        put!(
+            &mut page.bytes,
+            "{}\n",
+            time.to_zoned(TimeZone::system()).strftime("%T")
+        );
+    }
+
+    fn write_profiles(&mut self, page: &mut Page) {
+        if self.profiles.is_empty() {
+            return;
+        }
+        if std::mem::replace(&mut self.crowded, true) {
+            page.bytes.push(b'\n');
+        }
+        self.rows = Rows::default();
+        let profiles = std::mem::take(&mut self.profiles);
+        profile::overview(&mut page.bytes, profiles, &self.outline);
+    }
+}
+
+/// An item as text. A row, which needs its neighbours for alignment, is just spaced out.
+pub(super) fn item(out: &mut Vec<u8>, style: Style, item: &Item) {
+    match item.kind {
+        ItemKind::Trace => item
+            .values
+            .iter()
+            .for_each(|value| value::traced(out, style, value)),
+        ItemKind::Printf(format) => printf::write(out, style, format, Arguments::new(item.values)),
+        ItemKind::Print(shape) => dump::typed(out, shape, item.values, style.printsize),
+        ItemKind::Row => {
+            for (index, value) in item.values.iter().enumerate() {
+                if index > 0 {
+                    out.push(b' ');
+                }
+                value::inline(out, Escape::OneLine, value);
+            }
+            out.push(b'\n');
+        }
+    }
+}
+
+impl Renderer for Text {
+    fn begin_record(&mut self, page: &mut Page, firing: &Firing) {
+        if self.screen.begin_record(page, firing) {
+            self.crowded = false;
+            self.rows = Rows::default();
+        }
+        self.in_record = true;
+        self.periodic |= firing.contents.table && firing.probe.name.starts_with("tick-");
+        self.prefixed = !(page.style.quiet || firing.contents.row || firing.contents.table);
+        if self.prefixed {
+            self.prefix.write(&mut page.bytes, page.style, firing);
+        }
+    }
+
+    fn item(&mut self, page: &mut Page, data: &Item) {
+        self.write_profiles(page);
+        self.has_results = true;
+        if let ItemKind::Row = data.kind {
+            self.rows
+                .write(&mut page.bytes, page.style, data, self.crowded);
+            self.crowded = true;
+        } else {
+            item(&mut page.bytes, page.style, data);
+            // Text between tables is the script's own title or spacing.
+            self.crowded = false;
+        }
+    }
+
+    fn end_record(&mut self, page: &mut Page, _: &Firing) {
+        self.write_profiles(page);
+        self.in_record = false;
+        if self.prefixed {
+            page.bytes.push(b'\n');
+        }
+        self.screen.end_record(page);
+    }
+
+    fn report(&mut self, page: &mut Page, report: &Report) -> io::Result<()> {
+        self.has_results |= report.aggregations.iter().any(|each| !each.rows.is_empty());
+        if let Layout::Table = report.layout
+            && let Some(profile) = Profile::new(report, &self.outline)
+        {
+            self.profiles.push(profile);
+            if !self.in_record {
+                self.write_profiles(page);
+            }
+            return Ok(());
+        }
+        self.write_profiles(page);
+        let joined = report.joined();
+        let style = page.style;
+        match report.layout {
+            Layout::Plain { separated: true } => page.bytes.push(b'\n'),
+            Layout::Table if joined.rows().len() == 0 => return Ok(()),
+            Layout::Table => {
+                if std::mem::replace(&mut self.crowded, true) {
+                    page.bytes.push(b'\n');
+                }
+                self.rows = Rows::default();
+                self.write_time(page, report.end_ns);
+                return table::write(page, report, &joined, &self.screen);
+            }
+            _ => {}
+        }
+        for (key, cells) in joined.rows() {
+            let out = &mut page.bytes;
+            if let Layout::Formatted(format) = report.layout {
+                let arguments = Arguments::new(key).with_results(&report.aggregations, cells);
+                printf::write(out, style, format, arguments);
+            } else {
+                key.iter().for_each(|value| value::key(out, style, value));
+                for (aggregation, cell) in report.aggregations.iter().zip(cells) {
+                    if aggregation.schema.buckets().is_some() {
+                        histogram::write(out, aggregation, cell);
+                    } else {
+                        out.push(b' ');
+                        padded(out, 16, Align::Right, |out| {
+                            put_int(out, aggregation.result(cell))
+                        });
+                    }
+                }
+                out.push(b'\n');
+            }
+            self.screen.spill(page)?;
+        }
+        Ok(())
+    }
+
+    fn interval(&mut self) {
+        self.periodic = true;
+    }
+
+    fn finish(&mut self, _: &mut Page, _: &Summary) -> io::Result<()> {
+        if self.outline.has_tables && !self.has_results {
+            notice!("there were no events to show");
+        }
+        Ok(())
+    }
+
+    fn interrupted(&mut self, page: &mut Page) {
+        if page.style.terminal || !self.outline.has_tables {
+            page.bytes.push(b'\n');
+        }
+    }
+
+    fn end_of_records(&mut self, page: &mut Page) {
+        // A script that prints tables does without DTrace's closing newline.
+        if !self.outline.has_tables {
+            page.bytes.push(b'\n');
+        }
+    }
+}

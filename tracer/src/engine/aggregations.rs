@@ -1,0 +1,206 @@
+//! Moves aggregations out of the kernel, losing and repeating nothing while probes write to them.
+
+use std::collections::HashSet;
+use std::io;
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+use aya::Ebpf;
+use tracer_common::aggregation::{AggId, Front, Storage};
+use tracer_common::manifest::Manifest;
+use tracer_common::state::Command;
+
+use super::kernel::{self, Probes};
+use super::machine;
+use super::stacks::Stacks;
+use crate::engine::consume::{Kernel, Reference, Sink};
+use crate::sys::map::RawMap;
+use tracer_report::model::Value;
+
+/// What may still write to the aggregations.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Writers {
+    Probes,
+    /// The probes have stopped, and END is yet to fire.
+    End,
+    Nothing,
+}
+
+pub struct Aggregations {
+    probes: Arc<Probes>,
+    maps: Maps,
+    halved: bool,
+    pub writers: Writers,
+    pub stacks: Stacks,
+    /// Everything aggregated before this time has been handed over.
+    cut_ns: Option<u64>,
+}
+
+/// Every map that holds cells, with the first aggregation that uses it.
+pub struct Maps(Vec<(AggId, RawMap, Holds)>);
+
+#[derive(Clone, Copy)]
+enum Holds {
+    Cells(Storage),
+    Front(Front),
+}
+
+impl Maps {
+    pub fn open(ebpf: &Ebpf, manifest: &Manifest) -> Result<Self> {
+        let (mut maps, mut seen) = (Vec::new(), HashSet::new());
+        let layouts = manifest.aggregations.iter().zip((0..).map(AggId));
+        for (layout, id) in layouts.filter(|(layout, _)| seen.insert(&layout.map)) {
+            let cells = Holds::Cells(layout.storage);
+            let mut optional = vec![(layout.spill_map(), cells)];
+            if let Storage::Hash {
+                front: Some(front), ..
+            } = layout.storage
+            {
+                optional.push((layout.front_map(), Holds::Front(front)));
+            }
+            optional.retain(|(name, _)| ebpf.map(name).is_some());
+            for (name, holds) in optional.into_iter().chain([(layout.map.clone(), cells)]) {
+                maps.push((id, kernel::raw_map(ebpf, &name)?, holds));
+            }
+        }
+        Ok(Self(maps))
+    }
+}
+
+/// Which cells a cut takes, and whether it must empty them.
+#[derive(Clone, Copy)]
+struct Cut {
+    half: Option<u32>,
+    remove: bool,
+}
+
+impl Aggregations {
+    pub fn new(probes: Arc<Probes>, maps: Maps, halved: bool, stacks: Stacks) -> Self {
+        Self {
+            probes,
+            maps,
+            halved,
+            writers: Writers::Probes,
+            stacks,
+            cut_ns: None,
+        }
+    }
+
+    /// Turns the probes to the other half, and returns the one that they have left.
+    fn flip(&self) -> Result<u32> {
+        let half = self.probes.state()?.half();
+        self.probes.command(Command::Flip)?;
+        self.probes.settle()?;
+        Ok(half)
+    }
+}
+
+impl Kernel for Aggregations {
+    fn resolve(&mut self, reference: Reference, bits: u64) -> Value<'static> {
+        self.stacks.resolve(reference, bits)
+    }
+
+    fn drain(&mut self, time_ns: u64, sink: Sink) -> Result<()> {
+        if self.maps.0.is_empty() || self.cut_ns.is_some_and(|cut_ns| cut_ns >= time_ns) {
+            return Ok(());
+        }
+        // The last cut leaves the maps to be freed after we exit, which costs us no time.
+        let last = self.writers == Writers::Nothing;
+        self.cut_ns = Some(if last {
+            u64::MAX
+        } else {
+            machine::monotonic_ns()
+        });
+        let live = self.writers == Writers::Probes && self.halved;
+        let cut = Cut {
+            half: live.then(|| self.flip()).transpose()?,
+            remove: !last,
+        };
+        let halves = 1 + u32::from(self.halved);
+        for &(id, ref map, holds) in &self.maps.0 {
+            match holds {
+                Holds::Cells(Storage::Array { .. }) => {
+                    cut.array(map, halves, |words| sink(id, &[], words))
+                }
+                Holds::Cells(Storage::Hash { half, owner, .. }) => {
+                    cut.hash(map, half, |key, words| {
+                        sink(owner_of(key, owner).unwrap_or(id), key, words)
+                    })
+                }
+                Holds::Front(front) => cut.array(map, halves, |tables| {
+                    used_slots(front, tables, |key, cell| sink(id, key, cell))
+                }),
+            }
+            .context("cannot read an aggregation")?;
+        }
+        Ok(())
+    }
+}
+
+/// Whose key this is, in a shared hash.
+fn owner_of(key: &[u8], offset: Option<u32>) -> Option<AggId> {
+    let bytes = key[offset? as usize..].first_chunk()?;
+    Some(AggId(u32::from_ne_bytes(*bytes)))
+}
+
+/// Each key that has had a value in a slot, with the cells of the CPUs where it has.
+fn used_slots(front: Front, tables: &[u64], mut sink: impl FnMut(&[u8], &[u64])) {
+    let (slot_words, head_words) = (front.slot_size as usize / 8, front.cell_offset as usize / 8);
+    let (mut copies, mut key, mut cells) = (Vec::new(), Vec::new(), Vec::new());
+    for index in 0..front.slots as usize {
+        let slots = tables.chunks_exact(slot_words).skip(index);
+        let slots = (slots.step_by(front.slots as usize)).map(|slot| slot.split_at(head_words));
+        copies.clear();
+        copies.extend(slots.filter(|(_, cell)| cell.iter().any(|&word| word != 0)));
+        copies.sort_unstable_by_key(|&(head, _)| head);
+        for same in copies.chunk_by(|a, b| a.0 == b.0) {
+            key.clear();
+            key.extend(same[0].0.iter().flat_map(|word| word.to_ne_bytes()));
+            cells.clear();
+            cells.extend(same.iter().flat_map(|&(_, cell)| cell));
+            sink(&key[..front.key_size as usize], &cells);
+        }
+    }
+}
+
+impl Cut {
+    fn array(self, map: &RawMap, halves: u32, mut sink: impl FnMut(&[u64])) -> io::Result<()> {
+        for half in (0..halves).filter(|&half| self.half.is_none_or(|old| old == half)) {
+            let words = map.get(half)?;
+            if words.iter().any(|&word| word != 0) {
+                sink(&words);
+                if self.remove {
+                    map.zero(half)?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn hash(
+        self,
+        map: &RawMap,
+        half_offset: Option<u32>,
+        mut sink: impl FnMut(&[u8], &[u64]),
+    ) -> io::Result<()> {
+        let is_taken = |key: &[u8]| {
+            self.half.zip(half_offset).is_none_or(|(half, offset)| {
+                key[offset as usize..].starts_with(&half.to_ne_bytes())
+            })
+        };
+        let (mut batch, mut taken) = (map.batch(), Vec::new());
+        while let Some(elements) = map.next_batch(&mut batch)? {
+            for (key, words) in elements.filter(|(key, _)| is_taken(key)) {
+                sink(key, words);
+                if self.remove {
+                    taken.extend_from_slice(key);
+                }
+            }
+            if !taken.is_empty() {
+                map.delete(&taken)?;
+                taken.clear();
+            }
+        }
+        Ok(())
+    }
+}

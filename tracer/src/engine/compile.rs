@@ -1,0 +1,162 @@
+//! Runs the compiler, and words its errors.
+
+use std::borrow::Cow;
+use std::collections::BTreeMap;
+use std::thread;
+
+use anyhow::{Context, Result, anyhow};
+use rustix::process::{self, Pid};
+use tracer_common::manifest::Span;
+use tracer_common::options::Options;
+use tracer_ebpf::{Catalog, Object, Settings};
+use tracer_lang::{Compiled, Config, Diagnostic, Macro, SourceKind, Sources, Style};
+
+use super::{Script, machine};
+use tracer_report::notice;
+
+/// Enough for the deepest nesting that the parser allows. Only what is used is ever touched.
+const STACK: usize = 64 << 20;
+
+/// A program that has passed the checker. It never leaves the compiler's thread.
+pub struct Checked {
+    pub catalog: Catalog,
+    pub compiled: Compiled,
+    sources: Sources,
+    /// `$0`, the other arguments, and a tool's options.
+    arguments: Vec<String>,
+    style: Style,
+}
+
+/// A program that is ready to load, and what a run needs to know of its text.
+pub struct Program {
+    pub object: Object,
+    pub sources: Sources,
+    /// As amended by pragmas.
+    pub options: Options,
+    /// For each source, how many probes it enables.
+    pub matches: Vec<usize>,
+    pub identity: String,
+    /// Where each clause's descriptions are.
+    pub clauses: Vec<Span>,
+}
+
+/// Checks a script, and hands it to `next` on a thread whose stack suits deep recursion.
+pub fn check<T: Send>(
+    script: Script,
+    btf: Cow<'static, [u8]>,
+    target: Option<Pid>,
+    next: impl FnOnce(Checked) -> Result<T> + Send,
+) -> Result<T> {
+    thread::scope(|scope| {
+        let worker = thread::Builder::new()
+            .stack_size(STACK)
+            .spawn_scoped(scope, || next(Checked::new(script, btf, target)?));
+        let result = worker
+            .context("there is no memory or thread left for the compiler; see `ulimit -a`")?
+            .join();
+        result.unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+    })
+}
+
+impl Checked {
+    fn new(script: Script, btf: Cow<'static, [u8]>, target: Option<Pid>) -> Result<Self> {
+        let mut catalog =
+            Catalog::new(btf, machine::describe()?).map_err(|error| anyhow!("{error}"))?;
+        let style = Style {
+            color: notice::in_color(),
+            tags: script.options.errtags,
+        };
+        let sources = Sources::new(script.sources);
+        let mut arguments = script.arguments.clone();
+        arguments.extend(script.macros.iter().map(|(name, value)| match value {
+            Macro::Int(number) => format!("{name}={number}"),
+            Macro::Text(text) => format!("{name}={text}"),
+        }));
+        let config = Config {
+            options: script.options,
+            arguments: script.arguments,
+            macros: macros(target).into_iter().chain(script.macros).collect(),
+        };
+        let compiled = tracer_lang::compile(&sources, &config, &mut catalog)
+            .map_err(|error| anyhow!(sources.render(&error, style)))?;
+        for warning in &compiled.warnings {
+            notice!("{}", sources.render(warning, style));
+        }
+        for option in &compiled.program.options.unheeded {
+            notice!("the option `{option}` is not supported, and has no effect");
+        }
+        Ok(Self {
+            catalog,
+            compiled,
+            sources,
+            arguments,
+            style,
+        })
+    }
+
+    pub fn generate(self, settings: &Settings, listing: Option<&mut String>) -> Result<Program> {
+        let object = tracer_ebpf::compile(&self.compiled.program, &self.catalog, settings, listing);
+        let object = object.map_err(|error| match error.span() {
+            Some(span) => {
+                let error = Diagnostic::error(error.to_string(), span);
+                anyhow!(self.sources.render(&error, self.style))
+            }
+            None => anyhow!("{error}"),
+        })?;
+        Ok(Program {
+            object,
+            identity: self.identity(settings),
+            clauses: self
+                .compiled
+                .program
+                .clauses
+                .iter()
+                .map(|clause| clause.span)
+                .collect(),
+            sources: self.sources,
+            options: self.compiled.program.options,
+            matches: self.compiled.matches,
+        })
+    }
+
+    /// The same for every run of one script with the same arguments, on any machine: an FNV-1a
+    /// hash, which unlike the standard library's does not change between releases.
+    fn identity(&self, settings: &Settings) -> String {
+        let options = format!(
+            "{} {:?}",
+            self.compiled.program.options.strsize, settings.filter.comm
+        );
+        let sources = self.sources.iter().map(|(source, _)| source);
+        let texts = sources
+            .filter(|source| source.kind != SourceKind::Library)
+            .map(|source| &source.text);
+        let hash = texts
+            .chain(self.arguments.iter().skip(1))
+            .chain([&options])
+            .flat_map(|text| text.trim_start_matches('\u{feff}').bytes().chain([0]))
+            .filter(|&byte| byte != b'\r')
+            .fold(0xcbf2_9ce4_8422_2325_u64, |hash, byte| {
+                (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3)
+            });
+        format!("{hash:016x}")
+    }
+}
+
+fn macros(target: Option<Pid>) -> BTreeMap<String, Macro> {
+    let pid = |pid: Option<Pid>| i64::from(Pid::as_raw(pid));
+    let (pgid, sid) = crate::sys::process::group_and_session();
+    [
+        ("target", pid(target)),
+        ("pid", pid(Some(process::getpid()))),
+        ("ppid", pid(process::getppid())),
+        ("pgid", pgid.into()),
+        ("sid", sid.into()),
+        ("uid", process::getuid().as_raw().into()),
+        ("euid", process::geteuid().as_raw().into()),
+        ("gid", process::getgid().as_raw().into()),
+        ("egid", process::getegid().as_raw().into()),
+    ]
+    .into_iter()
+    .map(|(name, value)| (name.to_owned(), Macro::Int(value)))
+    .collect()
+}

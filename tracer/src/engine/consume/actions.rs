@@ -1,0 +1,234 @@
+//! Carries out the actions of a record, in program order.
+
+use std::borrow::Cow;
+use std::num::NonZeroI64;
+
+use anyhow::{Context, Result};
+use tracer_common::action::Action;
+use tracer_common::aggregation::AggId;
+use tracer_common::options::Options;
+
+use super::aggregator::Aggregator;
+use super::decode::{self, Header, Malformed};
+use super::plan::{Plan, Step};
+use super::redirect::Redirect;
+use super::speculation::Speculations;
+use super::{Kernel, WRITE_FAILED, shell};
+use tracer_report::model::{Firing, Item, ItemKind, Layout, Order, Report, Value};
+use tracer_report::notice;
+use tracer_report::text::printf::{self, Arguments};
+use tracer_report::{Page, Renderer, Style};
+
+/// All that actions change.
+pub struct Performer {
+    pub renderer: Box<dyn Renderer>,
+    pub page: Page,
+    pub aggregator: Aggregator,
+    pub speculations: Speculations,
+    pub redirect: Redirect,
+    pub options: Options,
+    /// Whether the output is free text, which commands may add to and scripts may redirect.
+    pub prose: bool,
+    /// Always empty: an allocation for each record's values to reuse.
+    pub spare: Vec<Value<'static>>,
+}
+
+/// Empties a vector and keeps its allocation, for values that borrow from elsewhere.
+fn recycle<'a>(mut values: Vec<Value>) -> Vec<Value<'a>> {
+    values.clear();
+    values.into_iter().map(|_| Value::Pointer(0)).collect()
+}
+
+impl Performer {
+    pub fn record(&mut self, plan: &Plan, bytes: &[u8], kernel: &mut dyn Kernel) -> Result<()> {
+        let header = Header::new(bytes)?;
+        if header.speculation != 0 {
+            self.speculations.hold(header.speculation, bytes);
+            return Ok(());
+        }
+        self.perform(plan, &header, bytes, kernel)
+    }
+
+    fn perform(
+        &mut self,
+        plan: &Plan,
+        header: &Header,
+        bytes: &[u8],
+        kernel: &mut dyn Kernel,
+    ) -> Result<()> {
+        let clause = plan.clauses.get(header.layout as usize).ok_or(Malformed)?;
+        let ran = |step: &&Step| {
+            step.guard
+                .is_none_or(|at| bytes.get(at as usize) != Some(&0))
+        };
+        if !clause.steps.is_empty() && !clause.steps.iter().any(|step| ran(&step)) {
+            return Ok(());
+        }
+        let firing = Firing {
+            id: header.probe,
+            probe: plan.manifest.probes.get(&header.probe).ok_or(Malformed)?,
+            clause: header.layout,
+            cpu: header.cpu,
+            time_ns: header.time_ns,
+            thread: plan
+                .manifest
+                .threads
+                .then(|| super::decode::thread(bytes))
+                .transpose()?,
+            contents: clause.contents,
+        };
+        if clause
+            .steps
+            .iter()
+            .filter(ran)
+            .any(|step| step.action.reads_aggregations())
+        {
+            self.aggregator.drain(plan, header.time_ns, kernel)?;
+        }
+
+        if !clause.silent {
+            self.renderer.begin_record(&mut self.page, &firing);
+        }
+        let mut values: Vec<Value> = std::mem::take(&mut self.spare);
+        let mut committed = Vec::new();
+        for step in clause.steps.iter().filter(ran) {
+            values.clear();
+            for slot in &step.slots {
+                values.push(decode::resolved(bytes, slot, &plan.manifest, kernel)?);
+            }
+            self.step(step, &mut values, header.time_ns, &mut committed)?;
+        }
+        self.spare = recycle(values);
+        if !clause.silent {
+            self.renderer.end_record(&mut self.page, &firing);
+        }
+
+        for record in committed {
+            self.perform(plan, &Header::new(&record)?, &record, kernel)?;
+        }
+        Ok(())
+    }
+
+    fn step(
+        &mut self,
+        step: &Step,
+        values: &mut Vec<Value>,
+        time_ns: u64,
+        committed: &mut Vec<Box<[u8]>>,
+    ) -> Result<()> {
+        let number = values
+            .first()
+            .and_then(Value::bits)
+            .map_or(0, |(bits, _)| bits);
+        let mut show = |kind, values: &[Value]| {
+            let item = Item {
+                kind,
+                columns: &step.columns,
+                values,
+            };
+            self.renderer.item(&mut self.page, &item);
+        };
+        match &step.action {
+            Action::Trace if self.options.rawbytes => {
+                // DTrace dumps the whole of the string's buffer.
+                if let [Value::Text(text)] = values.as_mut_slice() {
+                    text.to_mut().resize(self.options.strsize as usize + 1, 0);
+                }
+                show(ItemKind::Trace, values);
+            }
+            Action::Trace => show(ItemKind::Trace, values),
+            Action::Printf(format) => show(ItemKind::Printf(format), values),
+            Action::Row => show(ItemKind::Row, values),
+            Action::Print(shape) => show(ItemKind::Print(shape), values),
+            Action::Tracemem => {
+                if let [Value::Bytes(Cow::Borrowed(bytes)), limit] = values.as_mut_slice() {
+                    // As in DTrace, a negative limit is none.
+                    let limit = limit.number().and_then(|limit| usize::try_from(limit).ok());
+                    *bytes = limit.and_then(|limit| bytes.get(..limit)).unwrap_or(bytes);
+                }
+                values.truncate(1);
+                show(ItemKind::Trace, values);
+            }
+            Action::Printa {
+                format,
+                aggregations,
+            } => {
+                let layout = format
+                    .as_ref()
+                    .map_or(Layout::Plain { separated: true }, Layout::Formatted);
+                self.report(aggregations, layout, time_ns)?;
+            }
+            Action::Table(ids) => self.report(ids, Layout::Table, time_ns)?,
+            Action::Clear(id) => self.aggregator.clear(*id, time_ns),
+            Action::Trunc(id) => self.aggregator.truncate(*id, number, time_ns),
+            Action::Normalize(id) => match NonZeroI64::new(number) {
+                Some(divisor) => self.aggregator.normalize(*id, Some(divisor)),
+                None => notice!("normalize() by 0 was ignored"),
+            },
+            Action::Denormalize(id) => self.aggregator.normalize(*id, None),
+            Action::Exit => {}
+            Action::Setopt => self.set_option(values),
+            Action::System(format) => {
+                self.page.flush().context(WRITE_FAILED)?;
+                shell::run(format, values, self.page.style.embedded(), self.prose);
+            }
+            Action::Freopen(_) | Action::Ftruncate if !self.prose => {
+                notice!("freopen() and ftruncate() apply to text output only");
+            }
+            Action::Freopen(format) => {
+                let mut path = Vec::new();
+                printf::write(
+                    &mut path,
+                    self.page.style.embedded(),
+                    format,
+                    Arguments::new(values),
+                );
+                self.redirect
+                    .reopen(&mut self.page, path)
+                    .context(WRITE_FAILED)?;
+            }
+            Action::Ftruncate => self
+                .redirect
+                .truncate(&mut self.page)
+                .context(WRITE_FAILED)?,
+            Action::Commit => committed.extend(self.speculations.take(number as u32)),
+            Action::Discard => drop(self.speculations.take(number as u32)),
+        }
+        Ok(())
+    }
+
+    pub fn report(&mut self, ids: &[AggId], layout: Layout, end_ns: u64) -> Result<()> {
+        let report = Report {
+            aggregations: ids.iter().map(|&id| self.aggregator.get(id)).collect(),
+            layout,
+            order: Order {
+                largest_first: matches!(layout, Layout::Table),
+                ..Order::from(&self.options)
+            },
+            end_ns,
+        };
+        self.renderer
+            .report(&mut self.page, &report)
+            .context(WRITE_FAILED)?;
+        for &id in ids {
+            self.aggregator.mark_reported(id, end_ns);
+        }
+        Ok(())
+    }
+
+    fn set_option(&mut self, values: &[Value]) {
+        let text = |at: usize| {
+            values
+                .get(at)
+                .and_then(Value::text)
+                .map(String::from_utf8_lossy)
+        };
+        let name = text(0).unwrap_or_default();
+        if !Options::is_dynamic(&name) {
+            notice!("error in setopt(): {name:?} is not an option that can change while tracing");
+        } else if let Err(error) = self.options.set(&name, text(1).as_deref()) {
+            notice!("error in setopt(): {}", error.to_string().escape_debug());
+        }
+        self.page.style = Style::new(&self.options, self.page.style.terminal);
+    }
+}

@@ -1,0 +1,230 @@
+//! The manifest, worked out once into what each record and key needs at run time.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use anyhow::Result;
+use tracer_common::action::Action;
+use tracer_common::aggregation::AggId;
+use tracer_common::format::{Count, Format, Piece};
+use tracer_common::manifest::{Hook, Manifest, Trigger};
+use tracer_common::record::RecordLayout;
+use tracer_common::value::{Field, Repr};
+
+use super::{Reference, shell};
+use tracer_report::model::{Column, Contents, Outline, Schema, unique_label, unit_of};
+
+pub struct Plan {
+    pub manifest: Arc<Manifest>,
+    pub clauses: Vec<Clause>,
+    /// For each aggregation.
+    pub keys: Vec<Vec<Slot>>,
+}
+
+pub struct Clause {
+    pub steps: Vec<Step>,
+    pub contents: Contents,
+    /// Whether it only commits or discards, and so has no line of its own.
+    pub silent: bool,
+}
+
+pub struct Step {
+    pub action: Action,
+    pub guard: Option<u32>,
+    pub slots: Vec<Slot>,
+    pub columns: Vec<Column>,
+}
+
+/// Where a value is, and how to decode it.
+#[derive(Clone, Copy)]
+pub struct Slot {
+    pub offset: u32,
+    pub repr: Repr,
+    pub reference: Option<Reference>,
+}
+
+fn slots(fields: &[Field]) -> Vec<Slot> {
+    let slot = |field: &Field| Slot {
+        offset: field.offset,
+        repr: field.repr,
+        reference: match field.repr {
+            Repr::Handle(handle) => Some(Reference::Handle(handle)),
+            _ => None,
+        },
+    };
+    fields.iter().map(slot).collect()
+}
+
+fn column(field: &Field) -> Column {
+    Column {
+        label: field.label.clone(),
+        unit: unit_of(&field.label, field.unit),
+        repr: field.repr,
+    }
+}
+
+/// Marks the plain addresses that a format wants as symbols.
+fn mark_addresses(format: &Format, slots: &mut [Slot]) {
+    let mut slots = slots.iter_mut();
+    for piece in &format.pieces {
+        let Piece::Conversion(conversion) = piece else {
+            continue;
+        };
+        for count in [conversion.width, conversion.precision] {
+            if count == Some(Count::Argument) {
+                slots.next();
+            }
+        }
+        if !conversion.aggregated
+            && let Some(slot) = slots.next()
+        {
+            slot.reference = slot.reference.or(match conversion.letter {
+                b'a' => Some(Reference::KernelAddress),
+                b'A' => Some(Reference::UserAddress),
+                _ => None,
+            });
+        }
+    }
+}
+
+impl Clause {
+    fn new(layout: &RecordLayout) -> Result<Self> {
+        let mut labels = HashSet::new();
+        let mut steps = Vec::new();
+        for each in &layout.actions {
+            let mut slots = slots(&each.fields);
+            let mut columns: Vec<_> = each.fields.iter().map(column).collect();
+            match &each.action {
+                Action::Printf(format) | Action::Freopen(format) => {
+                    mark_addresses(format, &mut slots)
+                }
+                Action::System(format) => {
+                    shell::check(format)?;
+                    mark_addresses(format, &mut slots);
+                }
+                Action::Tracemem => columns.truncate(1),
+                _ => {}
+            }
+            if each.action.is_data() {
+                // Rows keep their labels, so that two in one clause share a heading.
+                for column in columns.iter_mut().filter(|_| each.action != Action::Row) {
+                    column.label = unique_label(&column.label, &mut labels);
+                }
+            } else {
+                columns.clear();
+            }
+            steps.push(Step {
+                action: each.action.clone(),
+                guard: each.guard,
+                slots,
+                columns,
+            });
+        }
+        let any = |test: fn(&Action) -> bool| steps.iter().any(|step| test(&step.action));
+        Ok(Self {
+            contents: Contents {
+                bare: steps.is_empty(),
+                row: any(|action| matches!(action, Action::Row)),
+                table: any(|action| matches!(action, Action::Table(_))),
+            },
+            silent: !steps.is_empty()
+                && !any(|action| !matches!(action, Action::Commit | Action::Discard)),
+            steps,
+        })
+    }
+}
+
+impl Plan {
+    pub fn new(manifest: Arc<Manifest>) -> Result<Self> {
+        let clauses = manifest
+            .records
+            .iter()
+            .map(Clause::new)
+            .collect::<Result<Vec<_>>>()?;
+        let mut keys: Vec<_> = manifest
+            .aggregations
+            .iter()
+            .map(|layout| slots(&layout.keys))
+            .collect();
+        for step in clauses.iter().flat_map(|clause| &clause.steps) {
+            if let Action::Printa {
+                format: Some(format),
+                aggregations,
+            } = &step.action
+            {
+                for id in aggregations {
+                    mark_addresses(format, &mut keys[id.0 as usize]);
+                }
+            }
+        }
+        Ok(Self {
+            manifest,
+            clauses,
+            keys,
+        })
+    }
+
+    fn steps(&self) -> impl Iterator<Item = &Step> {
+        self.clauses.iter().flat_map(|clause| &clause.steps)
+    }
+
+    /// The aggregations of the first table that the script puts this one in.
+    pub fn table_of(&self, id: AggId) -> Option<&[AggId]> {
+        self.steps().find_map(|step| match &step.action {
+            Action::Table(ids) if ids.contains(&id) => Some(ids.as_slice()),
+            _ => None,
+        })
+    }
+
+    pub fn outline(
+        &self,
+        script: String,
+        scope: String,
+        start_ns: u64,
+        start: SystemTime,
+    ) -> Outline {
+        let contents = || self.clauses.iter().map(|clause| clause.contents);
+        let schemas = self.manifest.aggregations.iter().map(|layout| Schema {
+            name: layout.name.clone(),
+            function: layout.function,
+            unit: unit_of(&layout.name, layout.unit),
+            keys: layout.keys.iter().map(column).collect(),
+        });
+        let period = |hook: &Hook| match hook.trigger {
+            Trigger::Timer {
+                period_ns,
+                every_cpu: true,
+            } => Some(period_ns),
+            _ => None,
+        };
+        let periods: Vec<_> = self.manifest.hooks.iter().filter_map(period).collect();
+        let mut providers = self.manifest.probes.values().map(|probe| &*probe.provider);
+        Outline {
+            script,
+            scope,
+            runs: Vec::new(),
+            sample_period_ns: periods.first().copied().filter(|_| periods.len() == 1),
+            only_samples: !periods.is_empty()
+                && providers.all(|provider| matches!(provider, "profile" | "dtrace")),
+            host: rustix::system::uname()
+                .nodename()
+                .to_string_lossy()
+                .into_owned(),
+            start_ns,
+            start,
+            // A clause that only aggregates has the same empty layout as one with no body.
+            has_records: self.manifest.aggregations.is_empty()
+                || self.steps().any(|step| step.action.is_data()),
+            has_printf: self
+                .steps()
+                .any(|step| matches!(step.action, Action::Printf(_))),
+            has_tables: contents().any(|contents| contents.row || contents.table),
+            fields: self
+                .steps()
+                .flat_map(|step| step.columns.iter().cloned())
+                .collect(),
+            aggregations: schemas.collect(),
+        }
+    }
+}

@@ -1,0 +1,251 @@
+//! The life of a trace: BEGIN, the event loop, END.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+use aya::maps::{Map, MapData, RingBuf};
+use rustix::process::Signal;
+use tokio::time::{Instant, MissedTickBehavior, interval_at, sleep};
+use tracer_common::manifest::{Manifest, Trigger};
+use tracer_common::record;
+use tracer_common::state::{Command, Loss};
+
+use super::aggregations::{self, Aggregations, Writers};
+use super::debug::Debug;
+use super::faults::{self, Faults};
+use super::kernel::{Probes, State};
+use super::load::{Loaded, explain};
+use super::losses::LossWatch;
+use super::stacks::{self, Stacks};
+use super::target::Target;
+use super::watch::{self, End, Watch};
+use crate::engine::consume::Consumer;
+use crate::sys::readiness;
+use tracer_report::Summary;
+use tracer_report::losses;
+use tracer_report::notice::Notices;
+
+/// How often the records that wake nobody are read, and the output is flushed.
+const POLL: Duration = Duration::from_millis(100);
+/// Records with addresses wake us whenever they find the ring empty, and that costs the traced
+/// thread an interrupt. Staying away for a moment after each drain keeps wake-ups rare.
+const NAP: Duration = Duration::from_millis(1);
+/// A drain that found this share of the ring in use is followed by another, with no nap.
+const BUSY_SHARE: usize = 8;
+/// Bytes of records to handle before looking at anything else.
+const TURN: usize = 1 << 20;
+
+pub struct Trace<'a> {
+    probes: Arc<Probes>,
+    ring: RingBuf<MapData>,
+    busy_bytes: usize,
+    ends_with_target: bool,
+    aggregations: Aggregations,
+    consumer: Consumer,
+    faults: Faults<'a>,
+    debug: Option<Debug>,
+    notices: Notices,
+    started: Instant,
+}
+
+pub struct Outcome {
+    /// The argument of `exit()`.
+    pub exit_status: Option<u8>,
+    pub signalled: bool,
+    pub lost_any: bool,
+}
+
+impl<'a> Trace<'a> {
+    pub fn attach(
+        mut loaded: Loaded,
+        manifest: &Arc<Manifest>,
+        consumer: Consumer,
+        faults: Faults<'a>,
+        debug: Option<Debug>,
+        notices: &Notices,
+    ) -> Result<Self> {
+        let ring = loaded
+            .ebpf
+            .take_map(record::MAP)
+            .context("the object file has no ring buffer")?;
+        let Map::RingBuf(data) = &ring else {
+            bail!("`{}` is not a ring buffer", record::MAP);
+        };
+        let capacity = data.info()?.max_entries() as usize;
+        let ring =
+            RingBuf::try_from(ring).map_err(|error| explain(error, "map the ring buffer"))?;
+        let maps = aggregations::Maps::open(&loaded.ebpf, manifest)?;
+        let stack_maps = stacks::Maps::take(&mut loaded.ebpf)?;
+        let probes = Arc::new(Probes::attach(loaded, manifest.clone())?);
+        let stacks = Stacks::start(stack_maps, &probes)?;
+        Ok(Self {
+            aggregations: Aggregations::new(probes.clone(), maps, manifest.halved, stacks),
+            probes,
+            ring,
+            busy_bytes: (capacity / BUSY_SHARE).min(TURN),
+            ends_with_target: manifest.ends_with_target,
+            consumer,
+            faults,
+            debug,
+            notices: notices.clone(),
+            started: Instant::now(),
+        })
+    }
+
+    /// Fires BEGIN, and then lets the other probes fire.
+    pub fn begin(&mut self, target: Option<&Target>, duration: Option<Duration>) -> Result<Watch> {
+        self.aggregations.stacks.prepare(target);
+        self.probes.fire(&Trigger::Begin)?;
+        self.probes.command(Command::Start)?;
+        self.started = Instant::now();
+        self.probes.fire(&Trigger::Tasks { at_end: false })?;
+        let probes = self.probes.clone();
+        // `end` stops them again, and reports a failure.
+        Watch::start(target, duration, move || {
+            drop(probes.command(Command::Stop))
+        })
+    }
+
+    pub fn has_exited(&self) -> Result<bool> {
+        Ok(self.probes.state()?.exit_status().is_some())
+    }
+
+    pub fn run(mut self, mut watch: Watch, interval: Option<Duration>) -> Result<Outcome> {
+        watch::runtime()?.block_on(self.follow(&mut watch, interval))?;
+        self.end(&watch)
+    }
+
+    async fn follow(&mut self, watch: &mut Watch, interval: Option<Duration>) -> Result<()> {
+        let ring = readiness::watch(&self.ring).context("cannot wait for records")?;
+        let mut poll = interval_at(self.started, POLL);
+        poll.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        let mut losses = LossWatch::new();
+        let mut next_interval = self.next_interval(interval, watch);
+        while watch.end().is_none() && !self.has_exited()? {
+            tokio::select! {
+                biased;
+                () = watch.ended() => {}
+                () = watch::until(next_interval) => {
+                    self.drain()?;
+                    self.consumer.interval(&mut self.aggregations)?;
+                    self.consumer.note(self.summary_so_far()?);
+                    self.consumer.flush()?;
+                    next_interval = self.next_interval(interval, watch);
+                }
+                _ = poll.tick() => {
+                    self.drain()?;
+                    self.consumer.flush()?;
+                    self.debug.iter_mut().for_each(Debug::flush);
+                    losses.check(|| self.lost(&self.probes.state()?), &self.notices)?;
+                }
+                ready = ring.readable() => {
+                    let mut ready = ready?;
+                    if self.drain()? >= self.busy_bytes {
+                        tokio::task::yield_now().await;
+                    } else {
+                        ready.clear_ready();
+                        tokio::select! {
+                            () = watch.ended() => {}
+                            () = sleep(NAP) => {}
+                        }
+                    }
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Intervals keep to the beat of the start. The one that `--duration` ends is left to `end`.
+    fn next_interval(&self, interval: Option<Duration>, watch: &Watch) -> Option<Instant> {
+        let interval = interval?;
+        let beats = self.started.elapsed().as_nanos() / interval.as_nanos() + 1;
+        let after = Duration::from_nanos((beats * interval.as_nanos()).try_into().ok()?);
+        self.started
+            .checked_add(after)
+            .filter(|_| watch.duration.is_none_or(|duration| after < duration))
+    }
+
+    /// Handles records until none is left or it has had its turn, and returns their size.
+    fn drain(&mut self) -> Result<usize> {
+        let mut bytes = 0;
+        while bytes < TURN
+            && let Some(record) = self.ring.next()
+        {
+            bytes += record.len();
+            if faults::is_fault(&record) {
+                self.consumer.flush()?;
+                self.faults.report(&record);
+            } else {
+                self.consumer.record(&record, &mut self.aggregations)?;
+            }
+        }
+        Ok(bytes)
+    }
+
+    fn drain_all(&mut self) -> Result<()> {
+        while self.drain()? >= TURN {}
+        Ok(())
+    }
+
+    fn lost(&self, state: &State) -> Result<losses::Counts> {
+        let mut lost = state.losses();
+        lost[Loss::Probes as usize] += self.probes.misses()?;
+        Ok(lost)
+    }
+
+    fn summary_so_far(&self) -> Result<Summary> {
+        let state = self.probes.state()?;
+        Ok(Summary {
+            elapsed_ns: self.started.elapsed().as_nanos() as u64,
+            faults: self.faults.total(&state),
+            lost: self.lost(&state)?,
+        })
+    }
+
+    fn end(mut self, watch: &Watch) -> Result<Outcome> {
+        self.probes.command(Command::Stop)?;
+        let end = watch.end();
+        let elapsed = end.map_or_else(Instant::now, |(_, time)| time) - self.started;
+        // The wait can take longer than all the rest of a short run.
+        if !(self.ends_with_target && matches!(end, Some((End::TargetExited, _)))) {
+            self.probes.settle()?;
+        }
+        // Counted now: skips after the stop lost nothing.
+        let misses = self.probes.misses()?;
+        self.probes.fire(&Trigger::Stopped)?;
+
+        // Emptying the ring first leaves END room for its records.
+        self.aggregations.writers = Writers::End;
+        self.drain_all()?;
+        if matches!(end, Some((End::Signal(Signal::INT), _))) {
+            self.consumer.interrupted();
+        }
+        self.probes.fire(&Trigger::Tasks { at_end: true })?;
+        self.drain_all()?;
+        self.probes.fire(&Trigger::End)?;
+        self.aggregations.writers = Writers::Nothing;
+        self.drain_all()?;
+
+        let state = self.probes.state()?;
+        let mut lost = state.losses();
+        lost[Loss::Probes as usize] += misses;
+        lost[Loss::Stacks as usize] += self.aggregations.stacks.lost();
+        let summary = Summary {
+            elapsed_ns: elapsed.as_nanos() as u64,
+            faults: self.faults.total(&state),
+            lost,
+        };
+        let lost_late =
+            self.consumer
+                .finish(&mut self.aggregations, &summary, losses::describe(lost, ""))?;
+        self.faults.report_totals(&state);
+        self.debug.map_or(Ok(()), Debug::report_totals)?;
+        self.aggregations.stacks.report()?;
+        Ok(Outcome {
+            exit_status: state.exit_status(),
+            signalled: watch.was_signalled(),
+            lost_any: lost_late || lost.iter().any(|&count| count > 0),
+        })
+    }
+}

@@ -1,0 +1,170 @@
+//! One run of a program: compile it, load it, attach it, and hand what it finds to the consumer.
+
+mod aggregations;
+mod attach;
+mod compile;
+mod consume;
+mod debug;
+mod events;
+mod faults;
+mod kernel;
+mod list;
+mod load;
+mod losses;
+mod machine;
+mod stacks;
+pub mod target;
+mod typed;
+pub mod watch;
+
+use std::collections::BTreeMap;
+use std::io::Write;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use tracer_common::options::Options;
+use tracer_ebpf::Settings;
+use tracer_lang::{Macro, Source, SourceKind, Sources};
+
+pub use self::list::list;
+use self::target::{Target, TargetSpec};
+use crate::output::Destination;
+use tracer_report::notice;
+use tracer_report::notice::Notices;
+
+/// The exit status under `--fail-on-loss`.
+const LOST: u8 = 3;
+/// How fresh the results under `--listen` are, unless `--interval` says.
+pub const SERVED_INTERVAL: Duration = Duration::from_secs(1);
+
+/// A D program, and all that decides what it means.
+pub struct Script {
+    pub sources: Vec<Source>,
+    pub options: Options,
+    /// `$0`, `$1` and so on.
+    pub arguments: Vec<String>,
+    /// Named macros besides `$target` and the like: a tool's options.
+    pub macros: BTreeMap<String, Macro>,
+}
+
+pub struct Request {
+    pub script: Script,
+    pub target: Option<TargetSpec>,
+    pub destination: Destination,
+    /// The session adds what follows from the rest of the request.
+    pub settings: Settings,
+    pub duration: Option<Duration>,
+    pub interval: Option<Duration>,
+    pub fail_on_loss: bool,
+    pub notices: Notices,
+    /// Said once tracing is live, even by a quiet program.
+    pub greeting: Option<String>,
+    /// `-S`
+    pub show_code: bool,
+    /// `-e`
+    pub compile_only: bool,
+}
+
+/// Traces until something ends the run, and returns the exit status. Call it before starting any
+/// thread, as it forks.
+pub fn run(request: Request) -> Result<u8> {
+    let mut target = request.target.map(Target::acquire).transpose()?;
+    let loader = (!request.compile_only)
+        .then(load::Loader::new)
+        .transpose()?;
+
+    let interval = request
+        .interval
+        .or(request.destination.listen.map(|_| SERVED_INTERVAL));
+    let btf = machine::read_btf()?;
+    let settings = Settings {
+        launched: target.as_ref().and_then(Target::launched),
+        target: target
+            .as_ref()
+            .map(|target| target.pid().as_raw_pid() as u32),
+        record_times: request.destination.format.needs_times(),
+        live_aggregations: interval.is_some(),
+        ..request.settings
+    };
+    let mut listing = String::new();
+    let pid = target.as_ref().map(Target::pid);
+    let program = compile::check(request.script, btf, pid, |checked| {
+        checked.generate(&settings, request.show_code.then_some(&mut listing))
+    })?;
+    let Some(loader) = loader else {
+        std::io::stdout().write_all(listing.as_bytes())?;
+        return Ok(0);
+    };
+    ensure!(
+        !program.clauses.is_empty() || program.options.empty,
+        "the program has no clause, so there is nothing to trace"
+    );
+    std::io::stderr().write_all(listing.as_bytes())?;
+
+    let manifest = Arc::new(program.object.manifest);
+    let mut loaded = loader.load(&program.object.elf, &manifest)?;
+    let debug = settings.debug.then(|| {
+        debug::Debug::new(
+            &mut loaded.ebpf,
+            manifest.clone(),
+            &program.sources,
+            &program.clauses,
+        )
+    });
+    let consumer = consume::Consumer::open(
+        manifest.clone(),
+        program.options.clone(),
+        program.identity,
+        &request.destination,
+        &request.notices,
+    )?;
+    let faults = faults::Faults::new(&program.sources, &manifest);
+    let mut trace = events::Trace::attach(
+        loaded,
+        &manifest,
+        consumer,
+        faults,
+        debug.transpose()?,
+        &request.notices,
+    )?;
+
+    let watch = trace.begin(target.as_ref(), request.duration)?;
+    if !program.options.quiet {
+        announce(&program.sources, &program.matches);
+    }
+    if let Some(greeting) = request.greeting {
+        notice!("{greeting}");
+    }
+    if let Some(target) = &mut target
+        && !trace.has_exited()?
+    {
+        target.release()?;
+    }
+    let outcome = trace.run(watch, interval)?;
+
+    let command = target.map(Target::finish).transpose()?.flatten();
+    let command = command.filter(|_| !outcome.signalled);
+    Ok(match outcome.exit_status.or(command).unwrap_or(0) {
+        0 if request.fail_on_loss && outcome.lost_any => LOST,
+        status => status,
+    })
+}
+
+/// Says what each source matched. Scripts take these lines to mean that tracing is live.
+fn announce(sources: &Sources, matches: &[usize]) {
+    for ((source, _), &count) in sources.iter().zip(matches) {
+        let (kind, name) = match source.kind {
+            SourceKind::Library => continue,
+            SourceKind::Script => ("script", source.name.as_str()),
+            SourceKind::Inline(_) => {
+                let description = source.name.split(['{', '/', ';']).next();
+                ("description", description.unwrap_or_default())
+            }
+        };
+        notice!(
+            "{kind} '{name}' matched {}",
+            notice::counted(count as u64, "probe")
+        );
+    }
+}
