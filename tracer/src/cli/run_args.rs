@@ -10,13 +10,13 @@ use rustix::process::Pid;
 use tracer_common::options::Options;
 use tracer_ebpf::Settings;
 
-use super::{output_name, quantity};
+use super::output_args::OutputArgs;
+use super::quantity;
 use crate::engine::target::{Launch, TargetSpec};
 use crate::engine::{Request, Script};
 use crate::output::Destination;
 use crate::sys::user::User;
 use crate::tools::filter::FilterArgs;
-use tracer_report::Format;
 use tracer_report::notice::Notices;
 
 /// Which process to measure, and for how long.
@@ -43,28 +43,6 @@ pub struct TargetArgs {
     /// Run a command, stop when it ends, and exit with its status
     #[arg(last = true, value_name = "COMMAND")]
     command: Vec<OsString>,
-}
-
-/// How and where results are printed.
-#[derive(Args, Debug)]
-#[command(next_help_heading = "Output")]
-pub struct OutputArgs {
-    /// The format of the results
-    #[arg(long, value_enum, default_value = "text")]
-    format: Format,
-
-    /// Append text to this file, or replace it in any other format. %h is the host, %p the PID
-    /// and %r the MPI or Slurm rank
-    #[arg(short = 'o', value_name = "FILE")]
-    output: Option<OsString>,
-
-    /// Print and reset the results this often
-    #[arg(long, value_name = "TIME", value_parser = quantity::period)]
-    pub interval: Option<Duration>,
-
-    /// Serve the results to Prometheus; a bare port means loopback
-    #[arg(long, value_name = "ADDRESS", value_parser = crate::output::export::parse_address)]
-    pub listen: Option<std::net::SocketAddr>,
 }
 
 #[derive(Args, Debug)]
@@ -108,20 +86,6 @@ impl TargetArgs {
             stdout_to_stderr: destination.needs_stdout_alone(),
             passes_status: self.split_command.is_none(),
         })))
-    }
-}
-
-impl OutputArgs {
-    pub fn destination(&self) -> Result<Destination> {
-        let path = self
-            .output
-            .as_deref()
-            .map(output_name::expand)
-            .transpose()?;
-        Ok(Destination {
-            listen: self.listen,
-            ..Destination::new(path, self.format)
-        })
     }
 }
 

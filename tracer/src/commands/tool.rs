@@ -50,6 +50,7 @@ pub fn main(source: Source, words: Vec<OsString>) -> Result<u8> {
         sources: vec![source],
         macros: Default::default(),
     })?;
+    request.destination.tool = request.script.arguments.first().cloned();
     tool.apply(&matches, &mut request)?;
     engine::run(Request {
         show_code: args.show_code,

@@ -19,6 +19,8 @@ pub struct Destination {
     pub format: Format,
     /// What is traced, in words.
     pub scope: String,
+    /// The name of the tool that is run, if the script is one.
+    pub tool: Option<String>,
     /// `--listen`
     pub listen: Option<SocketAddr>,
 }
@@ -37,6 +39,7 @@ impl Destination {
             path,
             format,
             scope: "what the script traces".into(),
+            tool: None,
             listen: None,
         }
     }

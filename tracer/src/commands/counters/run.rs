@@ -12,7 +12,8 @@ use tokio::runtime::Runtime;
 use tokio::time::Instant;
 
 use super::output::{Format, Served, Tag, Writer};
-use crate::cli::run_args::{OutputArgs, TargetArgs};
+use crate::cli::output_args::OutputArgs;
+use crate::cli::run_args::TargetArgs;
 use crate::engine::SERVED_INTERVAL;
 use crate::engine::target::{Target, TargetSpec};
 use crate::engine::watch::{Watch, runtime, until};

@@ -1,0 +1,47 @@
+//! The options that say how and where results are printed.
+
+use std::ffi::OsString;
+use std::time::Duration;
+
+use anyhow::Result;
+use clap::Args;
+use tracer_report::Format;
+
+use super::{output_name, quantity};
+use crate::output::Destination;
+
+/// How and where results are printed.
+#[derive(Args, Debug)]
+#[command(next_help_heading = "Output")]
+pub struct OutputArgs {
+    /// The format of the results
+    #[arg(long, value_enum, default_value = "text")]
+    format: Format,
+
+    /// Append text to this file, or replace it in any other format. %h is the host, %p the PID
+    /// and %r the MPI or Slurm rank
+    #[arg(short = 'o', value_name = "FILE")]
+    output: Option<OsString>,
+
+    /// Print and reset the results this often
+    #[arg(long, value_name = "TIME", value_parser = quantity::period)]
+    pub interval: Option<Duration>,
+
+    /// Serve the results to Prometheus; a bare port means loopback
+    #[arg(long, value_name = "ADDRESS", value_parser = crate::output::export::parse_address)]
+    pub listen: Option<std::net::SocketAddr>,
+}
+
+impl OutputArgs {
+    pub fn destination(&self) -> Result<Destination> {
+        let path = self
+            .output
+            .as_deref()
+            .map(output_name::expand)
+            .transpose()?;
+        Ok(Destination {
+            listen: self.listen,
+            ..Destination::new(path, self.format)
+        })
+    }
+}
