@@ -83,6 +83,10 @@ impl Builder<'_> {
         }
     }
 
+    pub fn low_u32(&self, value: Operand) -> Operand {
+        self.bits(value, 0, 32, false)
+    }
+
     /// 1 if the test holds, else 0.
     pub fn truth(&self, test: Test) -> Operand {
         let Test {

@@ -38,7 +38,12 @@ impl Builder<'_> {
         })
     }
 
-    /// Loads what does not change during a firing.
+    /// Loads 64 bits.
+    pub fn load_word(&self, base: Operand, offset: u32) -> Operand {
+        self.load(base, offset, Width::W64)
+    }
+
+    /// Loads a value that does not change during a firing.
     pub fn load_stable(&self, base: Operand, offset: u32, width: Width) -> Operand {
         self.define(|dst| Inst::Load {
             dst,
@@ -52,6 +57,10 @@ impl Builder<'_> {
             to: access(base, offset, width),
             src: value.into(),
         });
+    }
+
+    pub fn store_word(&self, base: Operand, offset: u32, value: impl Into<Operand>) {
+        self.store(base, offset, Width::W64, value);
     }
 
     pub fn atomic_add(&self, base: Operand, offset: u32, value: impl Into<Operand>) {

@@ -135,7 +135,7 @@ impl Builder<'_> {
                 self.stack(8 * captures.len() as u32)
             };
             for (&reg, n) in captures.iter().zip(0..) {
-                self.store(environment, 8 * n, Width::W64, Operand::Reg(reg));
+                self.store_word(environment, 8 * n, Operand::Reg(reg));
             }
             self.call(
                 helper,

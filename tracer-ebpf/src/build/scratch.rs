@@ -145,11 +145,16 @@ impl Builder<'_> {
     }
 
     pub fn get(&self, cell: Cell) -> Operand {
-        self.load(cell.base, cell.offset, Width::W64)
+        self.load_word(cell.base, cell.offset)
     }
 
     pub fn set(&self, cell: Cell, value: impl Into<Operand>) {
-        self.store(cell.base, cell.offset, Width::W64, value);
+        self.store_word(cell.base, cell.offset, value);
+    }
+
+    /// `CLOCK_MONOTONIC` in nanoseconds, read afresh at each call.
+    pub fn now(&self) -> Operand {
+        self.call(helpers::KTIME_GET_NS, &[])
     }
 
     pub fn cpu(&self) -> Operand {
@@ -258,17 +263,15 @@ impl Builder<'_> {
                 });
                 // Through memory, or the verifier would check the program once for each slot.
                 let mine = flag(self.read(slot));
-                self.store(mine, 0, Width::W64, self.add(self.read(slot), SLOTS));
-                self.assign(slot, self.and(self.load(mine, 0, Width::W64), SLOTS - 1));
+                self.store_word(mine, 0, self.add(self.read(slot), SLOTS));
+                self.assign(slot, self.and(self.load_word(mine, 0), SLOTS - 1));
             });
             let slot = self.read(slot);
             self.with_region(
                 self.add(self.add(flags, CACHE_LINE), self.mul(slot, slot_size)),
                 body,
             );
-            self.when(slot_size.nonzero(), || {
-                self.store(flag(slot), 0, Width::W64, 0)
-            });
+            self.when(slot_size.nonzero(), || self.store_word(flag(slot), 0, 0));
         });
     }
 

@@ -225,7 +225,7 @@ impl Builder<'_> {
     pub fn with_key<T>(&self, word: impl Into<Operand>, body: impl FnOnce(Operand) -> T) -> T {
         self.stack_scope(|| {
             let key = self.stack(8);
-            self.store(key, 0, Width::W64, word);
+            self.store_word(key, 0, word);
             body(key)
         })
     }

@@ -49,6 +49,10 @@ impl Text {
         Self::Literal(bytes.as_ref().into())
     }
 
+    pub fn scratch(at: Operand, size: u32) -> Self {
+        Self::Scratch { at, size }
+    }
+
     /// The most bytes that it can take, with its terminator.
     pub fn size(&self) -> u32 {
         match self {
@@ -72,8 +76,8 @@ impl Builder<'_> {
                 (copy.iter().take_while(|&&byte| byte != 0).count() + 1).into()
             }
             Text::Words(words) if size >= 16 => {
-                self.store(to, 0, Width::W64, words[0]);
-                self.store(to, 8, Width::W64, words[1]);
+                self.store_word(to, 0, words[0]);
+                self.store_word(to, 8, words[1]);
                 let sizes = words.map(|word| self.bytes_in(self.up_to_terminator(word)));
                 let is_long = self.ashr(self.up_to_terminator(words[0]), 63);
                 self.add(sizes[0], self.and(sizes[1], is_long))
@@ -81,9 +85,7 @@ impl Builder<'_> {
             Text::Memory { at, size: own } | Text::Scratch { at, size: own }
                 if own <= SHORT_SIZE && self.shares() =>
             {
-                self.copy_words(to, size.min(own), |offset| {
-                    self.load(at, offset, Width::W64)
-                })
+                self.copy_words(to, size.min(own), |offset| self.load_word(at, offset))
             }
             _ => self.read_kernel_string(to, size, self.text_pointer(text)),
         }
@@ -105,7 +107,7 @@ impl Builder<'_> {
                     return finish(self.and(word, (1u64 << (8 * (room - 1))) - 1));
                 }
                 self.when(self.terminators(word).nonzero(), || finish(word));
-                self.store(to, offset, Width::W64, word);
+                self.store_word(to, offset, word);
             }
         });
         self.read(taken)
@@ -141,8 +143,8 @@ impl Builder<'_> {
             let to = self.scratch_at(to, size);
             let words = self.scratch_at(from, USUAL_SIZE);
             for offset in (0..USUAL_SIZE).step_by(8) {
-                let word = self.load(words, offset, Width::W64);
-                self.store(to, offset, Width::W64, word);
+                let word = self.load_word(words, offset);
+                self.store_word(to, offset, word);
                 self.return_if(self.terminators(word).nonzero(), offset + 8);
             }
             self.read_kernel_string(to, size, from)
@@ -202,7 +204,7 @@ impl Builder<'_> {
             let word = match text {
                 Text::Words(words) => words[n],
                 _ => {
-                    let word = self.load(self.text_pointer(text), 8 * n as u32, Width::W64);
+                    let word = self.load_word(self.text_pointer(text), 8 * n as u32);
                     self.bits(word, 0, 8 * chunk.len() as u8, false)
                 }
             };
@@ -222,9 +224,8 @@ impl Builder<'_> {
             let order = self.cell(0);
             self.repeat(words, |turn| {
                 let offset = self.shl(turn.index, 3);
-                let [left, right] = [left, right].map(|text| {
-                    self.load(self.scratch_at(self.add(text, offset), 8), 0, Width::W64)
-                });
+                let [left, right] = [left, right]
+                    .map(|text| self.load_word(self.scratch_at(self.add(text, offset), 8), 0));
                 let ends = self.terminators(left);
                 let used = self.xor(self.sub(ends, 1), ends);
                 let [left, right] =

@@ -3,13 +3,9 @@
 use tracer_common::state::Fault;
 
 use super::Builtin;
-use crate::ir::{Helper, Operand};
+use crate::ir::{Operand, helpers};
 use crate::lower::{Lowerer, Value};
 
-const SEND_SIGNAL: Helper = Helper {
-    number: 109,
-    name: "send_signal",
-};
 const SIGSTOP: i64 = 19;
 const CANNOT_WRITE: &str = "is not supported: tracer never writes to a process's memory";
 
@@ -45,7 +41,7 @@ fn send(l: &mut Lowerer, signal: Operand) -> Value {
     let b = l.b;
     let is_another = b.address(l.task()).differs(b.address(b.current_task()));
     l.fault_if(is_another, Fault::IllegalOperation, signal);
-    let error = b.call(SEND_SIGNAL, &[signal]);
+    let error = b.call(helpers::SEND_SIGNAL, &[signal]);
     l.fault_if(error.nonzero(), Fault::IllegalOperation, signal);
     Value::VOID
 }

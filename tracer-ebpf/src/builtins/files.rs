@@ -76,11 +76,7 @@ fn file_system(l: &mut Lowerer, word: &[Value]) -> Value {
         let kind = b.follow(b.follow(b.pointer(dentry, "dentry"), "d_sb"), "s_type");
         b.read_kernel_string(at, TYPE_SIZE, b.field(kind, "name"));
     });
-    Text::Scratch {
-        at,
-        size: TYPE_SIZE,
-    }
-    .into()
+    Text::scratch(at, TYPE_SIZE).into()
 }
 
 /// A descriptor's position, or where in the file an I/O starts; -1 if there is no file.

@@ -58,5 +58,5 @@ fn copyinstr(l: &mut Lowerer, arguments: &[Value]) -> Value {
     let at = b.scratch(size);
     let written = b.call(helpers::PROBE_READ_USER_STR, &[at, limit, from]);
     l.fault_if(written.less(0), Fault::BadAddress, from);
-    Text::Scratch { at, size }.into()
+    Text::scratch(at, size).into()
 }

@@ -41,11 +41,7 @@ fn swap(l: &mut Lowerer, arguments: &[Value], width: Width) -> Value {
 fn inet_ntoa(l: &mut Lowerer, arguments: &[Value]) -> Value {
     let at = l.b.scratch(BUFFER);
     ipv4(l, at, arguments[0].number());
-    Text::Scratch {
-        at,
-        size: IPV4_SIZE,
-    }
-    .into()
+    Text::scratch(at, IPV4_SIZE).into()
 }
 
 /// An embedded IPv4 address loses its prefix, unless the second argument is true.
@@ -57,11 +53,7 @@ fn inet_ntoa6(l: &mut Lowerer, arguments: &[Value]) -> Value {
         arguments[0].number(),
         arguments.get(1).map_or(0.into(), Value::number),
     );
-    Text::Scratch {
-        at,
-        size: IPV6_SIZE,
-    }
-    .into()
+    Text::scratch(at, IPV6_SIZE).into()
 }
 
 fn inet_ntop(l: &mut Lowerer, arguments: &[Value]) -> Value {
@@ -75,11 +67,7 @@ fn inet_ntop(l: &mut Lowerer, arguments: &[Value]) -> Value {
         l.fault_if(family.differs(AF_INET6), Fault::IllegalOperation, family);
         ipv6(l, at, address, 1.into());
     });
-    Text::Scratch {
-        at,
-        size: IPV6_SIZE,
-    }
-    .into()
+    Text::scratch(at, IPV6_SIZE).into()
 }
 
 fn link_ntop(l: &mut Lowerer, arguments: &[Value]) -> Value {
@@ -108,11 +96,7 @@ fn link_ntop(l: &mut Lowerer, arguments: &[Value]) -> Value {
         });
         0.into()
     });
-    Text::Scratch {
-        at,
-        size: LINK_SIZE,
-    }
-    .into()
+    Text::scratch(at, LINK_SIZE).into()
 }
 
 /// A copy of the bytes of an address; or faults.
@@ -158,7 +142,7 @@ fn ipv6(l: &mut Lowerer, out: Operand, address: Operand, keep_prefix: Operand) {
         |[out, bytes, keep_prefix]| {
             b.block(|ordinary| {
                 let bytes = b.scratch_at(bytes, 16);
-                b.goto_if(b.load(bytes, 0, Width::W64).nonzero(), ordinary);
+                b.goto_if(b.load_word(bytes, 0).nonzero(), ordinary);
                 let [tag, embedded] = [8, 12].map(|offset| b.load(bytes, offset, Width::W32));
                 let mapped = b.byte_swap(tag, Width::W32).is(0xffff);
                 b.when(!mapped, || {

@@ -5,16 +5,15 @@ use crate::build::{Builder, Text};
 use crate::ir::{Operand, Width, helpers};
 use crate::kernel::Kernel;
 use crate::kernel::access::Pointer;
+use crate::kernel::task::TASK_DEAD;
 use crate::lower::{Lowerer, Value};
 
 /// Ends arguments that do not all fit.
 const CUT: &[u8] = b"...\0";
 const ERROR_NAME_SIZE: u32 = 16;
-const PF_KTHREAD: u32 = 0x20_0000;
 
 /// Bits of a task's `__state`.
 const STOPPED_OR_TRACED: u32 = 0x4 | 0x8;
-const DEAD: u32 = 0x80;
 const WAKING: u32 = 0x200;
 const NEW: u32 = 0x800;
 
@@ -83,7 +82,7 @@ fn state(l: &mut Lowerer, of: &[Value]) -> Value {
         (WAKING, State::Runnable),
         (STOPPED_OR_TRACED, State::Stopped),
         (NEW, State::New),
-        (DEAD, State::Zombie),
+        (TASK_DEAD, State::Zombie),
     ] {
         state = b.select(b.and(bits, mask).nonzero(), meaning as u32, state);
     }
@@ -100,10 +99,7 @@ fn arguments(l: &mut Lowerer, of: &[Value]) -> Value {
         b.block(|unreadable| {
             let memory = b.follow(task, "mm");
             b.goto_if(b.is_null(memory), unreadable);
-            b.goto_if(
-                b.and(b.field(task, "flags"), PF_KTHREAD).nonzero(),
-                unreadable,
-            );
+            b.goto_if(b.is_kernel_thread(task), unreadable);
             // Only the running process's memory can be read. A child that it is making is a copy.
             b.when(b.field(task, "__state").differs(NEW), || {
                 let running = b.field(b.current_task(), "mm");
@@ -131,7 +127,7 @@ fn arguments(l: &mut Lowerer, of: &[Value]) -> Value {
         b.copy_text(at, size, &b.task_name(task));
         0.into()
     });
-    Text::Scratch { at, size }.into()
+    Text::scratch(at, size).into()
 }
 
 /// Works on whole words, in scratch memory.
@@ -140,11 +136,11 @@ fn zeros_to_spaces(b: &Builder, text: Operand, length: Operand) {
     let text = b.scalar(text);
     b.repeat(b.lshr(b.add(length, 7), 3), |turn| {
         let at = b.scratch_at(b.add(text, b.shl(turn.index, 3)), 8);
-        let word = b.load(at, 0, Width::W64);
+        let word = b.load_word(at, 0);
         // A byte's top bit ends up clear only if the byte is zero.
         let carried = b.or(b.add(b.and(word, LOW_BITS), LOW_BITS), word);
         let zeros = b.xor(b.or(carried, LOW_BITS), -1);
-        b.store(at, 0, Width::W64, b.or(word, b.lshr(zeros, 2)));
+        b.store_word(at, 0, b.or(word, b.lshr(zeros, 2)));
     });
 }
 

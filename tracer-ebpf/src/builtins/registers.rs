@@ -3,13 +3,8 @@
 use tracer_common::state::Fault;
 
 use super::Builtin;
-use crate::ir::{Helper, Width};
+use crate::ir::Width;
 use crate::lower::{Lowerer, Value};
-
-const TASK_PT_REGS: Helper = Helper {
-    number: 175,
-    name: "task_pt_regs",
-};
 
 pub const ALL: &[Builtin] = &[Builtin::new("uint64_t __user_register(int)", user_register)];
 
@@ -21,6 +16,6 @@ fn user_register(l: &mut Lowerer, number: &[Value]) -> Value {
         Fault::BadIndex,
         number,
     );
-    let saved = b.scalar(b.call_stable(TASK_PT_REGS, &[l.task().operand()]));
+    let saved = b.scalar(b.user_registers(l.task()));
     b.peek(b.add(saved, b.shl(number, 3)), 0, Width::W64).into()
 }

@@ -3,8 +3,6 @@
 //! A read that faults gives 0. Members are named by paths such as `bi_iter.bi_size`; where kernels
 //! differ, alternatives are separated by `|`.
 
-use tracer_common::value::IntType;
-
 use super::btf::{Kind, Type, TypeId};
 use super::{Kernel, arch};
 use crate::Error;
@@ -138,6 +136,11 @@ impl<'k> Builder<'k> {
         })
     }
 
+    /// The mask of a flag, given the enumerator that holds its bit number.
+    pub fn flag_bit(&self, name: &str) -> i64 {
+        1 << self.enumerator(name)
+    }
+
     pub fn size_of(&self, structure: &str) -> u32 {
         self.kernel.btf.get(self.structure(structure)).size()
     }
@@ -221,10 +224,7 @@ impl<'k> Builder<'k> {
     /// `pointer->path`, an integer or a pointer, as a number.
     pub fn field(&self, pointer: Pointer, path: &str) -> Operand {
         let found = self.member(pointer.ty, path);
-        let ty = IntType {
-            bytes: found.ty.size().clamp(1, 8) as u8,
-            signed: found.ty.is_signed(),
-        };
+        let ty = found.ty.int_type();
         let width = Width::within(ty.bytes);
         let kind = found.ty.resolved().kind;
         // For a plain load of a pointer, the verifier searches all the kernel's types to learn
@@ -317,7 +317,7 @@ impl<'k> Builder<'k> {
             }
             _ => self.with_key(0, |word| {
                 self.read_kernel(word, width as u32, self.add(address, offset));
-                self.load(word, 0, Width::W64)
+                self.load_word(word, 0)
             }),
         }
     }

@@ -69,7 +69,7 @@ impl Builder<'_> {
         let Some(&(wide, narrow)) = SYSCALL_REGISTERS.get(index as usize) else {
             return 0.into();
         };
-        let narrow = self.bits(self.field(registers, narrow), 0, 32, false);
+        let narrow = self.low_u32(self.field(registers, narrow));
         self.blend(self.sub(0, compat), narrow, self.field(registers, wide))
     }
 

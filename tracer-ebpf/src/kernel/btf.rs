@@ -4,6 +4,7 @@
 use std::borrow::Cow;
 use std::ops::Range;
 
+use tracer_common::value::IntType;
 pub use tracer_lang::env::KernelTypeId as TypeId;
 
 const MAGIC: u32 = 0xeb9f;
@@ -331,6 +332,14 @@ impl<'b> Type<'b> {
             Kind::Int => ty.word(HEADER_SIZE) >> 24 & 1 != 0,
             Kind::Enum | Kind::Enum64 => ty.flag(),
             _ => false,
+        }
+    }
+
+    /// The integer that a register holds for a value of this type.
+    pub fn int_type(self) -> IntType {
+        IntType {
+            bytes: self.size().clamp(1, 8) as u8,
+            signed: self.is_signed(),
         }
     }
 

@@ -4,12 +4,7 @@
 use tracer_common::value::IntType;
 
 use crate::build::Builder;
-use crate::ir::{Helper, Operand, Width};
-
-const GET_ATTACH_COOKIE: Helper = Helper {
-    number: 174,
-    name: "get_attach_cookie",
-};
+use crate::ir::{Operand, Width, helpers};
 
 /// The name of the fact that tells one call of a function from the others under way.
 pub const FRAME: &str = "frame";
@@ -24,7 +19,7 @@ impl<'s, T> Sites<'s, T> {
     pub fn new(b: &Builder, context: Operand, all: &'s [T]) -> Self {
         let cookie = match all {
             [_] => 0.into(),
-            _ => b.call_stable(GET_ATTACH_COOKIE, &[context]),
+            _ => b.call_stable(helpers::GET_ATTACH_COOKIE, &[context]),
         };
         Self { all, cookie }
     }

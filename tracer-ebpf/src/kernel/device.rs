@@ -46,9 +46,6 @@ impl Builder<'_> {
                 0.into()
             },
         );
-        Text::Scratch {
-            at: name,
-            size: NAME_SIZE,
-        }
+        Text::scratch(name, NAME_SIZE)
     }
 }

@@ -64,26 +64,23 @@ impl Builder<'_> {
         self.pointer(self.and(word, !TAG_MASK), structure)
     }
 
+    /// The address of the `struct file` at a descriptor that is within a task's `fdtable`, or 0.
+    pub fn file_in_table(&self, table: Pointer, descriptor: Operand) -> Operand {
+        let entry = self.add(self.field(table, "fd"), self.shl(descriptor, 3));
+        self.peek(entry, 0, Width::W64)
+    }
+
     /// The word for a task's descriptor, or [`Label::None`] if it is not open.
     pub fn descriptor_word(&self, task: Pointer, descriptor: Operand) -> Operand {
-        self.routine(
-            "descriptor",
-            [self.address(task), descriptor],
-            |[task, descriptor]| {
-                let table = self.follow(
-                    self.follow(self.pointer(task, "task_struct"), "files"),
-                    "fdt",
-                );
-                self.return_if(!descriptor.below(self.field(table, "max_fds")), Label::None);
-                let file = self.peek(
-                    self.add(self.field(table, "fd"), self.shl(descriptor, 3)),
-                    0,
-                    Width::W64,
-                );
-                self.return_if(file.zero(), Label::None);
-                self.file_word(file, Tag::Open)
-            },
-        )
+        let arguments = [self.address(task), descriptor];
+        self.routine("descriptor", arguments, |[task, descriptor]| {
+            let files = self.follow(self.pointer(task, "task_struct"), "files");
+            let table = self.follow(files, "fdt");
+            self.return_if(!descriptor.below(self.field(table, "max_fds")), Label::None);
+            let file = self.file_in_table(table, descriptor);
+            self.return_if(file.zero(), Label::None);
+            self.file_word(file, Tag::Open)
+        })
     }
 
     /// The `struct path` of a word that is not an inode.

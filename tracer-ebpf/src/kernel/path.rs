@@ -209,9 +209,9 @@ impl Backwards<'_> {
                 b.goto_if(length.above(SHORT_NAME), long);
                 let to = b.add(self.buffer, b.bound(b.sub(end, SHORT_NAME), self.end));
                 let from = b.sub(b.add(name, length), SHORT_NAME);
-                b.store(to, 8, Width::W64, b.peek(from, 8, Width::W64));
+                b.store_word(to, 8, b.peek(from, 8, Width::W64));
                 b.goto_if(!length.above(8), copied);
-                b.store(to, 0, Width::W64, b.peek(from, 0, Width::W64));
+                b.store_word(to, 0, b.peek(from, 0, Width::W64));
                 b.goto(copied);
             });
             b.read_kernel(b.add(at, 1), length, name);

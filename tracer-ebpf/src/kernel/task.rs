@@ -1,7 +1,7 @@
 //! Tasks: who they are, numbered as the tracer's own PID namespace sees them.
 
 use super::access::Pointer;
-use crate::build::{Builder, Text};
+use crate::build::{Builder, Test, Text};
 use crate::ir::{Operand, Width, helpers};
 
 /// What the control program notes about the tracer's own process.
@@ -15,6 +15,9 @@ pub enum Own {
     Process,
 }
 
+/// `TASK_DEAD`, in a task's `__state`.
+pub const TASK_DEAD: u32 = 0x80;
+const PF_KTHREAD: u32 = 0x20_0000;
 const OWN_SIZE: u32 = 32;
 /// More generations than any process has above it.
 const ANCESTORS: u32 = 4096;
@@ -27,20 +30,23 @@ impl Builder<'_> {
         )
     }
 
+    pub fn is_kernel_thread(&self, task: Pointer) -> Test {
+        self.and(self.field(task, "flags"), PF_KTHREAD).nonzero()
+    }
+
+    /// The `pt_regs` that were saved when the task last entered the kernel from user space.
+    pub fn user_registers(&self, task: Pointer) -> Operand {
+        self.call_stable(helpers::TASK_PT_REGS, &[task.operand()])
+    }
+
     pub fn own(&self, fact: Own) -> Operand {
         self.load_stable(self.section("own", OWN_SIZE), 8 * fact as u32, Width::W64)
     }
 
     /// Notes the facts of [`Own`], taking the current task for the tracer.
     pub fn note_own_process(&self) {
-        let note = |fact, value| {
-            self.store(
-                self.section("own", OWN_SIZE),
-                8 * fact as u32,
-                Width::W64,
-                value,
-            )
-        };
+        let note =
+            |fact, value| self.store_word(self.section("own", OWN_SIZE), 8 * fact as u32, value);
         let task = self.current_task();
         let pid = self.follow(task, "thread_pid");
         let level = self.field(pid, "level");

@@ -193,12 +193,12 @@ impl Lowerer<'_> {
             AggFunction::Histogram(buckets) => buckets::index(b, buckets, value),
             _ => 0.into(),
         };
-        let current_half = || b.load(b.state(0), state::HALF, Width::W64);
+        let current_half = || b.load_word(b.state(0), state::HALF);
         match layout.storage {
             Storage::Array { cells, halves } => {
                 let half = if halves > 1 { current_half() } else { 0.into() };
                 let element = b.element(map, half, full);
-                b.store(element, 0, Width::W64, 1);
+                b.store_word(element, 0, 1);
                 b.add(
                     b.add(
                         element,
@@ -271,14 +271,7 @@ impl Cell<'_> {
         b.either(
             atomic.nonzero(),
             || b.atomic_add(at, offset, amount),
-            || {
-                b.store(
-                    at,
-                    offset,
-                    Width::W64,
-                    b.add(b.load(at, offset, Width::W64), amount),
-                )
-            },
+            || b.store_word(at, offset, b.add(b.load_word(at, offset), amount)),
         );
     }
 
@@ -286,7 +279,7 @@ impl Cell<'_> {
     fn add_square(&self, offset: u32, value: Operand) {
         let b = self.b;
         let size = b.abs(value);
-        let (high, low) = (b.lshr(size, 32), b.bits(size, 0, 32, false));
+        let (high, low) = (b.lshr(size, 32), b.low_u32(size));
         let cross = b.mul(high, low);
         let square_low = b.mul(size, size);
         let square_high = b.add(
@@ -308,10 +301,10 @@ impl Cell<'_> {
         let Self { b, at, atomic } = *self;
         b.block(|done| {
             for _ in 0..EXCHANGE_ATTEMPTS {
-                let seen = b.load(at, offset, Width::W64);
+                let seen = b.load_word(at, offset);
                 b.goto_if(!value.above(seen), done);
                 b.when(atomic.zero(), || {
-                    b.store(at, offset, Width::W64, value);
+                    b.store_word(at, offset, value);
                     b.goto(done);
                 });
                 b.goto_if(

@@ -17,7 +17,7 @@ use super::variable::Locals;
 use super::{Firing, Generator, walk};
 use crate::Error;
 use crate::build::{Builder, Label, Var};
-use crate::ir::{Operand, Width, helpers};
+use crate::ir::Operand;
 use crate::kernel::access::Pointer;
 
 /// Up to this many runs of probe IDs are told apart by comparisons, and more by a table.
@@ -85,12 +85,12 @@ impl<'l> Lowerer<'l> {
     pub fn now(&mut self) -> Operand {
         let (b, (now, used)) = (self.b, self.now);
         if let Some(time) = self.locals.time.map(|area| b.start_of(area)) {
-            b.when(b.load(time, 0, Width::W64).zero(), || {
-                b.store(time, 0, Width::W64, b.call(helpers::KTIME_GET_NS, &[]))
+            b.when(b.load_word(time, 0).zero(), || {
+                b.store_word(time, 0, b.now())
             });
-            return b.load(time, 0, Width::W64);
+            return b.load_word(time, 0);
         }
-        let read = || b.assign(now, b.call(helpers::KTIME_GET_NS, &[]));
+        let read = || b.assign(now, b.now());
         if used {
             b.when(b.read(now).zero(), read)
         } else {

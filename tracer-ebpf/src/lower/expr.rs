@@ -317,7 +317,7 @@ impl Lowerer<'_> {
     pub(super) fn text_copy(&self, text: &Text, size: u32) -> Text {
         let at = self.b.scratch(size);
         self.b.copy_text(at, size, text);
-        Text::Scratch { at, size }
+        Text::scratch(at, size)
     }
 
     fn conditional(&mut self, expr: &Expr) -> Value {
@@ -383,7 +383,7 @@ impl Lowerer<'_> {
             let value = self.eval(expr);
             match repr {
                 Repr::Bytes { .. } => {
-                    b.store(to, size - 8, Width::W64, 0);
+                    b.store_word(to, size - 8, 0);
                     self.store_value(to, repr, &value);
                 }
                 Repr::Int(ty) if ty.bytes < 4 => {

@@ -91,9 +91,9 @@ impl Generator<'_> {
         b.when(earlier.below(fault::RECORDED_PER_SITE), || {
             let record = b.scratch(fault::SIZE);
             self.write_header(record, fault::LAYOUT, probe);
-            b.store(record, header::TIME, Width::W64, 0);
-            b.store(record, fault::SITE, Width::W64, site);
-            b.store(record, fault::VALUE, Width::W64, value);
+            b.store_word(record, header::TIME, 0);
+            b.store_word(record, fault::SITE, site);
+            b.store_word(record, fault::VALUE, value);
             self.output(record, fault::SIZE.into(), Urgency::Now);
         });
     }

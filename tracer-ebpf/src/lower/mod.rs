@@ -29,7 +29,7 @@ use tracer_common::state::{self, Phase};
 use tracer_lang::hir;
 
 use crate::build::{Builder, Exclusion, Late};
-use crate::ir::{Operand, Width};
+use crate::ir::Operand;
 use crate::kernel::access::Pointer;
 use crate::{Catalog, Error, Settings};
 
@@ -220,7 +220,7 @@ impl<'g> Generator<'g> {
     }
 
     pub fn phase(&self) -> Operand {
-        self.b.load(self.b.state(0), state::PHASE, Width::W64)
+        self.b.load_word(self.b.state(0), state::PHASE)
     }
 
     /// Runs the clauses of whichever probe `firing.id` names.

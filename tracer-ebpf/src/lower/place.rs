@@ -149,7 +149,7 @@ impl Lowerer<'_> {
                         text: Text::Memory { at, size },
                         present,
                     }) => Value::String(Str {
-                        text: Text::Scratch { at, size },
+                        text: Text::scratch(at, size),
                         present,
                     }),
                     value => value,
@@ -162,7 +162,7 @@ impl Lowerer<'_> {
         let (b, place) = (self.b, target.place);
         match (place.ty, target.string) {
             (Ty::String, Some((size, zero_is_null))) => {
-                let header = b.load(at, 0, Width::W64);
+                let header = b.load_word(at, 0);
                 let present = if zero_is_null {
                     header
                 } else {
@@ -181,7 +181,7 @@ impl Lowerer<'_> {
                 let size = self.string_size();
                 let copy = b.scratch(size);
                 b.read_kernel_string(copy, size, at);
-                Text::Scratch { at: copy, size }.into()
+                Text::scratch(copy, size).into()
             }
             (Ty::Bytes { .. }, _) => Value::Bytes(at),
             _ => {
@@ -283,12 +283,7 @@ impl Lowerer<'_> {
         if let Some((size, zero_is_null)) = target.string {
             let string = value.string();
             b.copy_text(b.add(at, STRING_HEADER), size, &string.text);
-            b.store(
-                at,
-                0,
-                Width::W64,
-                b.xor(string.present, u8::from(!zero_is_null)),
-            );
+            b.store_word(at, 0, b.xor(string.present, u8::from(!zero_is_null)));
         } else if let Some(bits) = place.bits {
             let width = Width::within(self.size_of(place));
             let mask = Operand::from(u64::MAX >> (64 - bits.width) << bits.shift);

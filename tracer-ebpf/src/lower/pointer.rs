@@ -6,7 +6,7 @@ use tracer_lang::hir::{Expr, Ty};
 
 use super::{Lowerer, Value};
 use crate::build::{Area, Builder, Str, Text};
-use crate::ir::{Operand, Width};
+use crate::ir::Operand;
 
 /// The memory behind `alloca` and `copyin`, which lasts for one firing.
 #[derive(Clone, Copy)]
@@ -22,11 +22,11 @@ impl Arena {
     }
 
     fn used(self, b: &Builder) -> Operand {
-        b.load(b.start_of(self.used), 0, Width::W64)
+        b.load_word(b.start_of(self.used), 0)
     }
 
     fn set_used(self, b: &Builder, bytes: Operand) {
-        b.store(b.start_of(self.used), 0, Width::W64, bytes);
+        b.store_word(b.start_of(self.used), 0, bytes);
     }
 }
 
@@ -58,14 +58,14 @@ impl Lowerer<'_> {
         let at = self.b.scratch(size);
         let written = self.b.read_kernel_string(at, size, address);
         self.fault_if(written.less(0), Fault::BadAddress, address);
-        Text::Scratch { at, size }
+        Text::scratch(at, size)
     }
 
     pub(super) fn string_of(&mut self, inner: &Expr, expr: &Expr) -> Value {
         let (b, source) = (self.b, self.number(inner));
         let size = self.generator.layout.text_size(expr);
         let at = b.scratch(size);
-        let text = Text::Scratch { at, size };
+        let text = Text::scratch(at, size);
         if let Ty::Bytes { .. } = inner.ty {
             b.read_kernel_string(at, size, source);
             return text.into();

@@ -56,7 +56,7 @@ impl<'l> Lowerer<'l> {
                 .iter()
                 .any(|layout| layout.action.reads_aggregations());
         let time = if timed { self.now() } else { 0.into() };
-        b.store(at, header::TIME, Width::W64, time);
+        b.store_word(at, header::TIME, time);
         actions
             .iter()
             .filter_map(|layout| layout.guard)
@@ -84,7 +84,7 @@ impl<'l> Lowerer<'l> {
                 (state::EXITED, 1.into()),
                 (state::PHASE, (Phase::Stopped as i64).into()),
             ] {
-                b.store(b.state(0), offset, Width::W64, value);
+                b.store_word(b.state(0), offset, value);
             }
         }
         for (field, (_, expr)) in layout.fields.iter().zip(arguments) {

@@ -10,7 +10,7 @@ use tracer_common::state;
 use tracer_common::value::Repr;
 
 use super::Generator;
-use crate::ir::{MapKind, Operand, Width, helpers};
+use crate::ir::{MapKind, Operand, helpers};
 
 const STREAMING_RING: u64 = 16 << 20;
 const QUIET_RING: u64 = 256 << 10;
@@ -92,10 +92,10 @@ impl Generator<'_> {
         b.routine("batch_flags", [size], |[size]| {
             let before = b.call(helpers::RINGBUF_QUERY, &[self.ring(), BYTES_WRITTEN.into()]);
             let written = b.add(before, size);
-            let since = b.sub(written, b.load(b.state(0), state::WOKEN_AT, Width::W64));
+            let since = b.sub(written, b.load_word(b.state(0), state::WOKEN_AT));
             let batch = (self.ring_size() / BATCHES).min(BATCH_LIMIT);
             b.return_if(since.less(batch), NO_WAKEUP);
-            b.store(b.state(0), state::WOKEN_AT, Width::W64, written);
+            b.store_word(b.state(0), state::WOKEN_AT, written);
             WAKEUP.into()
         })
     }

@@ -58,7 +58,7 @@ impl Lowerer<'_> {
         let id = self.for_test(id);
         b.goto_if(id.above(self.generator.program.options.nspec), self.abandon);
         b.goto_if(
-            b.load(self.speculation_flag(id), 0, Width::W64).zero(),
+            b.load_word(self.speculation_flag(id), 0).zero(),
             self.abandon,
         );
         if let Some(draft) = self.record {
@@ -77,7 +77,7 @@ impl Lowerer<'_> {
                     .map_or(1.into(), |guard| b.load(draft.at, guard, Width::W8));
                 let id = b.load(draft.at, layout.fields[0].offset, Width::W32);
                 b.when(ran.nonzero(), || {
-                    b.store(self.speculation_flag(id), 0, Width::W64, 0)
+                    b.store_word(self.speculation_flag(id), 0, 0)
                 });
             }
         }

@@ -138,10 +138,9 @@ impl Lowerer<'_> {
         if scope == Scope::Thread {
             // A task's address is used again after it exits; with its start time it is unique.
             let task = self.task();
-            b.store(
+            b.store_word(
                 key,
                 0,
-                crate::ir::Width::W64,
                 b.xor(b.shl(b.field(task, "start_time"), 6), b.address(task)),
             );
         }

@@ -35,11 +35,11 @@ pub fn generate(generator: &Generator) {
             )
         });
         on(Command::Stop, &|| {
-            b.store(b.state(0), state::PHASE, Width::W64, phase(Phase::Stopped))
+            b.store_word(b.state(0), state::PHASE, phase(Phase::Stopped))
         });
         on(Command::Flip, &|| {
-            let half = b.load(b.state(0), state::HALF, Width::W64);
-            b.store(b.state(0), state::HALF, Width::W64, b.xor(half, 1));
+            let half = b.load_word(b.state(0), state::HALF);
+            b.store_word(b.state(0), state::HALF, b.xor(half, 1));
         });
     });
 

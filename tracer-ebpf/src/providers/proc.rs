@@ -162,7 +162,7 @@ impl Hooks<'_> {
                     b.rarely(unread.less(0), || {
                         let owed = b.task_storage(EXEC_OWED, 8, b.current_task().operand(), true);
                         b.when(owed.nonzero(), || {
-                            b.store(owed, 0, Width::W64, 1);
+                            b.store_word(owed, 0, 1);
                             b.goto(other);
                         });
                     });
@@ -212,8 +212,8 @@ impl Hooks<'_> {
         let owed = b.task_storage(EXEC_OWED, 8, b.current_task().operand(), false);
         b.block(|paid| {
             b.goto_if(owed.zero(), paid);
-            b.goto_if(b.load(owed, 0, Width::W64).zero(), paid);
-            b.store(owed, 0, Width::W64, 0);
+            b.goto_if(b.load_word(owed, 0).zero(), paid);
+            b.store_word(owed, 0, 0);
             body();
         });
     }

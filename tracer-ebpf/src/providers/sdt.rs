@@ -1,7 +1,6 @@
 //! The kernel's tracepoints, with the arguments that its code passes them.
 
 use tracer_common::probe::ProbeName;
-use tracer_common::value::IntType;
 use tracer_lang::env::{ArgumentType, TypeRef};
 
 use super::triggers::tracepoint;
@@ -120,10 +119,6 @@ impl Event for Hit<'_> {
             return b.peek(b.scalar(self.context), 8 * index, Width::W64);
         }
         // The kernel widens every argument with zeros.
-        let int = IntType {
-            bytes: ty.size().clamp(1, 8) as u8,
-            signed: ty.is_signed(),
-        };
-        b.narrow(b.tracepoint_argument(self.context, index), int)
+        b.narrow(b.tracepoint_argument(self.context, index), ty.int_type())
     }
 }

@@ -166,7 +166,7 @@ impl Hooks<'_> {
     fn change_of_state(&self, context: Operand, socket: Pointer) {
         let b = self.b;
         only_tcp(b, socket);
-        let [old, new] = [1, 2].map(|n| b.bits(b.tracepoint_argument(context, n), 0, 32, false));
+        let [old, new] = [1, 2].map(|n| b.low_u32(b.tracepoint_argument(context, n)));
         b.return_if(old.is(new), 0);
         let is = |state: Operand, name: &str| state.is(b.enumerator(&format!("TCP_{name}")));
         let segment = |flags| Segment {
@@ -252,9 +252,9 @@ impl Hooks<'_> {
             let told = self.with_entry(HALF_CLOSED, socket, |table, key| b.lookup(table, key));
             b.goto_if(told.zero(), done);
             let total = bytes_received(b, socket);
-            let bytes = b.sub(total, b.load(told, 0, Width::W64));
+            let bytes = b.sub(total, b.load_word(told, 0));
             b.goto_if(!bytes.greater(0), done);
-            b.store(told, 0, Width::W64, total);
+            b.store_word(told, 0, total);
             let segment = Segment {
                 length: b.add(bytes, BARE_HEADER),
                 ..Segment::implied(socket, ACK)

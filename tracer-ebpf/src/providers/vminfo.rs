@@ -9,13 +9,13 @@ use tracer_lang::env::ArgumentType;
 use super::triggers::tracepoint;
 use super::{Enabled, Probe, Provider, io, native, translated};
 use crate::build::Builder;
-use crate::ir::{Helper, Operand, Width};
+use crate::ir::{Operand, Width};
 use crate::kernel::Kernel;
 use crate::kernel::access::Pointer;
 use crate::kernel::arch::PAGE_SHIFT;
 use crate::kernel::file::{Label, Tag};
 use crate::lower::{Arguments, Event, Generator};
-use crate::stack::vma;
+use crate::stack::vma::{self, VM_SHARED, VM_WRITE};
 
 const FAULTS: [&str; 3] = ["as_fault", "prot_fault", "cow_fault"];
 /// Each is a probe for an operation, one for its pages, and one each for the pages of files and
@@ -24,19 +24,12 @@ const PAGE_INS: [&str; 4] = ["pgin", "pgpgin", "fspgin", "anonpgin"];
 const PAGE_OUTS: [&str; 4] = ["pgout", "pgpgout", "fspgout", "anonpgout"];
 const RECLAIM: [&str; 3] = ["scan", "dfree", "pgrrun"];
 
-const TASK_PT_REGS: Helper = Helper {
-    number: 175,
-    name: "task_pt_regs",
-};
 /// `PERF_TYPE_SOFTWARE` and `PERF_COUNT_SW_PAGE_FAULTS_MAJ`
 const SOFTWARE: u32 = 1;
 const MAJOR_FAULTS: u64 = 6;
 /// In a fault's error code.
 const PRESENT: u32 = 1;
 const WRITING: u32 = 2;
-/// In `vm_flags`.
-const VM_WRITE: u32 = 2;
-const VM_SHARED: u32 = 8;
 
 #[derive(Default)]
 pub struct Vminfo {}
@@ -179,7 +172,7 @@ impl Hooks<'_> {
                 0,
             );
             // A stacked device passes a clone of the same read down.
-            let cloned = 1i64 << b.enumerator("BIO_CLONED");
+            let cloned = b.flag_bit("BIO_CLONED");
             b.return_if(b.and(b.field(bio, "bi_flags"), cloned).nonzero(), 0);
             let file = io::file_of(b, bio);
             b.when(file.differs(Label::Swap), || {
@@ -197,7 +190,7 @@ impl Hooks<'_> {
         self.hook("mm_vmscan_write_folio", &PAGE_OUTS, |context| {
             let folio = b.pointer(b.tracepoint_argument(context, 0), "folio");
             let flags = b.field(folio, "flags");
-            let has = |name| b.and(flags, 1i64 << b.enumerator(name));
+            let has = |name| b.and(flags, b.flag_bit(name));
             let pages = b.choose(
                 has("PG_head").nonzero(),
                 || b.field(folio, "_nr_pages|_folio_nr_pages"),
@@ -246,7 +239,7 @@ impl Event for Fault {
                 b.choose(!b.is_null(mapping), word, Label::Unknown)
             }
             3 => {
-                let registers = b.call_stable(TASK_PT_REGS, &[b.current_task().operand()]);
+                let registers = b.user_registers(b.current_task());
                 b.field(b.typed_pointer(registers, "pt_regs"), "ip")
             }
             _ => 0.into(),

@@ -2,7 +2,8 @@
 
 use tracer_common::stack::{ImageKind, MAX_IMAGES, TABLES, Table, UserFrame, image_message};
 
-use super::{intern, vma};
+use super::intern;
+use super::vma::{self, VM_EXEC, VM_SHARED};
 use crate::build::Builder;
 use crate::ir::{AtomicOp, MapKind, Operand, Width};
 use crate::kernel::access::Pointer;
@@ -15,8 +16,6 @@ const NUMBER: u32 = 0;
 const TOLD_BY: u32 = 8;
 const ENTRY_SIZE: u32 = 16;
 
-const VM_EXEC: u32 = 4;
-const VM_SHARED: u32 = 8;
 /// The vDSO of a 32-bit process is below this, and is not the one that the consumer has.
 const COMPAT_LIMIT: u64 = 1 << 32;
 
@@ -37,11 +36,11 @@ impl Mapping {
     pub const SIZE: u32 = 32;
 
     pub fn get(self, b: &Builder, fact: Fact) -> Operand {
-        b.load(self.0, 8 * fact as u32, Width::W64)
+        b.load_word(self.0, 8 * fact as u32)
     }
 
     pub fn set(self, b: &Builder, fact: Fact, value: impl Into<Operand>) {
-        b.store(self.0, 8 * fact as u32, Width::W64, value);
+        b.store_word(self.0, 8 * fact as u32, value);
     }
 }
 
@@ -102,21 +101,21 @@ pub(super) fn locate(b: &Builder, given: [Operand; 3], mapping: Mapping) -> Oper
         let end = b.add(b.field(vma, "vm_end"), mapping.get(b, Fact::Bias));
         b.rarely(end.above(1u64 << UserFrame::IMAGE_SHIFT), unnumbered);
         let entry = entry(b, identity, unnumbered);
-        let number = b.load(entry, NUMBER, Width::W64);
+        let number = b.load_word(entry, NUMBER);
         let first = b.shl(number, UserFrame::IMAGE_SHIFT);
         mapping.set(b, Fact::Bias, b.add(mapping.get(b, Fact::Bias), first));
 
         let tables = b.map(TABLES, MapKind::Array, 4, 8, MAX_IMAGES);
         let table = b.with_key(number, |key| b.lookup(tables, key));
         b.rarely(table.zero(), unnumbered);
-        let table = b.load(table, 0, Width::W64);
+        let table = b.load_word(table, 0);
         mapping.set(b, Fact::Table, table);
         b.rarely(table.is(Table::WANTED.0), || {
             let process = b.field(task, "tgid");
             b.return_if(purpose.is(Purpose::Question as u32), 1);
-            b.return_if(b.load(entry, TOLD_BY, Width::W64).is(process), 1);
+            b.return_if(b.load_word(entry, TOLD_BY).is(process), 1);
             b.when(announce(b, task, vma, number, kind).zero(), || {
-                b.store(entry, TOLD_BY, Width::W64, process);
+                b.store_word(entry, TOLD_BY, process);
             });
         });
         1.into()
@@ -128,11 +127,11 @@ pub(super) fn locate(b: &Builder, given: [Operand; 3], mapping: Mapping) -> Oper
 fn identify(b: &Builder, task: Pointer, vma: Pointer, to: Operand, mapping: Mapping) -> Operand {
     let kind = b.cell(0);
     let start = b.field(vma, "vm_start");
-    let pair = |high, low| b.or(b.shl(high, 32), b.bits(low, 0, 32, false));
+    let pair = |high, low| b.or(b.shl(high, 32), b.low_u32(low));
     b.block(|done| {
         let is = |which: ImageKind, words: [Operand; 4], bias: Operand| {
             for (word, offset) in words.into_iter().zip((0..).step_by(8)) {
-                b.store(to, offset, Width::W64, word);
+                b.store_word(to, offset, word);
             }
             mapping.set(b, Fact::Bias, bias);
             b.set(kind, which as u32);
@@ -191,8 +190,8 @@ fn entry(b: &Builder, identity: Operand, full: impl Fn()) -> Operand {
         let number = b.add(b.atomic(AtomicOp::Add, last, 0, Width::W64, 1), 1);
         b.when(!number.below(MAX_IMAGES), &full);
         let new = b.scratch(ENTRY_SIZE);
-        b.store(new, NUMBER, Width::W64, number);
-        b.store(new, TOLD_BY, Width::W64, 0);
+        b.store_word(new, NUMBER, number);
+        b.store_word(new, TOLD_BY, 0);
         b.insert(numbers, identity, new);
         b.assign(entry, b.lookup(numbers, identity));
         b.when(b.read(entry).zero(), &full);
@@ -208,7 +207,7 @@ fn announce(b: &Builder, task: Pointer, vma: Pointer, number: Operand, kind: Ope
         let task = b.pointer(task, "task_struct");
         let vma = b.pointer(vma, "vm_area_struct");
         let message = b.scratch(8 * WORDS as u32);
-        let put = |word: usize, value| b.store(message, 8 * word as u32, Width::W64, value);
+        let put = |word: usize, value| b.store_word(message, 8 * word as u32, value);
         put(0, 0.into());
         put(IMAGE, number);
         put(KIND, kind);

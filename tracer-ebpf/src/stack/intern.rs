@@ -9,13 +9,9 @@ use tracer_common::stack::{LOST, MAX_FRAMES, RING};
 use tracer_common::state::Loss;
 
 use crate::build::Builder;
-use crate::ir::{Helper, MapKind, Operand, Width, helpers};
+use crate::ir::{MapKind, Operand, helpers};
 
 const RING_SIZE: u32 = 4 << 20;
-const RINGBUF_QUERY: Helper = Helper {
-    number: 134,
-    name: "ringbuf_query",
-};
 /// `BPF_RB_NO_WAKEUP`; one more is `BPF_RB_FORCE_WAKEUP`.
 const NO_WAKEUP: u32 = 1;
 
@@ -53,14 +49,14 @@ pub fn handle(b: &Builder, message: Operand, count: Operand, shape: Operand) -> 
         let cache = b.section("stack_cache", CACHE_LINES * WAYS * WAY_SIZE);
         let line = b.add(cache, b.mul(line, WAYS * WAY_SIZE));
         for way in (0..WAYS).map(|way| way * WAY_SIZE) {
-            b.when(b.load(line, way, Width::W64).is(handle), || {
-                b.return_if(b.load(line, way + 8, Width::W64).is(check), handle);
+            b.when(b.load_word(line, way).is(handle), || {
+                b.return_if(b.load_word(line, way + 8).is(check), handle);
             });
         }
 
-        b.store(message, 8 * HANDLE as u32, Width::W64, handle);
-        b.store(message, 8 * SHAPE as u32, Width::W64, shape);
-        let waiting = b.call(RINGBUF_QUERY, &[ring(b), 0.into()]);
+        b.store_word(message, 8 * HANDLE as u32, handle);
+        b.store_word(message, 8 * SHAPE as u32, shape);
+        let waiting = b.call(helpers::RINGBUF_QUERY, &[ring(b), 0.into()]);
         let urgent = b.truth(waiting.above(RING_SIZE / 16));
         let size = b.add(b.shl(b.bound(count, MAX_FRAMES), 3), FRAMES_OFFSET);
         b.when(send(b, message, size, urgent).nonzero(), || {
@@ -69,8 +65,8 @@ pub fn handle(b: &Builder, message: Operand, count: Operand, shape: Operand) -> 
         });
         let victim = b.and(b.call(helpers::GET_PRANDOM_U32, &[]), WAYS - 1);
         let way = b.add(line, b.mul(victim, WAY_SIZE));
-        b.store(way, 0, Width::W64, handle);
-        b.store(way, 8, Width::W64, check);
+        b.store_word(way, 0, handle);
+        b.store_word(way, 8, check);
         handle
     })
 }
@@ -88,7 +84,7 @@ fn hash(b: &Builder, frames: Operand, count: Operand, shape: Operand) -> [Operan
         let words = b.add(frames, b.mul(first, 8 * STRIDE));
         let mut states = lanes.map(|lane| b.get(lane));
         for index in 0..STRIDE {
-            let word = b.load(words, 8 * index, Width::W64);
+            let word = b.load_word(words, 8 * index);
             states = [0, 1].map(|lane| mix(lane, states[lane], word));
         }
         for (lane, state) in lanes.into_iter().zip(states) {

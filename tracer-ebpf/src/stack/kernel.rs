@@ -8,18 +8,9 @@ use tracer_common::state::Loss;
 
 use super::{Depth, intern};
 use crate::build::Builder;
-use crate::ir::{Helper, Operand, Width};
+use crate::ir::{Operand, helpers};
 use crate::kernel::Kernel;
 use crate::lower::Lowerer;
-
-const GET_STACK: Helper = Helper {
-    number: 67,
-    name: "get_stack",
-};
-const GET_TASK_STACK: Helper = Helper {
-    number: 141,
-    name: "get_task_stack",
-};
 
 /// Whether the probes fire from an interrupt, whose registers the stack starts at.
 fn is_sampled(l: &Lowerer) -> bool {
@@ -32,13 +23,13 @@ fn take(l: &Lowerer, to: Operand, frames: u32) -> Operand {
     let (b, task) = (l.b, l.task());
     let call = |helper, subject| b.call(helper, &[subject, to, (8 * frames).into(), 0.into()]);
     let Some(context) = l.firing.context else {
-        return call(GET_TASK_STACK, task.operand());
+        return call(helpers::GET_TASK_STACK, task.operand());
     };
     let bytes = b.cell(0);
     b.either(
         b.address(task).is(b.address(b.current_task())),
-        || b.set(bytes, call(GET_STACK, context)),
-        || b.set(bytes, call(GET_TASK_STACK, task.operand())),
+        || b.set(bytes, call(helpers::GET_STACK, context)),
+        || b.set(bytes, call(helpers::GET_TASK_STACK, task.operand())),
     );
     b.get(bytes)
 }
@@ -83,7 +74,7 @@ pub fn caller(l: &Lowerer) -> Operand {
         let frames = b.scratch(8 * (TRACING_FRAMES + 2));
         take(l, frames, TRACING_FRAMES + 2);
         let first = b.bound(tracing_frames(l, frames), TRACING_FRAMES);
-        b.load(b.add(frames, b.shl(first, 3)), 8, Width::W64)
+        b.load_word(b.add(frames, b.shl(first, 3)), 8)
     })
 }
 
@@ -98,7 +89,7 @@ fn tracing_frames(l: &Lowerer, frames: Operand) -> Operand {
         let (edges, count) = (ordinary_code(b.kernel), b.cell(0));
         b.repeat(TRACING_FRAMES, |turn| {
             let index = b.bound(turn.index, TRACING_FRAMES - 1);
-            let address = b.load(b.add(frames, b.shl(index, 3)), 0, Width::W64);
+            let address = b.load_word(b.add(frames, b.shl(index, 3)), 0);
             b.when(is_between(b, &edges, address).nonzero(), || {
                 b.set(count, index);
                 b.goto(turn.stop);
@@ -113,7 +104,7 @@ fn is_between(b: &Builder, edges: &[u32], address: Operand) -> Operand {
     let mut table = vec![0];
     table.extend(edges);
     table.resize(table.len().next_power_of_two(), u32::MAX);
-    let (address, mut position) = (b.bits(address, 0, 32, false), Operand::Imm(0));
+    let (address, mut position) = (b.low_u32(address), Operand::Imm(0));
     for bit in (0..table.len().ilog2()).rev() {
         let edge = b.table_entry(&table, b.add(position, 1 << bit));
         position = b.add(position, b.shl(b.lshr(b.sub(edge, address), 63), bit));

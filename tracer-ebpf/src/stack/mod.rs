@@ -11,7 +11,6 @@ use tracer_common::manifest::Trigger;
 use tracer_common::stack::{ANSWER, MAX_FRAMES};
 pub use user::Wanted;
 
-use crate::ir::Width;
 use crate::kernel::file::Tag;
 use crate::kernel::path::PathPart;
 use crate::lower::Generator;
@@ -65,7 +64,7 @@ pub fn generate(generator: &Generator) {
         });
         b.when(address.greater(FIRST_ADDRESS), || {
             let number = image::number_at(b, b.current_task(), address);
-            b.store(answer, 0, Width::W64, number);
+            b.store_word(answer, 0, number);
         });
     });
 }

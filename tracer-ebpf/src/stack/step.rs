@@ -54,7 +54,7 @@ impl Cursor {
         b.read_kernel(saved, b.size_of("pt_regs"), registers);
         let register = |name, width| b.load(saved, b.offset_of("pt_regs", name), width);
         for (name, number) in REGISTER_NAMES.into_iter().zip(0..) {
-            b.store(cursor.0, 8 * number, Width::W64, register(name, Width::W64));
+            b.store_word(cursor.0, 8 * number, register(name, Width::W64));
         }
         cursor.set(b, Slot::Pc, register("ip", Width::W64));
         let narrow = register("cs", Width::W16).is(COMPAT_CODE_SEGMENT);
@@ -69,11 +69,11 @@ impl Cursor {
     }
 
     pub fn get(self, b: &Builder, slot: Slot) -> Operand {
-        b.load(self.0, 8 * slot as u32, Width::W64)
+        b.load_word(self.0, 8 * slot as u32)
     }
 
     pub fn set(self, b: &Builder, slot: Slot, value: impl Into<Operand>) {
-        b.store(self.0, 8 * slot as u32, Width::W64, value);
+        b.store_word(self.0, 8 * slot as u32, value);
     }
 
     /// Returns 0 from the routine if this frame has lost the register.
@@ -81,7 +81,7 @@ impl Cursor {
         let number = b.and(number, Rule::REGISTERS - 1);
         let followed = b.and(b.lshr(FOLLOWED, number), 1);
         b.return_if(followed.below(self.get(b, Slot::Returns)), 0);
-        b.load(b.add(self.0, b.shl(number, 3)), 0, Width::W64)
+        b.load_word(b.add(self.0, b.shl(number, 3)), 0)
     }
 
     /// Returns 0 from the routine, at the end of a whole stack.
@@ -107,7 +107,7 @@ fn read(b: &Builder, to: Operand, size: impl Into<Operand>, address: Operand) {
 fn read_word(b: &Builder, address: Operand) -> Operand {
     let word = b.scratch(8);
     read(b, word, 8, address);
-    b.load(word, 0, Width::W64)
+    b.load_word(word, 0)
 }
 
 /// Moves the cursor and yields 1, or yields 0.
@@ -215,8 +215,8 @@ fn leave_signal_handler(b: &Builder, cursor: Cursor) {
     let context = b.add(cursor.get(b, Slot::Sp), SIGNAL_REGISTERS);
     read(b, saved, 8 * (count + 1), context);
     for (place, number) in SIGNAL_ORDER.into_iter().chain([count]).zip(0..) {
-        let value = b.load(saved, 8 * place, Width::W64);
-        b.store(cursor.0, 8 * number, Width::W64, value);
+        let value = b.load_word(saved, 8 * place);
+        b.store_word(cursor.0, 8 * number, value);
     }
     cursor.set(b, Slot::Returns, 0);
     cursor.set(b, Slot::Chained, 0);
@@ -253,5 +253,5 @@ fn search(b: &Builder, node: Operand, offset: Operand) -> Operand {
         candidates -= stride;
     }
     let entry = b.add(node, b.shl(index, 3));
-    b.load(entry, node::VALUES as u32, Width::W64)
+    b.load_word(entry, node::VALUES as u32)
 }

@@ -6,15 +6,10 @@ use super::image::{self, Fact, Mapping, Purpose};
 use super::step::{self, Cursor, Slot};
 use super::{Depth, intern};
 use crate::build::{Builder, Cell, Label};
-use crate::ir::{Helper, Operand, Width};
+use crate::ir::Operand;
 use crate::kernel::access::Pointer;
 use crate::lower::Lowerer;
 
-const TASK_PT_REGS: Helper = Helper {
-    number: 175,
-    name: "task_pt_regs",
-};
-const PF_KTHREAD: u32 = 0x0020_0000;
 /// More return probes than the kernel lets a thread have pending.
 const PENDING_RETURNS: u32 = 65;
 
@@ -32,7 +27,7 @@ const CHOSEN_DEPTH: u32 = 1 << 8;
 pub fn walk(l: &Lowerer, depth: Depth, wanted: Wanted) -> Operand {
     let (b, task) = (l.b, l.task());
     let tables = !l.generator.program.options.frame_pointers;
-    let registers = b.call_stable(TASK_PT_REGS, &[task.operand()]);
+    let registers = b.user_registers(task);
     let depth = depth.frames | if depth.chosen { CHOSEN_DEPTH } else { 0 };
     let arguments = [
         b.address(task),
@@ -71,7 +66,7 @@ pub fn walk(l: &Lowerer, depth: Depth, wanted: Wanted) -> Operand {
 fn return_unless_in_user_code(b: &Builder, task: Pointer) {
     let mm = b.follow(task, "mm");
     b.return_if(b.is_null(mm), EMPTY);
-    b.return_if(b.and(b.field(task, "flags"), PF_KTHREAD).nonzero(), EMPTY);
+    b.return_if(b.is_kernel_thread(task), EMPTY);
     b.return_if(b.field(mm, "start_code").zero(), EMPTY);
 }
 
@@ -162,7 +157,7 @@ impl<'b> Walk<'b> {
         let b = self.b;
         let count = b.get(self.count);
         let at = b.add(self.message, b.shl(b.bound(count, MAX_FRAMES - 1), 3));
-        b.store(at, intern::FRAMES_OFFSET, Width::W64, frame);
+        b.store_word(at, intern::FRAMES_OFFSET, frame);
         b.set(self.count, b.add(count, 1));
         let is_last = b.add(count, 1).is(b.get(self.limit));
         b.rarely(is_last, || {
@@ -183,9 +178,9 @@ impl<'b> Walk<'b> {
             b.goto_if(holds(), found);
             for offset in (0..Mapping::SIZE).step_by(8) {
                 let places = [offset, offset + Mapping::SIZE];
-                let words = places.map(|place| b.load(self.mappings, place, Width::W64));
-                b.store(self.mappings, places[0], Width::W64, words[1]);
-                b.store(self.mappings, places[1], Width::W64, words[0]);
+                let words = places.map(|place| b.load_word(self.mappings, place));
+                b.store_word(self.mappings, places[0], words[1]);
+                b.store_word(self.mappings, places[1], words[0]);
             }
             b.goto_if(holds(), found);
             let given = [b.get(self.task), address, (Purpose::Code as u32).into()];

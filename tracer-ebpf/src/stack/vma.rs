@@ -4,7 +4,12 @@
 //! So we walk the process's maple tree with no lock, and check what we find.
 
 use crate::build::Builder;
-use crate::ir::{Operand, Width};
+use crate::ir::Operand;
+
+/// In `vm_flags`.
+pub const VM_WRITE: u32 = 2;
+pub const VM_EXEC: u32 = 4;
+pub const VM_SHARED: u32 = 8;
 
 /// A pointer to a node has the node's type in its low bits.
 const NODE_SIZE: u32 = 256;
@@ -19,10 +24,10 @@ pub fn find(b: &Builder, mm: Operand, address: Operand) -> Operand {
         let node = b.scratch(NODE_SIZE);
         let descend = |layout: &str| {
             let [pivots, slots] = ["pivot", "slot"].map(|member| b.offset_of(layout, member));
-            let take = |slot: u32| b.set(entry, b.load(node, slots + slot, Width::W64));
+            let take = |slot: u32| b.set(entry, b.load_word(node, slots + slot));
             b.block(|taken| {
                 for slot in (0..slots - pivots).step_by(8) {
-                    let last = b.load(node, pivots + slot, Width::W64);
+                    let last = b.load_word(node, pivots + slot);
                     b.when(!last.below(address), || {
                         take(slot);
                         b.goto(taken);

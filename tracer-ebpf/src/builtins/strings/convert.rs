@@ -67,7 +67,7 @@ pub fn lltostr(l: &mut Lowerer, arguments: &[Value]) -> Value {
     );
     let at = b.scratch(size);
     b.read_kernel_string(at, size, first);
-    Text::Scratch { at, size }.into()
+    Text::scratch(at, size).into()
 }
 
 pub fn toupper(l: &mut Lowerer, arguments: &[Value]) -> Value {
@@ -84,7 +84,7 @@ fn change_case(l: &mut Lowerer, argument: &Value, name: &str, first: u8) -> Valu
     b.routine(name, [at, length], |[string, length]| {
         b.repeat(b.lshr(b.add(length, 7), 3), |turn| {
             let at = b.scratch_at(b.add(string, b.shl(turn.index, 3)), 8);
-            let word = b.load(at, 0, Width::W64);
+            let word = b.load_word(at, 0);
             // The top bit of each byte tells whether its other seven are at least `limit`.
             let at_least = |limit: u8| {
                 b.add(
@@ -94,9 +94,9 @@ fn change_case(l: &mut Lowerer, argument: &Value, name: &str, first: u8) -> Valu
             };
             let ascii = b.and(b.xor(word, -1), 0x80 * EACH_BYTE);
             let letters = b.and(b.xor(at_least(first), at_least(first + 26)), ascii);
-            b.store(at, 0, Width::W64, b.xor(word, b.lshr(letters, 2)));
+            b.store_word(at, 0, b.xor(word, b.lshr(letters, 2)));
         });
         0.into()
     });
-    Text::Scratch { at, size }.into()
+    Text::scratch(at, size).into()
 }

@@ -80,7 +80,7 @@ fn copy_counting(b: &Builder, to: Operand, text: &Text) -> Operand {
 fn excerpt(b: &Builder, address: Operand, length: Operand, size: u32) -> Text {
     let at = b.scratch(size);
     b.read_kernel_string(at, b.bound(b.add(length, 1), size), address);
-    Text::Scratch { at, size }
+    Text::scratch(at, size)
 }
 
 /// The byte at an address in scratch memory.
@@ -116,7 +116,7 @@ fn strjoin(l: &mut Lowerer, arguments: &[Value]) -> Value {
     let length = b.bound(copy_counting(b, at, &left), left.size() - 1);
     b.copy_text(b.add(at, length), right.size(), &right);
     b.store(at, size - 1, Width::W8, 0);
-    Text::Scratch { at, size }.into()
+    Text::scratch(at, size).into()
 }
 
 /// A negative start counts from the end, and a negative count leaves that many off the end.

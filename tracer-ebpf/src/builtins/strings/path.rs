@@ -107,7 +107,7 @@ pub fn cleanpath(l: &mut Lowerer, arguments: &[Value]) -> Value {
             0.into()
         },
     );
-    Text::Scratch { at, size }.into()
+    Text::scratch(at, size).into()
 }
 
 /// A clean path in the making. Each finished name in it is followed by a slash.

@@ -107,7 +107,7 @@ fn find(
     let arguments = [haystack.address(b, first), places, needle.at, needle.length];
     let distance = b.routine(name, arguments, |[first, places, needle, length]| {
         let found = b.cell(-1);
-        let word = |address| b.load(b.scratch_at(address, 8), 0, Width::W64);
+        let word = |address| b.load_word(b.scratch_at(address, 8), 0);
         // The bits of a word that hold the first of `bytes` bytes.
         let mask = |bytes| {
             b.select(

@@ -31,12 +31,12 @@ pub fn strtok(l: &mut Lowerer, arguments: &[Value]) -> Value {
             let (filled_at, position) = (0, 8);
             b.when(string.nonzero(), || {
                 b.read_kernel_string(kept, size, string);
-                b.store(state, filled_at, Width::W64, now);
-                b.store(state, position, Width::W64, b.scalar(kept));
+                b.store_word(state, filled_at, now);
+                b.store_word(state, position, b.scalar(kept));
             });
-            b.return_if(b.load(state, filled_at, Width::W64).differs(now), NO_STRING);
-            let [start, end] = next_token(b, b.load(state, position, Width::W64), delimiters, size);
-            b.store(state, position, Width::W64, end);
+            b.return_if(b.load_word(state, filled_at).differs(now), NO_STRING);
+            let [start, end] = next_token(b, b.load_word(state, position), delimiters, size);
+            b.store_word(state, position, end);
             let length = b.sub(end, start);
             b.read_kernel_string(
                 b.scratch_at(out, size),
@@ -50,7 +50,7 @@ pub fn strtok(l: &mut Lowerer, arguments: &[Value]) -> Value {
         l.fault_if(found.is(NO_STRING), Fault::BadAddress, 0);
     }
     Value::String(Str {
-        text: Text::Scratch { at, size },
+        text: Text::scratch(at, size),
         present: found,
     })
 }

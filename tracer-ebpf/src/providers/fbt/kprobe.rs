@@ -83,8 +83,7 @@ fn addresses<'k>(b: &Builder<'k>, wanted: &[Wanted<'k>]) -> HashMap<(&'k str, &'
 /// What the kprobe behind one of our links has missed. Before Linux 6.7 no system call tells.
 fn misses(b: &Builder, descriptor: Operand) -> Operand {
     let table = b.follow(b.follow(b.current_task(), "files"), "fdt");
-    let entry = b.add(b.field(table, "fd"), b.shl(descriptor, 3));
-    let file = b.pointer(b.peek(entry, 0, Width::W64), "file");
+    let file = b.pointer(b.file_in_table(table, descriptor), "file");
     let link = b.container(b.field(file, "private_data"), "bpf_perf_link", "link");
     let event = b.field(b.follow(link, "perf_file"), "private_data");
     let call = b.field(b.pointer(event, "perf_event"), "tp_event");

@@ -32,14 +32,10 @@ struct Slot {
 
 impl Slot {
     fn new(word: u32, ty: Type) -> Self {
-        let int = IntType {
-            bytes: ty.size().clamp(1, 8) as u8,
-            signed: ty.is_signed(),
-        };
         Self {
             word,
             ty: ty.unqualified().id,
-            int: if is_scalar(ty) { int } else { WORD },
+            int: if is_scalar(ty) { ty.int_type() } else { WORD },
         }
     }
 

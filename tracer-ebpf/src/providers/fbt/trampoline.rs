@@ -4,18 +4,9 @@ use tracer_common::manifest::{Trampoline, Trigger};
 
 use super::Wanted;
 use crate::build::Builder;
-use crate::ir::{Helper, Operand, Width};
+use crate::ir::{Operand, helpers};
 use crate::kernel::calls::FRAME;
 use crate::lower::{Event, Generator};
-
-const GET_FUNC_ARG: Helper = Helper {
-    number: 183,
-    name: "get_func_arg",
-};
-const GET_FUNC_RET: Helper = Helper {
-    number: 184,
-    name: "get_func_ret",
-};
 
 /// The verifier refuses these: the trampoline itself calls them, or they never return.
 const REFUSED: [&str; 13] = [
@@ -74,11 +65,11 @@ impl Event for Call<'_> {
         }
         let word = b.with_key(0, |word| {
             if returning {
-                b.call(GET_FUNC_RET, &[self.context, word]);
+                b.call(helpers::GET_FUNC_RET, &[self.context, word]);
             } else {
-                b.call(GET_FUNC_ARG, &[self.context, index.into(), word]);
+                b.call(helpers::GET_FUNC_ARG, &[self.context, index.into(), word]);
             }
-            b.load(word, 0, Width::W64)
+            b.load_word(word, 0)
         });
         b.narrow(word, signature.int_type(returning, index))
     }

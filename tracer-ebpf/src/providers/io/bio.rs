@@ -79,10 +79,7 @@ impl Facts for Submitted<'_> {
 
 /// Nonzero if the bio has the flag `REQ_name`.
 pub fn flag(b: &Builder, bio: Pointer, name: &str) -> Operand {
-    b.and(
-        b.field(bio, "bi_opf"),
-        1i64 << b.enumerator(&format!("__REQ_{name}")),
-    )
+    b.and(b.field(bio, "bi_opf"), b.flag_bit(&format!("__REQ_{name}")))
 }
 
 pub fn operation(b: &Builder, bio: Pointer) -> Operand {

@@ -11,7 +11,7 @@ use tracer_common::state::Loss;
 use super::IoEvent;
 use super::flight::{ERROR, Flight, REMAINING};
 use crate::build::{Builder, Cell, Label};
-use crate::ir::{AtomicOp, MapKind, Operand, Width, helpers};
+use crate::ir::{AtomicOp, MapKind, Operand, Width};
 use crate::kernel::access::Pointer;
 use crate::lower::Generator;
 use crate::providers::triggers::tracepoint;
@@ -33,7 +33,7 @@ pub fn generate(generator: &Generator, flight: &Flight, done: Option<ProbeId>) {
     let issue_times = || b.map(ISSUE_TIMES, MapKind::Hash, 8, 8, REQUESTS);
     let note_status = |entry, status: Operand| {
         b.rarely(status.nonzero(), || {
-            b.store(entry, ERROR, Width::W64, b.table_entry(&ERRORS, status))
+            b.store_word(entry, ERROR, b.table_entry(&ERRORS, status))
         });
     };
     let finish = |context, bio: Operand, entry: Operand, request: Option<Operand>, ended: Label| {
@@ -41,7 +41,7 @@ pub fn generate(generator: &Generator, flight: &Flight, done: Option<ProbeId>) {
             ("done", _) => Some(1.into()),
             ("issue_time", Some(request)) => {
                 let time = b.with_key(request, |key| b.lookup(issue_times(), key));
-                Some(b.choose(time.nonzero(), || b.load(time, 0, Width::W64), 0))
+                Some(b.choose(time.nonzero(), || b.load_word(time, 0), 0))
             }
             _ => None,
         };
@@ -54,7 +54,7 @@ pub fn generate(generator: &Generator, flight: &Flight, done: Option<ProbeId>) {
     generator.ungated_hook(tracepoint("block_rq_complete"), |context| {
         let request = b.tracepoint_pointer(context, 0, "request");
         let status = b.cell(b.and(b.tracepoint_argument(context, 1), 0xff));
-        let left = b.cell(b.bits(b.tracepoint_argument(context, 2), 0, 32, false));
+        let left = b.cell(b.low_u32(b.tracepoint_argument(context, 2)));
         // A write that needs a flush completes twice: its data, and then, empty, the whole.
         let bit = b
             .kernel
@@ -81,8 +81,8 @@ pub fn generate(generator: &Generator, flight: &Flight, done: Option<ProbeId>) {
             note_status(entry, b.get(status));
             // If these are its last bytes, no other CPU can be counting it down.
             b.either(
-                b.load(entry, REMAINING, Width::W64).is(bytes),
-                || b.store(entry, REMAINING, Width::W64, 0),
+                b.load_word(entry, REMAINING).is(bytes),
+                || b.store_word(entry, REMAINING, 0),
                 || {
                     let before =
                         b.atomic(AtomicOp::Add, entry, REMAINING, Width::W64, b.sub(0, bytes));
@@ -118,7 +118,7 @@ pub fn generate(generator: &Generator, flight: &Flight, done: Option<ProbeId>) {
                     b.lose(Loss::Probes);
                     b.ret(0);
                 });
-                b.store(time, 0, Width::W64, b.call(helpers::KTIME_GET_NS, &[]));
+                b.store_word(time, 0, b.now());
             });
         });
     }

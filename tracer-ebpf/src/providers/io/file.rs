@@ -6,7 +6,7 @@
 use super::bio::{flag, operation};
 use super::origin::Origin;
 use crate::build::Builder;
-use crate::ir::{Operand, Width};
+use crate::ir::Operand;
 use crate::kernel::access::Pointer;
 use crate::kernel::arch::PAGE_SHIFT;
 use crate::kernel::file::{Label, Tag};
@@ -34,7 +34,7 @@ pub fn word(b: &Builder, bio: Pointer) -> Operand {
 
         let folio = folio_of(b, first_page(b, bio));
         let flags = b.field(folio, "flags");
-        let bit = |name: &str| 1i64 << b.enumerator(name);
+        let bit = |name| b.flag_bit(name);
         let swap = bit("PG_swapcache") | bit("PG_swapbacked");
         // The page cache holds a folio locked while it is read, and marks it while it is written.
         let reading = operation(b, bio).is(b.enumerator("REQ_OP_READ"));
@@ -81,9 +81,9 @@ pub fn offset(b: &Builder, bio: Pointer) -> Operand {
             // Some kernels count a bio before they submit it, and some after. The first bio of a
             // request tells which: only the second kind has counted nothing by then.
             let counts_after = b.section("direct_io", 8);
-            b.when(submitted.zero(), || b.store(counts_after, 0, Width::W64, 1));
+            b.when(submitted.zero(), || b.store_word(counts_after, 0, 1));
             let own = b.select(
-                b.load(counts_after, 0, Width::W64).zero(),
+                b.load_word(counts_after, 0).zero(),
                 b.field(bio, "bi_iter.bi_size"),
                 0,
             );

@@ -10,7 +10,7 @@ use tracer_common::state::Loss;
 
 use super::Facts;
 use crate::build::{Builder, Label, Late};
-use crate::ir::{AtomicOp, MapKind, Operand, Width, helpers};
+use crate::ir::{AtomicOp, MapKind, Operand, Width};
 
 const TABLE: &str = "io_in_flight";
 const CAPACITY: u32 = 1 << 17;
@@ -105,18 +105,18 @@ impl<'b> Flight<'b> {
             });
             let entry = b.read(place);
             b.zero(entry, FACTS);
-            b.store(entry, REMAINING, Width::W64, io.or_zero("bytes"));
+            b.store_word(entry, REMAINING, io.or_zero("bytes"));
             // Working out one fact can ask for another, so the list can grow as we go.
             for (index, offset) in (FACTS..).step_by(8).enumerate() {
                 let Some(name) = self.facts.borrow().get(index).cloned() else {
                     break;
                 };
                 let value = match name.as_str() {
-                    "start_time" => b.call(helpers::KTIME_GET_NS, &[]),
+                    "start_time" => b.now(),
                     "submitter" => b.address(b.current_task()),
                     name => io.or_zero(name),
                 };
-                b.store(entry, offset, Width::W64, value);
+                b.store_word(entry, offset, value);
             }
             b.rarely(b.read(collides).nonzero(), || {
                 b.with_key(handle, |key| {
@@ -136,7 +136,7 @@ impl<'b> Flight<'b> {
         let entry = b.var(b.add(slot, 8));
         b.block(|found| {
             b.when(handle.nonzero(), || {
-                b.goto_if(b.load(slot, 0, Width::W64).is(handle), found)
+                b.goto_if(b.load_word(slot, 0).is(handle), found)
             });
             b.assign(entry, b.with_key(handle, |key| b.lookup(self.table(), key)));
         });
@@ -154,8 +154,8 @@ impl<'b> Flight<'b> {
         last();
         let slot = self.slot(handle);
         b.either(
-            b.load(slot, 0, Width::W64).is(handle),
-            || b.store(slot, 0, Width::W64, 0),
+            b.load_word(slot, 0).is(handle),
+            || b.store_word(slot, 0, 0),
             || b.with_key(handle, |key| b.delete(self.table(), key)),
         );
     }
@@ -176,10 +176,10 @@ impl<'b> Flight<'b> {
         let b = self.b;
         b.repeat(1 << SLOT_BITS, |turn| {
             let slot = self.slot_at(b.bound(turn.index, (1 << SLOT_BITS) - 1));
-            let handle = b.load(slot, 0, Width::W64);
+            let handle = b.load_word(slot, 0);
             b.when(handle.nonzero(), || visit(handle));
         });
-        b.each_key(self.table(), |key| visit(b.load(key, 0, Width::W64)));
+        b.each_key(self.table(), |key| visit(b.load_word(key, 0)));
     }
 
     /// The facts in an entry. `extra` has those that only its end knows.
@@ -210,10 +210,10 @@ impl Facts for Noted<'_> {
             extra,
         } = *self;
         extra(name).or_else(|| match name {
-            "error" => Some(flight.b.load(entry, ERROR, Width::W64)),
+            "error" => Some(flight.b.load_word(entry, ERROR)),
             "errno" | "done" | "issue_time" | "short" => None,
             _ if flight.size() >= FACTS + 8 * MOST_FACTS && !flight.wants(name) => None,
-            _ => Some(flight.b.load(entry, flight.offset(name), Width::W64)),
+            _ => Some(flight.b.load_word(entry, flight.offset(name))),
         })
     }
 }

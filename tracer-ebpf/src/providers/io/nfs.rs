@@ -5,7 +5,7 @@ use tracer_common::probe::ProbeId;
 use super::flight::{ERROR, Flight};
 use super::origin::{self, Origin};
 use super::{Facts, IoEvent};
-use crate::ir::{Operand, Width};
+use crate::ir::Operand;
 use crate::kernel::Kernel;
 use crate::kernel::access::Pointer;
 use crate::kernel::arch::PAGE_SHIFT;
@@ -49,7 +49,7 @@ pub fn generate_ends(generator: &Generator, flight: &Flight, done: Option<ProbeI
                 b.goto_if(entry.zero(), skip);
                 let status = b.field(task, "tk_status");
                 b.when(status.less(0), || {
-                    b.store(entry, ERROR, Width::W64, b.sub(0, status))
+                    b.store_word(entry, ERROR, b.sub(0, status))
                 });
                 let extra = |name: &str| match name {
                     "done" => Some(1.into()),
@@ -88,7 +88,7 @@ impl Facts for Call<'_> {
             "bytes" => b.field(header, "args.count"),
             "sector" => b.lshr(offset, SECTOR_SHIFT),
             "flags" if writes => b.or(
-                b.select(cached, 0, 1i64 << b.enumerator("__REQ_SYNC")),
+                b.select(cached, 0, b.flag_bit("__REQ_SYNC")),
                 b.enumerator("REQ_OP_WRITE"),
             ),
             "flags" => b.enumerator("REQ_OP_READ").into(),

@@ -3,7 +3,7 @@
 use tracer_common::state::Loss;
 
 use crate::build::Builder;
-use crate::ir::{MapKind, Operand, Width};
+use crate::ir::{MapKind, Operand};
 use crate::kernel::access::Pointer;
 use crate::kernel::arch::PAGE_SHIFT;
 use crate::lower::Generator;
@@ -19,8 +19,6 @@ const STRETCH_SHIFT: u32 = 6;
 const TRAITS: [&str; 4] = ["pid", "name_0", "name_1", "selected"];
 const UNKNOWN: &[u8; 16] = b"<unknown>\0\0\0\0\0\0\0";
 const SEVERAL: &[u8; 16] = b"<several>\0\0\0\0\0\0\0";
-/// `PF_KTHREAD`
-const KERNEL_THREAD: u32 = 0x20_0000;
 
 /// The cached data that an I/O writes back.
 pub struct Origin {
@@ -62,8 +60,8 @@ fn dirtier_trait(b: &Builder, index: usize, origin: [Operand; 3]) -> Operand {
             let dirtier = with_stretch(b, inode, page, |key| b.lookup(dirtiers(b), key));
             let (pid, value) = (b.cell(-1), b.cell(word_of(UNKNOWN)));
             b.when(dirtier.nonzero(), || {
-                b.set(pid, b.load(dirtier, 0, Width::W64));
-                b.set(value, b.load(dirtier, 8 * index as u32, Width::W64));
+                b.set(pid, b.load_word(dirtier, 0));
+                b.set(value, b.load_word(dirtier, 8 * index as u32));
             });
             if TRAITS[index] == "selected" {
                 return b.set(result, b.or(b.get(result), b.get(value)));
@@ -108,8 +106,8 @@ fn with_stretch<T>(
 ) -> T {
     b.stack_scope(|| {
         let key = b.stack(16);
-        b.store(key, 0, Width::W64, inode);
-        b.store(key, 8, Width::W64, b.lshr(page, STRETCH_SHIFT));
+        b.store_word(key, 0, inode);
+        b.store_word(key, 8, b.lshr(page, STRETCH_SHIFT));
         body(key)
     })
 }
@@ -131,14 +129,9 @@ pub fn generate(generator: &Generator) {
         );
         let entry = b.scratch(8 * TRAITS.len() as u32);
         for index in 0..TRAITS.len() {
-            b.store(
-                entry,
-                8 * index as u32,
-                Width::W64,
-                trait_of(generator, task, index),
-            );
+            b.store_word(entry, 8 * index as u32, trait_of(generator, task, index));
         }
-        let is_kernel = b.and(b.field(task, "flags"), KERNEL_THREAD);
+        let is_kernel = b.is_kernel_thread(task);
         let (first, pages) = (b.field(folio, "index"), b.shl(1, order(b, folio)));
         let stretches = b.add(b.lshr(b.sub(pages, 1), STRETCH_SHIFT), 1);
         b.repeat(stretches, |turn| {
@@ -148,9 +141,9 @@ pub fn generate(generator: &Generator) {
                 b.block(|changed| {
                     b.goto_if(known.zero(), changed);
                     // Writeback dirties a folio again when it cannot write it yet.
-                    b.goto_if(is_kernel.nonzero(), turn.next);
+                    b.goto_if(is_kernel, turn.next);
                     for offset in (0..).step_by(8).take(TRAITS.len()) {
-                        let [old, new] = [known, entry].map(|it| b.load(it, offset, Width::W64));
+                        let [old, new] = [known, entry].map(|it| b.load_word(it, offset));
                         b.goto_if(old.differs(new), changed);
                     }
                     b.goto(turn.next);
@@ -165,7 +158,7 @@ pub fn generate(generator: &Generator) {
 
 /// A folio has 2 to this power pages.
 fn order(b: &Builder, folio: Pointer) -> Operand {
-    let is_large = b.and(b.field(folio, "flags"), 1i64 << b.enumerator("PG_head"));
+    let is_large = b.and(b.field(folio, "flags"), b.flag_bit("PG_head"));
     let order = || b.and(b.field(folio, "_folio_order|_flags_1"), 0x1f);
     b.choose(is_large.nonzero(), order, 0)
 }

@@ -8,7 +8,7 @@ use tracer_common::state::Loss;
 
 use super::flight::Flight;
 use crate::build::{Builder, Late, Var};
-use crate::ir::{MapKind, Operand, Width};
+use crate::ir::{MapKind, Operand};
 use crate::kernel::access::Pointer;
 use crate::kernel::device::SECTOR_SHIFT;
 use crate::lower::Generator;
@@ -48,8 +48,8 @@ fn upper(b: &Builder) -> Operand {
 
 fn place(b: &Builder, device: Operand, sector: Operand) -> Operand {
     let place = b.stack(PLACE_SIZE);
-    b.store(place, 0, Width::W64, device);
-    b.store(place, 8, Width::W64, sector);
+    b.store_word(place, 0, device);
+    b.store_word(place, 8, sector);
     place
 }
 
@@ -67,7 +67,7 @@ impl<'s> Stacking<'s> {
         let claimed = b.field(b.follow(bio, "bi_bdev"), "bd_holder");
         b.block(|own| {
             b.goto_if(Operand::from(this.used.1).zero(), own);
-            b.goto_if(b.load(any_remapped(b), 0, Width::W64).zero(), own);
+            b.goto_if(b.load_word(any_remapped(b), 0).zero(), own);
             b.goto_if(claimed.zero(), own);
             b.with_key(b.address(bio), |key| {
                 let place = b.lookup(remapped(b), key);
@@ -87,15 +87,12 @@ impl<'s> Stacking<'s> {
         b.block(|unknown| {
             let bio = b.lookup(upper(b), place);
             b.goto_if(bio.zero(), unknown);
-            let entry = flight.find(b.load(bio, 0, Width::W64));
+            let entry = flight.find(b.load_word(bio, 0));
             b.goto_if(entry.zero(), unknown);
             // That bio may since have been used for another I/O.
-            let noted = |name| b.load(entry, flight.offset(name), Width::W64);
-            b.goto_if(
-                noted("disk_number").differs(b.load(place, 0, Width::W64)),
-                unknown,
-            );
-            let into = b.sub(b.load(place, 8, Width::W64), noted("sector"));
+            let noted = |name| b.load_word(entry, flight.offset(name));
+            b.goto_if(noted("disk_number").differs(b.load_word(place, 0)), unknown);
+            let into = b.sub(b.load_word(place, 8), noted("sector"));
             b.goto_if(into.above(b.lshr(noted("bytes"), SECTOR_SHIFT)), unknown);
             b.assign(self.above, entry);
         });
@@ -115,7 +112,7 @@ impl<'s> Stacking<'s> {
         self.used.0.set(true);
         b.choose(
             above.nonzero(),
-            || b.load(above, flight.offset(name), Width::W64),
+            || b.load_word(above, flight.offset(name)),
             own,
         )
     }
@@ -163,12 +160,7 @@ pub fn generate(generator: &Generator, flight: Option<&Flight>) {
             let start = b.field(bio, "bi_iter.bi_sector");
             let rest = b.add(
                 start,
-                b.bits(
-                    b.sub(b.tracepoint_argument(context, 1), start),
-                    0,
-                    32,
-                    false,
-                ),
+                b.low_u32(b.sub(b.tracepoint_argument(context, 1), start)),
             );
             note_upper(b, bio, rest, || {
                 b.choose(
@@ -181,20 +173,17 @@ pub fn generate(generator: &Generator, flight: Option<&Flight>) {
     }
     generator.hook(tracepoint("block_bio_remap"), |context| {
         let bio = b.tracepoint_pointer(context, 0, "bio");
-        let from = b.bits(b.tracepoint_argument(context, 1), 0, 32, false);
+        let from = b.low_u32(b.tracepoint_argument(context, 1));
         // Adding a partition's offset is a remapping too.
         b.return_if(from.is(b.field(b.follow(bio, "bi_bdev"), "bd_dev")), 0);
         // A bio that is itself redirected, as RAID 0 does, is not announced again.
         b.return_if(
-            b.and(
-                b.field(bio, "bi_flags"),
-                1i64 << b.enumerator("BIO_TRACE_COMPLETION"),
-            )
-            .nonzero(),
+            b.and(b.field(bio, "bi_flags"), b.flag_bit("BIO_TRACE_COMPLETION"))
+                .nonzero(),
             0,
         );
-        b.rarely(b.load(any_remapped(b), 0, Width::W64).zero(), || {
-            b.store(any_remapped(b), 0, Width::W64, 1)
+        b.rarely(b.load_word(any_remapped(b), 0).zero(), || {
+            b.store_word(any_remapped(b), 0, 1)
         });
         let place = place(b, from, b.tracepoint_argument(context, 2));
         let error = b.with_key(b.address(bio), |key| b.update(remapped(b), key, place));

@@ -8,7 +8,6 @@ use tracer_common::manifest::Trigger;
 
 use super::flight::Flight;
 use crate::build::{Builder, Label};
-use crate::ir::Width;
 use crate::kernel::access::Pointer;
 use crate::lower::Generator;
 
@@ -21,7 +20,7 @@ pub fn generate(generator: &Generator, flight: &Flight, with_nfs: bool) {
                 if with_nfs {
                     let entry = flight.find(handle);
                     b.goto_if(entry.zero(), keep);
-                    let device = b.load(entry, flight.offset("device"), Width::W64);
+                    let device = b.load_word(entry, flight.offset("device"));
                     b.goto_if(device.zero(), keep);
                 }
                 goto_if_in_flight(b, b.pointer(handle, "bio"), keep);
@@ -41,7 +40,7 @@ fn goto_if_in_flight(b: &Builder, bio: Pointer, in_flight: Label) {
 
         // The kernel has yet to report it, or waits for pieces that were split off.
         let [unreported, split] =
-            ["BIO_TRACE_COMPLETION", "BIO_CHAIN"].map(|flag| 1i64 << b.enumerator(flag));
+            ["BIO_TRACE_COMPLETION", "BIO_CHAIN"].map(|flag| b.flag_bit(flag));
         let flags = b.and(b.field(bio, "bi_flags"), unreported | split);
         b.goto_if(flags.nonzero(), in_flight);
         // A bio keeps its cgroup to the very end, even when it has only a flush left to wait for.

@@ -7,7 +7,7 @@ use tracer_common::state::Loss;
 use super::flight::Flight;
 use super::{Facts, IoEvent};
 use crate::build::Builder;
-use crate::ir::{Operand, Width};
+use crate::ir::Operand;
 use crate::kernel::access::Pointer;
 use crate::lower::{Event, Generator};
 use crate::providers::selection;
@@ -26,7 +26,7 @@ fn storage(b: &Builder, flight: &Flight, task: Pointer, create: bool) -> Operand
 pub fn note_submission(b: &Builder, flight: &Flight, io: &dyn Facts) {
     let thread = storage(b, flight, b.current_task(), true);
     b.when(thread.nonzero(), || {
-        b.store(thread, LAST, Width::W64, io.or_zero("handle"))
+        b.store_word(thread, LAST, io.or_zero("handle"))
     });
 }
 
@@ -64,26 +64,19 @@ pub fn generate(
                 b.and(b.tracepoint_argument(context, 0), 0xff).nonzero(),
                 other,
             );
-            b.goto_if(
-                b.bits(b.tracepoint_argument(context, 3), 0, 32, false)
-                    .zero(),
-                other,
-            );
+            b.goto_if(b.low_u32(b.tracepoint_argument(context, 3)).zero(), other);
             let thread = storage(b, flight, outgoing, true);
             b.rarely(thread.zero(), || {
                 b.lose(Loss::Probes);
                 b.goto(other);
             });
-            b.store(thread, WAITING, Width::W64, 1);
-            let (entry, copy) = (
-                flight.find(b.load(thread, LAST, Width::W64)),
-                b.add(thread, COPY),
-            );
+            b.store_word(thread, WAITING, 1);
+            let (entry, copy) = (flight.find(b.load_word(thread, LAST)), b.add(thread, COPY));
             b.block(|copied| {
                 b.block(|unknown| {
                     b.goto_if(entry.zero(), unknown);
                     b.goto_if(
-                        b.load(entry, flight.offset("submitter"), Width::W64)
+                        b.load_word(entry, flight.offset("submitter"))
                             .differs(b.address(outgoing)),
                         unknown,
                     );
@@ -98,8 +91,8 @@ pub fn generate(
             b.goto_if(b.field(incoming, "in_iowait").zero(), other);
             let thread = storage(b, flight, incoming, false);
             b.goto_if(thread.zero(), other);
-            b.goto_if(b.load(thread, WAITING, Width::W64).zero(), other);
-            b.store(thread, WAITING, Width::W64, 0);
+            b.goto_if(b.load_word(thread, WAITING).zero(), other);
+            b.store_word(thread, WAITING, 0);
             fire(done, incoming, thread);
         });
     });

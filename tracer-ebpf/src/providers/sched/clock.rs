@@ -47,7 +47,7 @@ impl Edge {
     }
 
     pub fn time(self, b: &Builder) -> Operand {
-        b.load(Self::section(b), 8 * self as u32, Width::W64)
+        b.load_word(Self::section(b), 8 * self as u32)
     }
 
     /// Only the first call counts.
@@ -124,12 +124,12 @@ impl Clock {
     }
 
     pub fn read(self, b: &Builder) -> Reading {
-        Reading(b.load(self.0, PRESENT, Width::W64))
+        Reading(b.load_word(self.0, PRESENT))
     }
 
     pub fn enter(self, b: &Builder, state: State, now: Operand) {
         let reading = Reading::new(b, (state as i64).into(), now);
-        b.store(self.0, PRESENT, Width::W64, reading.0);
+        b.store_word(self.0, PRESENT, reading.0);
     }
 
     /// Says what the thread has been doing since the start, unless a switch has already told.
@@ -145,21 +145,21 @@ impl Clock {
     }
 
     pub fn note_birth(self, b: &Builder, now: Operand) {
-        b.store(self.0, BIRTH, Width::W64, now);
+        b.store_word(self.0, BIRTH, now);
     }
 
     /// The part of the thread's life that was traced.
     pub fn life(self, b: &Builder, now: Operand) -> Spell {
-        Spell::between(b, b.load(self.0, BIRTH, Width::W64), now)
+        Spell::between(b, b.load_word(self.0, BIRTH), now)
     }
 
     fn finished_cpu_time(self, b: &Builder) -> Operand {
-        b.load(self.0, CPU_TIME, Width::W64)
+        b.load_word(self.0, CPU_TIME)
     }
 
     pub fn add_cpu_time(self, b: &Builder, length: Operand) {
         let total = b.add(self.finished_cpu_time(b), length);
-        b.store(self.0, CPU_TIME, Width::W64, total);
+        b.store_word(self.0, CPU_TIME, total);
     }
 }
 

@@ -6,17 +6,10 @@ use tracer_common::state::Loss;
 use super::Plan;
 use super::clock::{Spell, State};
 use crate::build::Builder;
-use crate::ir::{Operand, helpers};
+use crate::ir::Operand;
 use crate::kernel::access::Pointer;
 use crate::lower::{Arguments, Event};
 use crate::providers::selection;
-
-/// The kernel's `TASK_DEAD`.
-pub const DEAD: i64 = 0x80;
-
-pub fn now(b: &Builder) -> Operand {
-    b.call(helpers::KTIME_GET_NS, &[])
-}
 
 /// The thread that probes are about to fire as, in the program with this context.
 #[derive(Clone, Copy)]

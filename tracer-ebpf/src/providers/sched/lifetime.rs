@@ -6,11 +6,12 @@ use tracer_common::state::Phase;
 
 use super::Plan;
 use super::clock::{Clock, Edge, Spell, State, UNFINISHED};
-use super::event::{DEAD, Thread, now};
+use super::event::Thread;
 use super::switch::finish_running;
 use crate::build::{Builder, Label, Test};
 use crate::ir::{Operand, Width};
 use crate::kernel::access::Pointer;
+use crate::kernel::task::TASK_DEAD;
 use crate::providers::triggers::tracepoint;
 
 /// The kernel's `PF_EXITING`.
@@ -47,13 +48,13 @@ pub fn generate(plan: &Plan) {
 fn note_start(plan: &Plan) {
     let (generator, b) = (plan.generator, plan.generator.b);
     let Some(command) = generator.settings.launched else {
-        return generator.ungated_hook(Trigger::Begin, |_| Edge::Start.note(b, now(b)));
+        return generator.ungated_hook(Trigger::Begin, |_| Edge::Start.note(b, b.now()));
     };
     generator.hook(tracepoint("sched_process_exec"), |context| {
         b.block(|done| {
             b.goto_if(Edge::Start.time(b).nonzero(), done);
             b.goto_if(b.process_id(b.current_task()).differs(command), done);
-            Edge::Start.note(b, now(b));
+            Edge::Start.note(b, b.now());
             Thread::current(plan, context).fire("thread-begin", &[]);
         });
     });
@@ -70,7 +71,7 @@ fn born(plan: &Plan, context: Operand) {
     let task = b.tracepoint_pointer(context, 0, "task_struct");
     if plan.follows_wakeups() {
         b.block(|done| {
-            let (clock, now) = (Clock::of(b, task, done), now(b));
+            let (clock, now) = (Clock::of(b, task, done), b.now());
             clock.note_birth(b, now);
             clock.enter(b, State::Runnable, now);
         });
@@ -86,11 +87,11 @@ fn born(plan: &Plan, context: Operand) {
 fn exited(plan: &Plan, context: Operand, done: Label) {
     let b = plan.generator.b;
     let thread = Thread {
-        state: DEAD.into(),
+        state: TASK_DEAD.into(),
         ..Thread::current(plan, context)
     };
     let clock = Clock::of(b, b.current_task(), done);
-    let (reading, now) = (clock.stop(b), now(b));
+    let (reading, now) = (clock.stop(b), b.now());
     finish_running(thread, clock, reading, || now);
     let life = clock.life(b, now);
     thread.fire("thread-end", &[life.length, life.cut]);
@@ -157,7 +158,7 @@ fn found_at_end(plan: &Plan, context: Operand, done: Label) {
     let b = plan.generator.b;
     let found = Found::new(plan, context, done);
     b.goto_if(Edge::Start.time(b).zero(), done);
-    Edge::End.note(b, now(b));
+    Edge::End.note(b, b.now());
     let (clock, end) = (Clock::of(b, found.task, done), Edge::End.time(b));
     b.when(clock.read(b).is(b, State::Unknown), || {
         b.goto_if(found.is_exiting(b), done);

@@ -7,10 +7,11 @@ use tracer_common::state::Phase;
 
 use super::Plan;
 use super::clock::{Clock, Edge, Reading, Spell, State, is_idle};
-use super::event::{DEAD, Thread, now};
+use super::event::Thread;
 use crate::build::{Builder, Var};
 use crate::ir::{Operand, Width};
 use crate::kernel::access::Pointer;
+use crate::kernel::task::TASK_DEAD;
 use crate::providers::triggers::tracepoint;
 
 /// In `preempt_count`: `SOFTIRQ_OFFSET`, and the counts of hard interrupts and NMIs.
@@ -29,7 +30,7 @@ pub fn generate(plan: &Plan) {
                 || {
                     if plan.reports_spells() {
                         b.when(phase.is(Phase::Stopped as i64), || {
-                            Edge::End.note(b, now(b))
+                            Edge::End.note(b, b.now())
                         });
                     }
                 },
@@ -77,7 +78,7 @@ impl Instant {
 
     fn get(&self, b: &Builder) -> Operand {
         self.0.map_or(0.into(), |time| {
-            b.when(b.read(time).zero(), || b.assign(time, now(b)));
+            b.when(b.read(time).zero(), || b.assign(time, b.now()));
             b.read(time)
         })
     }
@@ -103,7 +104,7 @@ fn switch(plan: &Plan, context: Operand) {
         }
         b.when(state.zero(), || outgoing.fire("preempt", &[]));
         b.when(state.nonzero(), || {
-            b.when(state.differs(DEAD), || outgoing.fire("sleep", &[]));
+            b.when(state.differs(TASK_DEAD), || outgoing.fire("sleep", &[]));
         });
         b.when(state.zero(), || outgoing.fire_about("enqueue", previous));
     });
@@ -191,7 +192,7 @@ fn wake(plan: &Plan, context: Operand, task: Pointer) {
         let reading = clock.read(b);
         b.goto_if(reading.is(b, State::Runnable), done);
         b.when(!reading.is(b, State::Gone), || {
-            let now = if plan.is_timed() { now(b) } else { 0.into() };
+            let now = if plan.is_timed() { b.now() } else { 0.into() };
             clock.enter(b, State::Runnable, now);
             let spell = || reading.spell(b, now);
             Thread::other(plan, context, task).fire_spell(State::Blocked, spell);
