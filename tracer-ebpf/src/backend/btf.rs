@@ -10,7 +10,7 @@ const POINTER_BYTES: u32 = 8;
 const SIGNED: u32 = 1 << 24;
 
 #[derive(Clone, Copy)]
-enum Kind {
+enum BtfKind {
     Int = 1,
     Pointer = 2,
     Array = 3,
@@ -59,7 +59,7 @@ impl Btf {
         })
     }
 
-    fn add(&mut self, kind: Kind, name: &str, count: usize, body: &[u32]) -> TypeId {
+    fn add(&mut self, kind: BtfKind, name: &str, count: usize, body: &[u32]) -> TypeId {
         let header = [self.string(name), (kind as u32) << 24 | count as u32];
         let next = TypeId(self.types.len() as u32 + 1);
         let entry = self.types.entry([&header, body].concat());
@@ -70,16 +70,16 @@ impl Btf {
     }
 
     fn integer(&mut self, name: &str, size: u32) -> TypeId {
-        self.add(Kind::Int, name, 0, &[size, SIGNED | (size * 8)])
+        self.add(BtfKind::Int, name, 0, &[size, SIGNED | (size * 8)])
     }
 
     fn pointer(&mut self, to: TypeId) -> TypeId {
-        self.add(Kind::Pointer, "", 0, &[to.0])
+        self.add(BtfKind::Pointer, "", 0, &[to.0])
     }
 
     fn array(&mut self, length: u32) -> TypeId {
         let (element, index) = (self.integer("char", 1), self.integer("int", 4));
-        self.add(Kind::Array, "", 0, &[0, element.0, index.0, length])
+        self.add(BtfKind::Array, "", 0, &[0, element.0, index.0, length])
     }
 
     /// A structure whose members are all of one size.
@@ -88,10 +88,10 @@ impl Btf {
         for (index, &(name, id)) in (0..).zip(members) {
             body.extend([self.string(name), id.0, index * member_size * 8]);
         }
-        self.add(Kind::Struct, "", members.len(), &body)
+        self.add(BtfKind::Struct, "", members.len(), &body)
     }
 
-    /// A map's definition spells a number as a pointer to an array of that length.
+    /// In a map's definition, BTF encodes a number as a pointer to an array of that length.
     fn number(&mut self, value: u32) -> TypeId {
         let array = self.array(value);
         self.pointer(array)
@@ -141,10 +141,10 @@ impl Btf {
         let mut body = vec![maps.len() as u32 * Self::MAP_BYTES];
         for (index, map) in (0..).zip(maps) {
             let definition = self.map(map);
-            let variable = self.add(Kind::Variable, &map.name, 0, &[definition.0, GLOBAL]);
+            let variable = self.add(BtfKind::Variable, &map.name, 0, &[definition.0, GLOBAL]);
             body.extend([variable.0, index * Self::MAP_BYTES, Self::MAP_BYTES]);
         }
-        self.add(Kind::Section, section, maps.len(), &body);
+        self.add(BtfKind::Section, section, maps.len(), &body);
     }
 
     /// Every parameter is declared a number. The verifier relies on that for global functions only.
@@ -154,9 +154,9 @@ impl Btf {
         for index in 0..parameters {
             body.extend([self.string(&format!("v{index}")), long.0]);
         }
-        let prototype = self.add(Kind::Prototype, "", parameters as usize, &body);
+        let prototype = self.add(BtfKind::Prototype, "", parameters as usize, &body);
         let global = usize::from(linkage != Linkage::Static);
-        self.add(Kind::Function, name, global, &[prototype.0])
+        self.add(BtfKind::Function, name, global, &[prototype.0])
     }
 
     /// The contents of `.BTF` and of `.BTF.ext`.

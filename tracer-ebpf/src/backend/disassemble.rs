@@ -1,6 +1,6 @@
 //! Instructions as text, close to the notation of the verifier's log.
 
-use super::isa::{Atomic, Code, Insn, Memory, R, Source, Symbol};
+use super::isa::{Atomic, Code, Insn, Memory, R, RegOrImm, Symbol};
 use super::print::{Names, binary_sign, bits, condition_sign, number};
 use crate::ir::Function;
 
@@ -17,10 +17,10 @@ pub(super) fn code(names: Names<'_>, function: &Function, code: &Code) -> String
     text
 }
 
-fn source(prefix: char, source: Source) -> String {
+fn source(prefix: char, source: RegOrImm) -> String {
     match source {
-        Source::Reg(R(reg)) => format!("{prefix}{reg}"),
-        Source::Imm(value) => number(value.into()),
+        RegOrImm::Reg(R(reg)) => format!("{prefix}{reg}"),
+        RegOrImm::Imm(value) => number(value.into()),
     }
 }
 

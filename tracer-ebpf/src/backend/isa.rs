@@ -18,11 +18,11 @@ impl R {
 /// The bytes of stack that a program may use, over all the frames of a call chain.
 pub(super) const STACK_LIMIT: u32 = 512;
 
-/// The size of an instruction. A wide one is two.
+/// The bytes in one instruction slot. A 64-bit load of a constant takes two slots.
 pub(super) const SLOT_BYTES: usize = 8;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(super) enum Source {
+pub(super) enum RegOrImm {
     Reg(R),
     Imm(i32),
 }
@@ -58,10 +58,10 @@ pub(super) enum Symbol {
 /// Jumps count slots from the next instruction.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) enum Insn {
-    Move(R, Source),
+    Move(R, RegOrImm),
     /// Clears the upper half.
-    Move32(R, Source),
-    Alu(BinaryOp, R, Source),
+    Move32(R, RegOrImm),
+    Alu(BinaryOp, R, RegOrImm),
     /// Clears the upper half.
     And32(R, i32),
     ToBigEndian(R, Width),
@@ -69,10 +69,10 @@ pub(super) enum Insn {
     Wide(R, i64),
     Address(R, Symbol, u32),
     Load(R, Memory),
-    Store(Memory, Source),
+    Store(Memory, RegOrImm),
     Atomic(Atomic, Memory, R),
     Jump(i16),
-    Branch(Condition, R, Source, i16),
+    Branch(Condition, R, RegOrImm, i16),
     CallHelper(Helper),
     CallFunction(FuncId),
     CallKernel(u32),
@@ -144,8 +144,8 @@ impl Insn {
             out.extend(imm.to_le_bytes());
         };
         let mut either = |code, dst, source, offset| match source {
-            Source::Reg(src) => slot(code | FROM_REGISTER, dst, src, offset, 0),
-            Source::Imm(imm) => slot(code, dst, UNUSED, offset, imm),
+            RegOrImm::Reg(src) => slot(code | FROM_REGISTER, dst, src, offset, 0),
+            RegOrImm::Imm(imm) => slot(code, dst, UNUSED, offset, imm),
         };
         match self {
             Self::Move(dst, src) => either(ALU64 | MOV, dst, src, 0),
@@ -164,10 +164,10 @@ impl Insn {
             }
             Self::Address(dst, _, offset) => Self::Wide(dst, offset.into()).write(out),
             Self::Load(dst, at) => slot(LDX | MEM | size(at.width), dst, at.base, at.offset, 0),
-            Self::Store(at, Source::Reg(src)) => {
+            Self::Store(at, RegOrImm::Reg(src)) => {
                 slot(STX | MEM | size(at.width), at.base, src, at.offset, 0);
             }
-            Self::Store(at, Source::Imm(imm)) => {
+            Self::Store(at, RegOrImm::Imm(imm)) => {
                 slot(ST | MEM | size(at.width), at.base, UNUSED, at.offset, imm);
             }
             Self::Atomic(op, at, src) => {

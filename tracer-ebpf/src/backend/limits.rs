@@ -8,7 +8,7 @@ use crate::ir::Program;
 
 const MAX_FUNCTIONS: usize = 256;
 const MAX_MAPS: usize = 64;
-/// The verifier keeps no more branches than this waiting for their turn.
+/// The most branches that the verifier will queue to explore later.
 const MAX_BRANCHES: usize = 8000;
 /// The verifier gives up after a million steps, and comes to some instructions more than once.
 const MAX_INSTRUCTIONS: usize = 300_000;

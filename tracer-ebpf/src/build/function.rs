@@ -1,4 +1,4 @@
-//! A function under construction.
+//! A function while it is being built: its blocks, its stack frame and its registers.
 
 use std::collections::{BTreeSet, HashMap};
 

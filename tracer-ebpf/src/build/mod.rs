@@ -1,6 +1,8 @@
-//! Building IR. Code generators call a [`Builder`] as if they were running the code themselves.
+//! The IR builder. Code generators call a [`Builder`] as if they were running the code themselves:
+//! `b.add(x, 1)` emits an addition and returns the operand that will hold the sum.
 //!
-//! Its methods take `&self`, so that calls nest like the expressions that they build.
+//! Its methods take `&self`, so that calls nest like the expressions that they build. Throughout
+//! the crate, a function *yields* the value that its generated code computes when the probe fires.
 
 mod arithmetic;
 mod flow;
@@ -114,7 +116,7 @@ impl<'k> Builder<'k> {
         })
     }
 
-    /// Builds `body` so that no stable value waits in a register for its next use.
+    /// Builds `body` with stable values recomputed at each use, and not kept in registers.
     pub fn unshared<T>(&self, body: impl FnOnce() -> T) -> T {
         let outer = std::mem::replace(&mut self.state.borrow_mut().unshared, true);
         let result = body();

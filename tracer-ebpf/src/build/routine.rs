@@ -3,7 +3,7 @@
 use super::{Builder, Label};
 use crate::ir::{Access, Callee, FuncId, Helper, Inst, Linkage, Operand, Width, helpers};
 
-/// One turn of a [`Builder::repeat`].
+/// One iteration, or *turn*, of a [`Builder::repeat`] loop.
 #[derive(Clone, Copy)]
 pub struct Loop {
     /// From 0. The verifier does not know its range.
@@ -72,8 +72,8 @@ impl Builder<'_> {
         )
     }
 
-    /// As [`Self::repeat`], for a body so short that the call of each turn would weigh: one turn
-    /// runs it `steps` times. It gets the labels `next` and `stop`.
+    /// As [`Self::repeat`], for a body so short that the cost of `bpf_loop`'s callback would
+    /// dominate: each iteration runs it `steps` times. It gets the labels `next` and `stop`.
     pub fn repeat_unrolled(&self, times: u32, steps: u32, body: impl Fn(Label, Label)) {
         self.repeat(times.div_ceil(steps), |turn| {
             (0..steps).for_each(|_| self.block(|next| body(next, turn.stop)));

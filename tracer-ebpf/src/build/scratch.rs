@@ -19,7 +19,7 @@ const CACHE_LINE: u32 = 64;
 /// Whether a program can start on a CPU where it is already running.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Exclusion {
-    /// The kernel sees to it that it cannot.
+    /// The kernel prevents that.
     PerCpu,
     /// It can be preempted by another thread that runs it too.
     None,
@@ -87,7 +87,8 @@ impl Builder<'_> {
         self.add(base, area.0)
     }
 
-    /// The same number, about which the verifier knows nothing and from which it learns nothing.
+    /// Passes a number through memory, so that the verifier forgets its range, and a test of the
+    /// copy tells it nothing about the original. That keeps the paths that it explores few.
     pub fn forget(&self, value: Operand) -> Operand {
         match value {
             Operand::Reg(_) => self.scope(|| self.get(self.cell(value))),
@@ -128,7 +129,8 @@ impl Builder<'_> {
         }
     }
 
-    /// `size` bytes at an address that is in scratch memory, such as a routine is passed.
+    /// Turns a plain address in scratch memory, such as a routine's argument, back into a pointer
+    /// through which the verifier allows access to `size` bytes.
     pub fn scratch_at(&self, address: Operand, size: u32) -> Operand {
         self.need_slack(size);
         let start = self.section(SECTION, 0);
@@ -239,7 +241,8 @@ impl Builder<'_> {
         self.state.borrow_mut().scratch.block_size = start + taken;
     }
 
-    /// Runs `body` in whichever of several frames is free. A word for each tells if it is taken.
+    /// Runs `body` in the first free one of [`SLOTS`] frames. Each has a flag word that marks it
+    /// taken.
     fn with_slot(&self, flags: Operand, slot_size: Late, body: impl FnOnce()) {
         let slot_size = Operand::from(slot_size);
         let flag = |slot| self.add(self.add(self.section(SECTION, 0), flags), self.mul(slot, 8));

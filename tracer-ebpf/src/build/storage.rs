@@ -154,6 +154,7 @@ impl Builder<'_> {
         self.load_stable(self.add(self.constant(&bytes), offset), 0, Width::W32)
     }
 
+    /// Adds 1 to a loss counter, which the user will be told of.
     pub fn lose(&self, loss: Loss) {
         self.atomic_add(self.state(0), loss.offset(), 1);
     }
@@ -230,8 +231,8 @@ impl Builder<'_> {
         })
     }
 
-    /// A pointer to the `size` bytes called `name` that live and die with a task, or 0. The task
-    /// must be the current one or a tracepoint's argument.
+    /// A pointer to the task-local storage called `name`, of `size` bytes, or 0. The task must be
+    /// the current one or a tracepoint's argument.
     pub fn task_storage(&self, name: &str, size: u32, task: Operand, create: bool) -> Operand {
         let map = self.map(name, MapKind::TaskStorage, 4, size, 0);
         self.call(

@@ -7,8 +7,8 @@ use crate::ir::{Operand, Width};
 
 /// Literals up to this long are compared without a call.
 const INLINE_COMPARE: usize = 64;
-/// Strings of up to this many bytes are copied a word at a time. The kernel's helper takes as
-/// long for its first byte.
+/// Strings of up to this many bytes are copied a word at a time, which is quicker than calling the
+/// kernel's helper.
 const SHORT_SIZE: u32 = 48;
 /// How much of a longer string [`Builder::append_text`] tries a word at a time.
 const USUAL_SIZE: u32 = 128;
@@ -64,9 +64,9 @@ impl Text {
 }
 
 impl Builder<'_> {
-    /// Copies as much as fits in `size` bytes with a terminator, and yields the bytes that this
-    /// takes. Of the other bytes, each is either cleared or left alone. The verifier follows each
-    /// way to that number apart, unless it is [forgotten](Self::forget).
+    /// Copies as much as fits in `size` bytes with a terminator, and yields the bytes used. Each
+    /// byte after those is either cleared or left alone. The verifier explores a separate path for
+    /// each possible result, unless the caller passes it to [`Self::forget`].
     pub fn copy_text(&self, to: Operand, size: u32, text: &Text) -> Operand {
         match *text {
             Text::Literal(ref bytes) => {

@@ -71,7 +71,7 @@ fn outcome(l: &mut Lowerer, arguments: &[Value]) -> Value {
     held.into()
 }
 
-/// Logs numbers with spaces between them. The clause stands in the place of the line.
+/// Logs numbers with spaces between them. The clause's number goes in aya-log's line field.
 fn log(b: &Builder, clause: Operand, numbers: &[Operand]) {
     let mut bytes = vec![0; 2];
     let mut field = |tag: u8, value: &[u8]| {

@@ -1,10 +1,10 @@
-//! What `fileinfo_t` and `devinfo_t` are made from. A file is a [word](crate::kernel::file).
+//! The built-ins behind `fileinfo_t` and `devinfo_t`. For file references, see `kernel::file`.
 
 use super::Builtin;
 use crate::build::Text;
 use crate::ir::Operand;
 use crate::kernel::device::{self, MINOR_BITS};
-use crate::kernel::file::{Label, Tag};
+use crate::kernel::file::{NoPath, Tag};
 use crate::kernel::path::PathPart;
 use crate::lower::{Lowerer, Value};
 
@@ -12,24 +12,24 @@ use crate::lower::{Lowerer, Value};
 const TYPE_SIZE: u32 = 32;
 
 pub const ALL: &[Builtin] = &[
-    Builtin::new("string __file_path(uint64_t)", |l, word| {
-        path(l, word[0].number(), PathPart::Whole)
+    Builtin::new("string __file_path(uint64_t)", |l, file| {
+        path(l, file[0].number(), PathPart::Whole)
     }),
-    Builtin::new("string __file_name(uint64_t)", |l, word| {
-        path(l, word[0].number(), PathPart::Name)
+    Builtin::new("string __file_name(uint64_t)", |l, file| {
+        path(l, file[0].number(), PathPart::Name)
     })
     .at_most(256),
-    Builtin::new("string __file_directory(uint64_t)", |l, word| {
-        path(l, word[0].number(), PathPart::Directory)
+    Builtin::new("string __file_directory(uint64_t)", |l, file| {
+        path(l, file[0].number(), PathPart::Directory)
     }),
-    Builtin::new("string __file_mount(uint64_t)", |l, word| {
-        path(l, word[0].number(), PathPart::Mount)
+    Builtin::new("string __file_mount(uint64_t)", |l, file| {
+        path(l, file[0].number(), PathPart::Mount)
     }),
     Builtin::new("string __file_system(uint64_t)", file_system).at_most(TYPE_SIZE),
     Builtin::new("int64_t __file_offset(uint64_t)", offset),
     Builtin::new("int __file_flags(uint64_t)", flags),
     Builtin::new("uint64_t __descriptor(int)", |l, number| {
-        l.b.descriptor_word(l.task(), number[0].number()).into()
+        l.b.descriptor_ref(l.task(), number[0].number()).into()
     }),
     Builtin::new("string __name_in_words(uint64_t, uint64_t)", |_, words| {
         Text::Words([0, 1].map(|n| words[n].number())).into()
@@ -50,27 +50,27 @@ pub const ALL: &[Builtin] = &[
     .at_most(device::NAME_SIZE),
 ];
 
-fn path(l: &Lowerer, word: Operand, part: PathPart) -> Value {
-    l.b.file_path(word, part, l.string_size()).into()
+fn path(l: &Lowerer, file: Operand, part: PathPart) -> Value {
+    l.b.file_path(file, part, l.string_size()).into()
 }
 
 fn process_directory(l: &Lowerer, member: &str) -> Value {
     let (b, state) = (l.b, l.b.follow(l.task(), "fs"));
-    let word = b.file_word(b.address(b.inside(state, member)), Tag::Path);
+    let file = b.file_ref(b.address(b.inside(state, member)), Tag::Path);
     path(
         l,
-        b.select(b.is_null(state), Label::None, word),
+        b.select(b.is_null(state), NoPath::None, file),
         PathPart::Whole,
     )
 }
 
-fn file_system(l: &mut Lowerer, word: &[Value]) -> Value {
+fn file_system(l: &mut Lowerer, file: &[Value]) -> Value {
     let b = l.b;
-    let (dentry, at) = (b.file_dentry(word[0].number()), b.scratch(TYPE_SIZE));
+    let (dentry, at) = (b.file_dentry(file[0].number()), b.scratch(TYPE_SIZE));
     b.copy_text(
         at,
         TYPE_SIZE,
-        &Text::literal(Label::TEXTS[Label::None as usize]),
+        &Text::literal(NoPath::TEXTS[NoPath::None as usize]),
     );
     b.when(dentry.nonzero(), || {
         let kind = b.follow(b.follow(b.pointer(dentry, "dentry"), "d_sb"), "s_type");
@@ -80,8 +80,8 @@ fn file_system(l: &mut Lowerer, word: &[Value]) -> Value {
 }
 
 /// A descriptor's position, or where in the file an I/O starts; -1 if there is no file.
-fn offset(l: &mut Lowerer, word: &[Value]) -> Value {
-    let (b, word) = (l.b, word[0].number());
+fn offset(l: &mut Lowerer, file: &[Value]) -> Value {
+    let (b, file) = (l.b, file[0].number());
     let position = || {
         let of_io = l
             .firing
@@ -89,22 +89,22 @@ fn offset(l: &mut Lowerer, word: &[Value]) -> Value {
             .fact(b, "file_offset")
             .unwrap_or(Operand::Imm(-1));
         b.choose(
-            b.has_tag(word, Tag::Open),
-            || b.field(b.untagged(word, "file"), "f_pos"),
+            b.has_tag(file, Tag::Open),
+            || b.field(b.untagged(file, "file"), "f_pos"),
             of_io,
         )
     };
-    b.choose(!b.is_label(word), position, -1).into()
+    b.choose(!b.has_no_path(file), position, -1).into()
 }
 
-fn flags(l: &mut Lowerer, word: &[Value]) -> Value {
-    let (b, word) = (l.b, word[0].number());
+fn flags(l: &mut Lowerer, file: &[Value]) -> Value {
+    let (b, file) = (l.b, file[0].number());
     let of_file = || {
         b.select(
-            b.has_tag(word, Tag::Inode),
+            b.has_tag(file, Tag::Inode),
             0,
-            b.field(b.untagged(word, "file"), "f_flags"),
+            b.field(b.untagged(file, "file"), "f_flags"),
         )
     };
-    b.choose(!b.is_label(word), of_file, 0).into()
+    b.choose(!b.has_no_path(file), of_file, 0).into()
 }

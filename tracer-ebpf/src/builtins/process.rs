@@ -1,4 +1,4 @@
-//! What `psinfo_t`, `lwpsinfo_t` and `cpuinfo_t` are made from, and the names of errors.
+//! The built-ins behind `psinfo_t`, `lwpsinfo_t` and `cpuinfo_t`, and `errnoname()`.
 
 use super::Builtin;
 use crate::build::{Builder, Text};
@@ -9,7 +9,7 @@ use crate::kernel::task::TASK_DEAD;
 use crate::lower::{Lowerer, Value};
 
 /// Ends arguments that do not all fit.
-const CUT: &[u8] = b"...\0";
+const ELLIPSIS: &[u8] = b"...\0";
 const ERROR_NAME_SIZE: u32 = 16;
 
 /// Bits of a task's `__state`.
@@ -19,7 +19,7 @@ const NEW: u32 = 0x800;
 
 /// The values of `pr_state`.
 #[derive(Clone, Copy)]
-enum State {
+enum ThreadState {
     Sleeping = 1,
     Runnable = 2,
     Zombie = 3,
@@ -61,8 +61,8 @@ fn task(l: &Lowerer, arguments: &[Value]) -> Pointer {
 fn state(l: &mut Lowerer, of: &[Value]) -> Value {
     let (b, task) = (l.b, task(l, of));
     let (mut bits, mut on_cpu) = (b.field(task, "__state"), b.field(task, "on_cpu"));
-    // In a switch the task's own fields mislead: the CPU has not changed hands yet, and one
-    // that is preempted can have marked itself asleep.
+    // During a context switch the task's own fields mislead: `on_cpu` has not been updated yet, and
+    // a preempted thread may already have marked itself asleep.
     if let Some(known) = l.firing.event.fact(b, "thread_state") {
         let is_firing = b.address(task).is(b.address(l.task()));
         bits = b.select(is_firing, known, bits);
@@ -74,15 +74,15 @@ fn state(l: &mut Lowerer, of: &[Value]) -> Value {
     }
     let awake = b.select(
         on_cpu.nonzero(),
-        State::Running as u32,
-        State::Runnable as u32,
+        ThreadState::Running as u32,
+        ThreadState::Runnable as u32,
     );
-    let mut state = b.select(bits.zero(), awake, State::Sleeping as u32);
+    let mut state = b.select(bits.zero(), awake, ThreadState::Sleeping as u32);
     for (mask, meaning) in [
-        (WAKING, State::Runnable),
-        (STOPPED_OR_TRACED, State::Stopped),
-        (NEW, State::New),
-        (TASK_DEAD, State::Zombie),
+        (WAKING, ThreadState::Runnable),
+        (STOPPED_OR_TRACED, ThreadState::Stopped),
+        (NEW, ThreadState::New),
+        (TASK_DEAD, ThreadState::Zombie),
     ] {
         state = b.select(b.and(bits, mask).nonzero(), meaning as u32, state);
     }
@@ -120,7 +120,7 @@ fn arguments(l: &mut Lowerer, of: &[Value]) -> Value {
                 0,
             );
             b.when(length.above(size), || {
-                b.store_bytes(b.add(at, size - CUT.len() as u32), CUT)
+                b.store_bytes(b.add(at, size - ELLIPSIS.len() as u32), ELLIPSIS)
             });
             b.ret(0);
         });

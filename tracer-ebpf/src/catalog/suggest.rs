@@ -91,9 +91,9 @@ impl Catalog {
 }
 
 fn did_you_mean(descriptions: impl IntoIterator<Item = ProbeName>) -> Option<String> {
-    let spelled: Vec<_> = descriptions
+    let quoted: Vec<_> = descriptions
         .into_iter()
         .map(|name| format!("`{name}`"))
         .collect();
-    (!spelled.is_empty()).then(|| format!("did you mean {}?", spelled.join(" or ")))
+    (!quoted.is_empty()).then(|| format!("did you mean {}?", quoted.join(" or ")))
 }

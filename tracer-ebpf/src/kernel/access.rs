@@ -15,12 +15,12 @@ pub struct Pointer {
     base: Operand,
     offset: u32,
     ty: TypeId,
-    /// Whether the verifier knows the type at `base`, and so allows plain loads.
+    /// Whether the verifier knows the type at `base`. If so, members can be read with direct loads.
     typed: bool,
 }
 
 impl Pointer {
-    /// For helpers that want a pointer which the verifier knows.
+    /// The pointer itself, to pass to a helper that requires one whose type the verifier knows.
     pub fn operand(self) -> Operand {
         self.base
     }
@@ -149,7 +149,7 @@ impl<'k> Builder<'k> {
         self.member(self.structure(structure), path).bit_offset / 8
     }
 
-    /// Takes a number for the address of a `struct structure`.
+    /// Treats a number as the address of a `struct structure`.
     pub fn pointer(&self, address: Operand, structure: &str) -> Pointer {
         Pointer {
             base: address,

@@ -9,7 +9,7 @@ use crate::ir::{Operand, Width, helpers};
 /// The name of the fact that tells one call of a function from the others under way.
 pub const FRAME: &str = "frame";
 
-/// The sites of one program, in the order of their cookies, and the one that fired.
+/// The places that one program is attached to, in the order of their cookies.
 pub struct Sites<'s, T> {
     pub all: &'s [T],
     cookie: Operand,
@@ -24,7 +24,8 @@ impl<'s, T> Sites<'s, T> {
         Self { all, cookie }
     }
 
-    /// A property of the site that fired. It is a constant if all of them agree.
+    /// Yields a property of the site that fired: a constant if all sites agree, else a table
+    /// lookup.
     pub fn property(&self, b: &Builder, of: impl Fn(&T) -> u32) -> Operand {
         let table: Vec<u32> = self.all.iter().map(of).collect();
         if table.iter().all(|&entry| entry == table[0]) {

@@ -1,4 +1,4 @@
-//! Block devices.
+//! Reading the numbers and names of block devices.
 
 use super::access::Pointer;
 use crate::build::{Builder, Text};

@@ -1,38 +1,38 @@
-//! One word that stands for a file, and the name and mount by which to show it.
+//! File references: one 64-bit word that identifies a file, and the dentry and mount to name it by.
 //!
-//! The word is a [`Label`], or a pointer with a tag in its low bits. Block I/O often knows only
-//! the inode, which can have several names and appear under several mounts. The choice is one that
-//! the tracer's user can open, where there is one.
+//! A reference is a [`NoPath`] code, or a pointer with a [`Tag`] in its low bits. Block I/O often
+//! knows only the inode, which can have several names and appear under several mounts. We then
+//! choose a name that the user who runs tracer can open, if there is one.
 
 use super::access::Pointer;
 use super::task::Own;
-use crate::build::Builder;
+use crate::build::{Builder, Loop, Test};
 use crate::ir::{Operand, Width};
 
-/// Why there is no path.
+/// Why a reference has no path. A label in angle brackets is shown in its place.
 #[derive(Clone, Copy, Debug)]
-pub enum Label {
+pub enum NoPath {
     None = 0,
     Unknown = 1,
     Metadata = 2,
     Swap = 3,
 }
 
-impl Label {
+impl NoPath {
     pub const TEXTS: [&str; 4] = ["<none>", "<unknown>", "<metadata>", "<swap>"];
 }
 
-impl From<Label> for Operand {
-    fn from(label: Label) -> Self {
+impl From<NoPath> for Operand {
+    fn from(label: NoPath) -> Self {
         Self::Imm(label as i64)
     }
 }
 
-/// What the word points to.
+/// What a reference points to.
 #[derive(Clone, Copy, Debug)]
 pub enum Tag {
     Inode = 0,
-    /// A `struct file` under I/O, shown as its inode would be but by the name it was opened with.
+    /// The `struct file` of an I/O: named as it was opened, under a mount that tracer can see.
     File = 1,
     /// A `struct file`, shown as its process sees it.
     Open = 2,
@@ -41,27 +41,27 @@ pub enum Tag {
 }
 
 const TAG_MASK: i64 = 3;
-/// Below this a word is a label, and above minus this a pointer is an error code.
+/// A value below this is a [`NoPath`], and a pointer above minus this is an error code.
 const NOT_A_POINTER: i64 = 4096;
 const ALIASES: u32 = 16;
 const MOUNTS: u32 = 4096;
 pub(super) const DEPTH: u32 = 4096;
 
 impl Builder<'_> {
-    pub fn file_word(&self, address: Operand, tag: Tag) -> Operand {
+    pub fn file_ref(&self, address: Operand, tag: Tag) -> Operand {
         self.or(address, tag as i64)
     }
 
-    pub fn is_label(&self, word: Operand) -> crate::build::Test {
-        word.below(NOT_A_POINTER)
+    pub fn has_no_path(&self, file: Operand) -> Test {
+        file.below(NOT_A_POINTER)
     }
 
-    pub fn has_tag(&self, word: Operand, tag: Tag) -> crate::build::Test {
-        self.and(word, TAG_MASK).is(tag as i64)
+    pub fn has_tag(&self, file: Operand, tag: Tag) -> Test {
+        self.and(file, TAG_MASK).is(tag as i64)
     }
 
-    pub fn untagged(&self, word: Operand, structure: &str) -> Pointer {
-        self.pointer(self.and(word, !TAG_MASK), structure)
+    pub fn untagged(&self, file: Operand, structure: &str) -> Pointer {
+        self.pointer(self.and(file, !TAG_MASK), structure)
     }
 
     /// The address of the `struct file` at a descriptor that is within a task's `fdtable`, or 0.
@@ -70,39 +70,42 @@ impl Builder<'_> {
         self.peek(entry, 0, Width::W64)
     }
 
-    /// The word for a task's descriptor, or [`Label::None`] if it is not open.
-    pub fn descriptor_word(&self, task: Pointer, descriptor: Operand) -> Operand {
+    /// The reference to a task's descriptor, or [`NoPath::None`] if it is not open.
+    pub fn descriptor_ref(&self, task: Pointer, descriptor: Operand) -> Operand {
         let arguments = [self.address(task), descriptor];
         self.routine("descriptor", arguments, |[task, descriptor]| {
             let files = self.follow(self.pointer(task, "task_struct"), "files");
             let table = self.follow(files, "fdt");
-            self.return_if(!descriptor.below(self.field(table, "max_fds")), Label::None);
+            self.return_if(
+                !descriptor.below(self.field(table, "max_fds")),
+                NoPath::None,
+            );
             let file = self.file_in_table(table, descriptor);
-            self.return_if(file.zero(), Label::None);
-            self.file_word(file, Tag::Open)
+            self.return_if(file.zero(), NoPath::None);
+            self.file_ref(file, Tag::Open)
         })
     }
 
-    /// The `struct path` of a word that is not an inode.
-    fn opened_path(&self, word: Operand) -> Pointer {
+    /// The `struct path` of a reference that is not to an inode.
+    fn opened_path(&self, file: Operand) -> Pointer {
         let offset = self.select(
-            self.has_tag(word, Tag::Path),
+            self.has_tag(file, Tag::Path),
             0,
             self.offset_of("file", "f_path"),
         );
-        self.pointer(self.add(self.and(word, !TAG_MASK), offset), "path")
+        self.pointer(self.add(self.and(file, !TAG_MASK), offset), "path")
     }
 
     /// The address of the file's dentry, or 0.
-    pub fn file_dentry(&self, word: Operand) -> Operand {
-        self.stable_routine("file_dentry", [word], |[word]| {
-            self.return_if(self.is_label(word), 0);
-            let inode = self.var(word);
-            self.when(!self.has_tag(word, Tag::Inode), || {
-                let dentry = self.follow(self.opened_path(word), "dentry");
-                self.return_if(!self.has_tag(word, Tag::File), self.address(dentry));
+    pub fn file_dentry(&self, file: Operand) -> Operand {
+        self.stable_routine("file_dentry", [file], |[file]| {
+            self.return_if(self.has_no_path(file), 0);
+            let inode = self.var(file);
+            self.when(!self.has_tag(file, Tag::Inode), || {
+                let dentry = self.follow(self.opened_path(file), "dentry");
+                self.return_if(!self.has_tag(file, Tag::File), self.address(dentry));
                 // Under overlayfs, older kernels give the real file the overlay's path.
-                self.assign(inode, self.field(self.untagged(word, "file"), "f_inode"));
+                self.assign(inode, self.field(self.untagged(file, "file"), "f_inode"));
                 self.return_if(
                     self.field(dentry, "d_inode").is(self.read(inode)),
                     self.address(dentry),
@@ -127,17 +130,17 @@ impl Builder<'_> {
     }
 
     /// The address of the `struct mount` to show the file under, or 0.
-    pub fn file_mount(&self, word: Operand, dentry: Operand) -> Operand {
-        self.stable_routine("file_mount", [word, dentry], |[word, dentry]| {
+    pub fn file_mount(&self, file: Operand, dentry: Operand) -> Operand {
+        self.stable_routine("file_mount", [file, dentry], |[file, dentry]| {
             self.return_if(dentry.zero(), 0);
             let superblock = self.follow(self.pointer(dentry, "dentry"), "d_sb");
             let best = self.cell(0);
-            let rank = self.cell(0);
+            let best_score = self.cell(0);
             self.block(|search| {
-                self.goto_if(self.has_tag(word, Tag::Inode), search);
+                self.goto_if(self.has_tag(file, Tag::Inode), search);
                 let mount =
-                    self.container(self.field(self.opened_path(word), "mnt"), "mount", "mnt");
-                self.return_if(!self.has_tag(word, Tag::File), self.address(mount));
+                    self.container(self.field(self.opened_path(file), "mnt"), "mount", "mnt");
+                self.return_if(!self.has_tag(file, Tag::File), self.address(mount));
                 self.goto_if(
                     self.field(mount, "mnt.mnt_sb")
                         .differs(self.address(superblock)),
@@ -159,23 +162,23 @@ impl Builder<'_> {
                 );
                 let mount_root = self.field(mount, "mnt.mnt_root");
                 let ours = self.truth(namespace.is(self.own(Own::MountNamespace)));
-                let merit = self.add(
+                let score = self.add(
                     self.add(self.shl(ours, 1), self.truth(mount_root.is(root))),
                     1,
                 );
-                self.goto_if(!merit.above(self.get(rank)), turn.next);
+                self.goto_if(!score.above(self.get(best_score)), turn.next);
                 self.when(mount_root.differs(root), || {
                     self.goto_if(self.is_under(dentry, mount_root).zero(), turn.next)
                 });
                 self.set(best, self.address(mount));
-                self.set(rank, merit);
-                self.goto_if(merit.is(4), turn.stop);
+                self.set(best_score, score);
+                self.goto_if(score.is(4), turn.stop);
             });
             self.get(best)
         })
     }
 
-    fn each_mount(&self, superblock: Pointer, body: impl FnOnce(Pointer, crate::build::Loop)) {
+    fn each_mount(&self, superblock: Pointer, body: impl FnOnce(Pointer, Loop)) {
         // A circular list through the superblock on older kernels, and a chain on newer ones.
         let circular = self.kernel.has("mount", "mnt_instance");
         let next = self.cell(self.field(

@@ -1,18 +1,18 @@
-//! Spelling out a path: up the dentries and across the mounts, writing from the right.
+//! Building a file's path: walks up the dentries and across the mounts, writing from right to left.
 
-use super::file::{DEPTH, Label};
+use super::file::{DEPTH, NoPath};
 use crate::build::{Builder, Cell, Text};
 use crate::ir::{Operand, Width};
 
 /// `NAME_MAX`
 const NAME_LIMIT: u32 = 255;
-/// A name this short is copied as the words that end with it. A dentry and the header of a
-/// long name both have that much before the name, and what comes along is overwritten later.
+/// A name of up to this many bytes is copied as the two words that end where it does. It is safe to
+/// read that far before any dentry's name, and the extra bytes are overwritten later.
 const SHORT_NAME: u32 = 16;
 const USUAL_STEPS: u32 = 4;
 const DELETED: &[u8] = b" (deleted)";
-/// Stands where a path was cut, or could not be followed to the root.
-const CUT: &[u8] = b"...";
+/// Starts a path that was truncated, or could not be followed to the root.
+const ELLIPSIS: &[u8] = b"...";
 /// Room before the path for a name that does not fit, and its slash.
 const MARGIN: u32 = NAME_LIMIT + 1;
 
@@ -27,23 +27,23 @@ pub enum PathPart {
 }
 
 impl Builder<'_> {
-    /// Part of the path of a [file word](super::file), or its label, in at most `size` bytes.
+    /// Part of the path of a [file reference](super::file), or its label, in at most `size` bytes.
     /// A path that is too long keeps its end.
-    pub fn file_path(&self, word: Operand, part: PathPart, size: u32) -> Text {
+    pub fn file_path(&self, file: Operand, part: PathPart, size: u32) -> Text {
         let size = size.max(16);
-        let dentry = self.file_dentry(word);
+        let dentry = self.file_dentry(file);
         let buffer = self.scratch(MARGIN + 2 * size + 8);
         let start = self.cell(0);
         self.either(
             dentry.zero(),
-            || self.copy(buffer, self.label_text(word), 16),
+            || self.copy(buffer, self.label_text(file), 16),
             || {
                 let entry = self.pointer(dentry, "dentry");
                 if part == PathPart::Name {
                     self.read_kernel_string(buffer, size, self.field(entry, "d_name.name"));
                     return;
                 }
-                let mount = self.file_mount(word, dentry);
+                let mount = self.file_mount(file, dentry);
                 let from = match part {
                     PathPart::Directory => self.field(entry, "d_parent"),
                     PathPart::Mount => self.field(self.pointer(mount, "mount"), "mnt.mnt_root"),
@@ -58,16 +58,16 @@ impl Builder<'_> {
         }
     }
 
-    /// Sixteen bytes that hold the label of a word with no dentry.
-    fn label_text(&self, word: Operand) -> Operand {
-        let table: Vec<u8> = Label::TEXTS
+    /// A pointer to the label, in sixteen bytes, of a reference that has no dentry.
+    fn label_text(&self, file: Operand) -> Operand {
+        let table: Vec<u8> = NoPath::TEXTS
             .iter()
             .flat_map(|text| format!("{text:\0<16}").into_bytes())
             .collect();
-        let label = self.select(self.is_label(word), word, Label::Unknown);
+        let label = self.select(self.has_no_path(file), file, NoPath::Unknown);
         self.add(
             self.constant(&table),
-            self.shl(self.bound(label, Label::TEXTS.len() - 1), 4),
+            self.shl(self.bound(label, NoPath::TEXTS.len() - 1), 4),
         )
     }
 
@@ -131,11 +131,11 @@ impl Builder<'_> {
                     self.ret(0);
                 });
                 self.when(self.get(whole).zero(), || {
-                    let first = MARGIN + CUT.len() as u32;
+                    let first = MARGIN + ELLIPSIS.len() as u32;
                     self.when(self.get(path.start).below(first), || {
                         self.set(path.start, first)
                     });
-                    path.prepend(CUT);
+                    path.prepend(ELLIPSIS);
                 });
                 self.get(path.start)
             },

@@ -1,10 +1,10 @@
-//! Tasks: who they are, numbered as the tracer's own PID namespace sees them.
+//! Reading tasks: their names, ancestry, and IDs as tracer's own PID namespace numbers them.
 
 use super::access::Pointer;
 use crate::build::{Builder, Test, Text};
 use crate::ir::{Operand, Width, helpers};
 
-/// What the control program notes about the tracer's own process.
+/// What the control program records about tracer's own process, before tracing starts.
 #[derive(Clone, Copy)]
 pub enum Own {
     PidNamespace,
@@ -39,14 +39,14 @@ impl Builder<'_> {
         self.call_stable(helpers::TASK_PT_REGS, &[task.operand()])
     }
 
-    pub fn own(&self, fact: Own) -> Operand {
-        self.load_stable(self.section("own", OWN_SIZE), 8 * fact as u32, Width::W64)
+    pub fn own(&self, field: Own) -> Operand {
+        self.load_stable(self.section("own", OWN_SIZE), 8 * field as u32, Width::W64)
     }
 
-    /// Notes the facts of [`Own`], taking the current task for the tracer.
+    /// Records each [`Own`] value. The current task must be tracer's.
     pub fn note_own_process(&self) {
         let note =
-            |fact, value| self.store_word(self.section("own", OWN_SIZE), 8 * fact as u32, value);
+            |field, value| self.store_word(self.section("own", OWN_SIZE), 8 * field as u32, value);
         let task = self.current_task();
         let pid = self.follow(task, "thread_pid");
         let level = self.field(pid, "level");

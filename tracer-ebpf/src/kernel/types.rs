@@ -1,4 +1,4 @@
-//! The kernel's types in the terms of the type checker, and spelled as C does.
+//! Converts the kernel's BTF types to the type checker's form, and formats their names as C does.
 
 use tracer_lang::env::{KernelMember, KernelType, KernelTypeId, Namespace};
 

@@ -33,7 +33,7 @@ typedef struct fileinfo {
 	int fi_oflags;		/* as given to open(), where there is an open file */
 } fileinfo_t;
 
-/* Only the built-ins below know what this points to. */
+/* A pointer to this is a file reference, which only the __file built-ins can read. */
 struct __file {
 	char opaque;
 };

@@ -1,4 +1,4 @@
-/* The io provider's arguments. */
+/* The types of the io provider's arguments. `IoFact` in providers/io says what each __fact() is. */
 
 inline int B_BUSY = 0x1;
 inline int B_DONE = 0x2;
@@ -31,9 +31,9 @@ typedef struct bufinfo {
 	string b_execname;
 	pid_t b_owner_pid;	/* for writeback, who dirtied the data; else the same */
 	string b_owner;
-	int b_passed_down;	/* it serves an I/O to a device stacked on this one */
+	int b_passed_down;	/* submitted by a device stacked on this one, such as LVM or RAID */
 	int b_selected;		/* it passes -p, --comm, --cgroup and --device */
-	int b_duplicate;	/* passed down, so that a total has it already; never under --device */
+	int b_duplicate;	/* passed down, so a total counts it already; never with --device */
 } bufinfo_t;
 
 typedef struct devinfo {

@@ -1,6 +1,9 @@
 /* The sched provider's constants. */
 
-/* In args[1] of ran, waited, slept and thread-end: the ends that the trace did not see. */
+/*
+ * Flags in args[1] of ran, waited, slept and thread-end: the period began before
+ * tracing started, or was still going when it stopped.
+ */
 inline int SPELL_EARLIER = 1;
 inline int SPELL_UNFINISHED = 2;
 

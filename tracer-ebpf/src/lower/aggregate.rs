@@ -1,4 +1,4 @@
-//! Folding a value into an aggregation's cell on this CPU.
+//! Updating an aggregation: finds the cell for a key on this CPU, and folds a value into it.
 
 use tracer_common::aggregation::{
     AggFunction, AggId, AggLayout, MAX_MASK, MIN_MASK, Storage, Word,
@@ -6,14 +6,14 @@ use tracer_common::aggregation::{
 use tracer_common::state::{self, Loss};
 use tracer_lang::hir::Expr;
 
-use super::front::Slot;
+use super::key_cache::CacheSlot;
 use super::{Generator, Lowerer, Nesting, buckets};
 use crate::build::{Builder, Label, Late};
 use crate::ir::{AtomicOp, MapKind, Operand, Width};
 
 /// A histogram's keys use several buckets each, and every bucket is an entry.
 const ENTRIES_PER_HISTOGRAM_KEY: u32 = 4;
-/// Room costs memory even while it is empty, so those that share a hash get no more than this.
+/// A hash's capacity costs memory even when unused, so this caps one that aggregations share.
 const POOLED_ENTRIES_PER_KEY: u32 = 8;
 /// An exchange fails only if an interrupt updated the same cell in the instant before it.
 const EXCHANGE_ATTEMPTS: u32 = 3;
@@ -21,8 +21,8 @@ const EXCHANGE_ATTEMPTS: u32 = 3;
 const SPILL_BYTES: u32 = 1 << 20;
 const ELEMENT_OVERHEAD: u32 = 64;
 
-/// The programs that update an aggregation. Cells are per CPU, so an update needs to be atomic
-/// only if one program can break in on another's.
+/// The programs that update an aggregation. Cells are per CPU, so an update needs to be atomic only
+/// if one of these programs can interrupt another.
 pub(super) struct Writers {
     only: Option<usize>,
     contended: bool,
@@ -38,7 +38,8 @@ impl Writers {
         }
     }
 
-    /// Notes a writer. Yields nonzero if, all told, updates must be atomic.
+    /// Adds a writer. Yields nonzero if updates must be atomic, which is settled once all are
+    /// known.
     fn add(&mut self, (hook, nesting): (usize, Nesting)) -> Operand {
         if nesting == Nesting::Alone {
             return 0.into();
@@ -139,7 +140,7 @@ impl Lowerer<'_> {
         let increment = increment.map_or(1.into(), |increment| self.number(increment));
         let atomic = generator.writers.borrow_mut()[id.0 as usize].add(generator.hook.get());
         b.block(|end| {
-            let cell = Cell {
+            let cell = Accumulator {
                 b,
                 at: self.find_cell(layout, key, value, end),
                 atomic,
@@ -211,7 +212,7 @@ impl Lowerer<'_> {
                 key_size,
                 bucket: bucket_at,
                 half: half_at,
-                front,
+                front: cache,
                 ..
             } => {
                 let half = half_at.map(|_| current_half());
@@ -220,10 +221,10 @@ impl Lowerer<'_> {
                     .for_each(|offset| b.store(key, offset, Width::W32, bucket));
                 // Its code is worth having only where the probe can fire often.
                 let is_worth_it =
-                    self.generator.hook.get().1 != Nesting::Alone && !self.effort.is_large();
-                let slot = front
+                    self.generator.hook.get().1 != Nesting::Alone && !self.complexity.is_large();
+                let slot = cache
                     .filter(|_| is_worth_it)
-                    .map(|front| Slot::of(b, (layout, front), key, half, full));
+                    .map(|cache| CacheSlot::of(b, (layout, cache), key, half, full));
                 let cell = b.var(0);
                 let search_hash = || {
                     if let Some((offset, half)) = half_at.zip(half) {
@@ -242,8 +243,9 @@ impl Lowerer<'_> {
                             );
                             b.goto(found);
                         });
-                        // Only now, so that keys that come once take no slot, and `aggkeys` holds.
-                        slot.iter().for_each(Slot::take_if_free);
+                        // A key is cached only when it is seen again, so that keys seen once take
+                        // no slot, and the hash still enforces `aggkeys`.
+                        slot.iter().for_each(CacheSlot::take_if_free);
                     });
                 };
                 match &slot {
@@ -259,13 +261,14 @@ impl Lowerer<'_> {
     }
 }
 
-struct Cell<'b> {
+/// The words that hold one key's result on this CPU. `atomic` is nonzero if updates can race.
+struct Accumulator<'b> {
     b: &'b Builder<'b>,
     at: Operand,
     atomic: Operand,
 }
 
-impl Cell<'_> {
+impl Accumulator<'_> {
     fn add(&self, offset: u32, amount: Operand) {
         let Self { b, at, atomic } = *self;
         b.either(

@@ -1,4 +1,4 @@
-//! [`Buckets::index`], at probe time.
+//! Finds a value's histogram bucket. This is [`Buckets::index`] in generated code.
 
 use tracer_common::buckets::{Buckets, HDR_BITS, LogLinear, POWERS_ZERO};
 

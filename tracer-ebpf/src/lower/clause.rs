@@ -1,18 +1,18 @@
 //! The clauses of one firing, and their statements.
 
-mod effort;
+mod complexity;
 
 use std::collections::HashMap;
 use std::ops::Add;
 
-use effort::Effort;
+use complexity::Complexity;
 use tracer_common::action::Action;
 use tracer_common::probe::ProbeId;
 use tracer_common::state::Phase;
 use tracer_lang::hir::{Clause, Expr, ExprKind, Span, Stmt, TempId};
 
 use super::expr::{Held, Value};
-use super::record::Draft;
+use super::record::OpenRecord;
 use super::variable::Locals;
 use super::{Firing, Generator, walk};
 use crate::Error;
@@ -20,7 +20,8 @@ use crate::build::{Builder, Label, Var};
 use crate::ir::Operand;
 use crate::kernel::access::Pointer;
 
-/// Up to this many runs of probe IDs are told apart by comparisons, and more by a table.
+/// A clause's probes are recognised by comparisons if their IDs form up to this many ranges, and
+/// otherwise by a table.
 const COMPARED_RUNS: usize = 4;
 
 /// Builds the code of one firing.
@@ -31,15 +32,15 @@ pub struct Lowerer<'l> {
     /// The probes that can be firing in the current clause.
     pub probes: Vec<ProbeId>,
     pub(super) clause: u32,
-    /// Where the current clause is abandoned to.
+    /// Where to jump to skip the rest of the current clause.
     pub(super) abandon: Label,
-    /// Of the expression that a fault would be blamed on.
+    /// The source of the expression that a fault here would be reported against.
     pub(super) span: Span,
     pub(super) faults: u32,
     /// Of all the firing's clauses.
-    pub(super) effort: Effort,
+    pub(super) complexity: Complexity,
     pub(super) locals: Locals,
-    pub(super) record: Option<Draft<'l>>,
+    pub(super) record: Option<OpenRecord<'l>>,
     pub(super) temps: HashMap<TempId, Held>,
     /// How many numbers are waiting in registers for an operand to be computed.
     pub(super) waiting: u32,
@@ -61,7 +62,7 @@ impl<'l> Lowerer<'l> {
             abandon: b.label(),
             span: Span::default(),
             faults: 0,
-            effort: Effort::default(),
+            complexity: Complexity::default(),
             locals: Locals::new(b),
             record: None,
             temps: HashMap::new(),
@@ -100,7 +101,7 @@ impl<'l> Lowerer<'l> {
         b.read(now)
     }
 
-    /// Refuses the program, for a built-in that cannot be had.
+    /// Fails the compilation with an error at the current expression.
     pub fn refuse(&self, message: impl Into<String>) -> Value {
         self.b.fail(Error::new(message).at(self.span));
         Value::VOID
@@ -112,16 +113,16 @@ impl<'l> Lowerer<'l> {
         let own: Vec<_> = all
             .filter(|(clause, _)| can_run(clause) && !common(&clause.probes, probes).is_empty())
             .collect();
-        let efforts = own.iter().map(|(clause, _)| Effort::of(clause));
-        self.effort = efforts.fold(Effort::default(), Add::add);
-        if !self.effort.is_large() {
-            return self.in_turn(&own);
+        let complexities = own.iter().map(|(clause, _)| Complexity::of(clause));
+        self.complexity = complexities.fold(Complexity::default(), Add::add);
+        if !self.complexity.is_large() {
+            return self.in_order(&own);
         }
         // Refused now, since optimising so much would take seconds.
         let can_split = matches!(probes, [ProbeId::BEGIN | ProbeId::END]);
         let is_too_much = |(clause, _): &&(&Clause, u32)| match can_split {
-            true => Effort::of(clause).is_hopeless(),
-            false => self.effort.is_hopeless(),
+            true => Complexity::of(clause).is_too_large(),
+            false => self.complexity.is_too_large(),
         };
         if let Some((clause, _)) = own.iter().find(is_too_much) {
             let message = "this probe has more code than the kernel allows; use fewer or shorter clauses on it";
@@ -130,7 +131,7 @@ impl<'l> Lowerer<'l> {
         self.locals.keep_in_memory(b);
         match can_split {
             true => self.in_parts(&own),
-            false => b.unshared(|| self.in_turn(&own)),
+            false => b.unshared(|| self.in_order(&own)),
         }
     }
 
@@ -145,12 +146,12 @@ impl<'l> Lowerer<'l> {
             context: None,
             ..*self.firing
         };
-        let mut gathered = Effort::default();
+        let mut gathered = Complexity::default();
         let parts = clauses.split_inclusive(|(clause, _)| {
-            gathered = gathered + Effort::of(clause);
-            let is_full = gathered.fills_a_part_of(self.effort);
+            gathered = gathered + Complexity::of(clause);
+            let is_full = gathered.fills_a_part_of(self.complexity);
             if is_full {
-                gathered = Effort::default();
+                gathered = Complexity::default();
             }
             is_full
         });
@@ -158,15 +159,15 @@ impl<'l> Lowerer<'l> {
             for clauses in parts {
                 b.part(|| {
                     let mut part = Lowerer::new(generator, &firing);
-                    (part.effort, part.locals) = (self.effort, self.locals.clone());
-                    b.unshared(|| part.in_turn(clauses));
+                    (part.complexity, part.locals) = (self.complexity, self.locals.clone());
+                    b.unshared(|| part.in_order(clauses));
                 });
                 self.if_stopped(done);
             }
         });
     }
 
-    fn in_turn(&mut self, clauses: &[(&'l Clause, u32)]) {
+    fn in_order(&mut self, clauses: &[(&'l Clause, u32)]) {
         let b = self.b;
         let error_exits = (self.generator.program.clauses.iter())
             .any(|clause| clause.probes.contains(&ProbeId::ERROR) && exits(clause));
@@ -191,9 +192,9 @@ impl<'l> Lowerer<'l> {
         }
     }
 
-    /// A number that is about to be tested.
+    /// Prepares a number to be tested. In branchy code that hides it from the verifier.
     pub(super) fn for_test(&self, number: Operand) -> Operand {
-        match self.effort.is_branchy() {
+        match self.complexity.is_branchy() {
             true => self.b.forget(number),
             false => number,
         }

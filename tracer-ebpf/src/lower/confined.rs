@@ -1,4 +1,5 @@
-//! Recognising a program that acts only inside the system calls of one process.
+//! Recognises a script that acts only inside the system calls of one process. Once that process has
+//! exited no clause can be running, so the trace can end without waiting for an RCU grace period.
 
 use tracer_lang::hir::{Clause, CompareOp, Expr, ExprKind, Program};
 

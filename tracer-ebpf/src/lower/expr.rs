@@ -1,4 +1,4 @@
-//! Expressions.
+//! Lowering expressions: operators, conditionals, calls of built-ins, and storing their values.
 
 use std::slice;
 
@@ -62,7 +62,7 @@ impl Value {
     }
 }
 
-/// A value that waits while something else is computed.
+/// A value that must be kept while another expression is evaluated.
 #[derive(Clone)]
 pub(super) enum Held {
     Value(Value),
@@ -157,8 +157,8 @@ impl Lowerer<'_> {
         result
     }
 
-    /// Evaluates an expression and has `take` put its value away. Each arm of a `?:` does so for
-    /// itself, which spares a string the copies on its way out.
+    /// Evaluates an expression and passes the value to `take`. For a `?:`, `take` is called in each
+    /// arm, so that a string goes straight to its destination and not through a temporary.
     pub(super) fn deliver(&mut self, expr: &Expr, take: &mut dyn FnMut(&mut Self, Value)) {
         let b = self.b;
         match &expr.kind {
@@ -205,7 +205,7 @@ impl Lowerer<'_> {
         value
     }
 
-    /// Keeps `value` while `body` runs, in scratch memory if many others are being kept.
+    /// Keeps `value` while `body` runs. It moves to scratch memory if too many are in registers.
     pub(super) fn holding<T>(
         &mut self,
         value: Value,
@@ -232,7 +232,7 @@ impl Lowerer<'_> {
 
     pub(super) fn merge(&mut self, initial: i64) -> Merge {
         self.merges += 1;
-        if self.merges <= MERGE_LIMIT && !self.effort.is_branchy() {
+        if self.merges <= MERGE_LIMIT && !self.complexity.is_branchy() {
             Merge::Var(self.b.var(initial))
         } else {
             Merge::Cell(self.b.cell(initial))

@@ -13,7 +13,7 @@ use crate::build::Test;
 use crate::ir::{AtomicOp, Operand, Width};
 
 #[derive(Default)]
-pub(super) struct Sites {
+pub(super) struct FaultSites {
     pub sites: Vec<FaultSite>,
     /// A clause that is built into several programs has the same sites in each.
     numbers: HashMap<(u32, Span, u8), u32>,
@@ -71,7 +71,7 @@ impl Lowerer<'_> {
 
 impl Generator<'_> {
     fn fault_site(&self, site: FaultSite) -> u32 {
-        let Sites { sites, numbers } = &mut *self.faults.borrow_mut();
+        let FaultSites { sites, numbers } = &mut *self.faults.borrow_mut();
         let number = *numbers
             .entry((site.clause, site.span, site.fault as u8))
             .or_insert_with(|| {
@@ -83,7 +83,7 @@ impl Generator<'_> {
         number
     }
 
-    /// Counts a fault, and records it if its site has had few.
+    /// Counts a fault. The first few at each site are also sent to the consumer as records.
     fn report_fault(&self, site: Operand, probe: Operand, value: Operand) {
         let b = self.b;
         let counter = b.add(b.state(0), b.shl(b.bound(site, self.last_fault_site), 3));

@@ -8,7 +8,7 @@ mod condition;
 mod confined;
 mod expr;
 mod fault;
-mod front;
+mod key_cache;
 mod layout;
 mod place;
 mod pointer;
@@ -41,7 +41,7 @@ pub struct Generator<'g> {
     pub settings: &'g Settings,
     layout: layout::Layout,
     manifest: RefCell<Manifest>,
-    faults: RefCell<fault::Sites>,
+    faults: RefCell<fault::FaultSites>,
     last_fault_site: Late,
     writers: RefCell<Vec<aggregate::Writers>>,
     /// Of the program being built.

@@ -5,7 +5,7 @@ use tracer_common::value::IntType;
 use tracer_lang::hir::{BinaryOp, Expr, ExprKind, Place, Root, Scope, Ty};
 
 use super::layout::{STRING_HEADER, repr};
-use super::variable::Home;
+use super::variable::Location;
 use super::{Lowerer, Value, walk};
 use crate::build::{Str, Text};
 use crate::ir::{AtomicOp, Operand, Width};
@@ -24,7 +24,7 @@ struct Target<'p> {
 
 #[derive(Clone, Copy)]
 enum Base {
-    Variable(Home),
+    Variable(Location),
     /// A number that may be the address of anything.
     Address(Operand),
 }
@@ -50,10 +50,10 @@ impl Lowerer<'_> {
                 } else if variable.ty == Ty::String {
                     target.offset = (STRING_HEADER + place.offset).into();
                 }
-                Base::Variable(self.home(*id, keys))
+                Base::Variable(self.location(*id, keys))
             }
             Root::Memory { pointer, .. } => Base::Address(self.number(pointer)),
-            Root::Value(value) => Base::Variable(Home::Fixed(match self.eval(value) {
+            Root::Value(value) => Base::Variable(Location::Fixed(match self.eval(value) {
                 Value::String(string) => {
                     let copy = b.scratch(self.string_size());
                     b.zero(copy, self.string_size().next_multiple_of(8));
@@ -88,7 +88,7 @@ impl Lowerer<'_> {
         let scalar = !matches!(place.ty, Ty::String | Ty::Bytes { .. });
         self.span = place.span;
         match target.base {
-            Base::Variable(Home::Register(var)) => b.read(var).into(),
+            Base::Variable(Location::Register(var)) => b.read(var).into(),
             Base::Address(address) if place.ty == Ty::String => {
                 self.kernel_string(b.add(address, target.offset)).into()
             }
@@ -104,17 +104,17 @@ impl Lowerer<'_> {
                 let size = self.size_of(place);
                 Value::Bytes(self.fetch(b.add(address, target.offset), b.scratch(size), size))
             }
-            Base::Variable(Home::Fixed(at)) => self.value_at(b.add(at, target.offset), target),
-            Base::Variable(home) if scalar => {
+            Base::Variable(Location::Fixed(at)) => self.value_at(b.add(at, target.offset), target),
+            Base::Variable(location) if scalar => {
                 let result = self.merge(0);
                 b.block(|unset| {
-                    let at = b.add(self.find(home, unset), target.offset);
+                    let at = b.add(self.find(location, unset), target.offset);
                     self.yield_to(result, self.value_at(at, target).number());
                 });
                 self.merged(result).into()
             }
             // A copy, so that the verifier has one pointer to follow, not two.
-            Base::Variable(home) => {
+            Base::Variable(location) => {
                 let size = target
                     .string
                     .map_or(self.size_of(place), |(size, _)| STRING_HEADER + size);
@@ -128,7 +128,7 @@ impl Lowerer<'_> {
                     },
                 );
                 b.block(|unset| {
-                    let at = b.add(self.find(home, unset), target.offset);
+                    let at = b.add(self.find(location, unset), target.offset);
                     match target.string {
                         Some((size, _)) => {
                             b.copy(copy, at, STRING_HEADER);
@@ -209,14 +209,14 @@ impl Lowerer<'_> {
         let (b, target) = (self.b, self.target(place));
         let base = match target.base {
             Base::Address(address) => address,
-            Base::Variable(home) => {
+            Base::Variable(location) => {
                 let address = self.merge(0);
                 self.yield_to(
                     address,
                     b.scalar(b.zeros(place.offset + self.size_of(place))),
                 );
                 b.block(|unset| {
-                    let at = self.find(home, unset);
+                    let at = self.find(location, unset);
                     self.yield_to(address, b.scalar(at));
                 });
                 b.add(
@@ -248,16 +248,16 @@ impl Lowerer<'_> {
         let b = self.b;
         self.span = target.place.span;
         b.block(|end| match target.base {
-            Base::Variable(Home::Register(var)) => b.assign(var, value.number()),
-            Base::Variable(Home::Element { map, key, .. }) if target.whole && clears => {
+            Base::Variable(Location::Register(var)) => b.assign(var, value.number()),
+            Base::Variable(Location::Element { map, key, .. }) if target.whole && clears => {
                 b.delete(map, key)
             }
-            Base::Variable(home) if clears => {
-                let at = self.find(home, end);
+            Base::Variable(location) if clears => {
+                let at = self.find(location, end);
                 self.store_at(b.add(at, target.offset), target, value);
             }
-            Base::Variable(home) => {
-                if let Home::Element { map, key, .. } = home
+            Base::Variable(location) => {
+                if let Location::Element { map, key, .. } = location
                     && target.whole
                     && !matches!(value, Value::Bytes(_))
                 {
@@ -266,7 +266,7 @@ impl Lowerer<'_> {
                         b.goto(end);
                     });
                 }
-                let at = self.find_or_make(home, end);
+                let at = self.find_or_make(location, end);
                 self.store_at(b.add(at, target.offset), target, value);
             }
             Base::Address(address) => {
@@ -311,13 +311,13 @@ impl Lowerer<'_> {
     ) -> Operand {
         let (b, target) = (self.b, self.target(place));
         let (old, new);
-        if let Some(home) = self.shared_counter(target, op)
+        if let Some(location) = self.shared_counter(target, op)
             && !walk::assigns(operand)
         {
             let operand = self.number(operand);
             let result = self.merge(0);
             b.block(|full| {
-                let at = self.find_or_make(home, full);
+                let at = self.find_or_make(location, full);
                 let amount = if op == BinaryOp::Sub {
                     b.sub(0, operand)
                 } else {
@@ -331,7 +331,7 @@ impl Lowerer<'_> {
                     amount,
                 );
                 self.yield_to(result, before);
-                if let Home::Element { map, key, .. } = home {
+                if let Location::Element { map, key, .. } = location {
                     b.when(self.stored(b.add(before, amount), place).zero(), || {
                         b.delete(map, key)
                     });
@@ -352,13 +352,14 @@ impl Lowerer<'_> {
     }
 
     /// The variable, if this is a count that other CPUs may be keeping too.
-    fn shared_counter(&self, target: Target, op: BinaryOp) -> Option<Home> {
-        let (Base::Variable(home), Root::Variable { id, .. }) = (target.base, &target.place.root)
+    fn shared_counter(&self, target: Target, op: BinaryOp) -> Option<Location> {
+        let (Base::Variable(location), Root::Variable { id, .. }) =
+            (target.base, &target.place.root)
         else {
             return None;
         };
         let global = self.generator.program.variables[id.0 as usize].scope == Scope::Global;
         let counts = matches!(op, BinaryOp::Add | BinaryOp::Sub) && self.size_of(target.place) >= 4;
-        (global && counts && target.whole).then_some(home)
+        (global && counts && target.whole).then_some(location)
     }
 }

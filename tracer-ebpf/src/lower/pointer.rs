@@ -11,7 +11,7 @@ use crate::ir::Operand;
 /// The memory behind `alloca` and `copyin`, which lasts for one firing.
 #[derive(Clone, Copy)]
 pub(super) struct Arena {
-    /// A word that holds how much is in use. A read that runs off the start lands in it.
+    /// A word that holds the bytes in use. It also absorbs reads just before the start of `memory`.
     used: Area,
     memory: Area,
 }

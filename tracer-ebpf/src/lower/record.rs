@@ -14,7 +14,7 @@ use crate::ir::{Operand, Width};
 
 /// The record of the clause being built.
 #[derive(Clone, Copy)]
-pub(super) struct Draft<'l> {
+pub(super) struct OpenRecord<'l> {
     pub plan: &'l Record,
     pub at: Operand,
     /// Where the next string goes.
@@ -33,7 +33,7 @@ impl Generator<'_> {
 }
 
 impl<'l> Lowerer<'l> {
-    pub(super) fn open_record(&mut self) -> Draft<'l> {
+    pub(super) fn open_record(&mut self) -> OpenRecord<'l> {
         let (b, generator) = (self.b, self.generator);
         let plan = &generator.layout.records[self.clause as usize];
         // The verifier adds the largest offset of a string to the largest size.
@@ -61,7 +61,7 @@ impl<'l> Lowerer<'l> {
             .iter()
             .filter_map(|layout| layout.guard)
             .for_each(|guard| b.store(at, guard, Width::W8, 0));
-        Draft {
+        OpenRecord {
             plan,
             at,
             end: (plan.tail_size > 0).then(|| b.cell(plan.fixed_size)),
@@ -71,12 +71,12 @@ impl<'l> Lowerer<'l> {
 
     pub(super) fn record_action(&mut self, arguments: &[(Column, Expr)]) {
         let b = self.b;
-        let Some(draft) = self.record else { return };
-        self.record = Some(Draft {
-            next_action: draft.next_action + 1,
-            ..draft
+        let Some(record) = self.record else { return };
+        self.record = Some(OpenRecord {
+            next_action: record.next_action + 1,
+            ..record
         });
-        let layout = &draft.plan.layout.actions[draft.next_action];
+        let layout = &record.plan.layout.actions[record.next_action];
         if let (Action::Exit, [(_, status)]) = (&layout.action, arguments) {
             let status = self.number(status);
             for (offset, value) in [
@@ -88,18 +88,18 @@ impl<'l> Lowerer<'l> {
             }
         }
         for (field, (_, expr)) in layout.fields.iter().zip(arguments) {
-            let to = b.add(draft.at, field.offset);
+            let to = b.add(record.at, field.offset);
             self.merges = 0;
-            b.scope(|| match (field.repr, draft.end) {
+            b.scope(|| match (field.repr, record.end) {
                 (Repr::ProbePart(_), _) => b.store(to, 0, Width::W32, self.firing.id),
                 (Repr::TailString, Some(end)) => {
                     let size = self.generator.layout.text_size(expr);
                     self.deliver(expr, &mut |_, value| {
                         let offset =
-                            b.bound(b.get(end), draft.plan.fixed_size + draft.plan.tail_size);
+                            b.bound(b.get(end), record.plan.fixed_size + record.plan.tail_size);
                         b.store(to, 0, Width::W32, offset);
                         let taken =
-                            b.append_text(b.add(draft.at, offset), size, &value.string().text);
+                            b.append_text(b.add(record.at, offset), size, &value.string().text);
                         b.set(end, b.add(b.get(end), taken));
                     });
                 }
@@ -109,16 +109,16 @@ impl<'l> Lowerer<'l> {
             });
         }
         if matches!(layout.action, Action::Commit | Action::Discard) {
-            self.check_speculation(b.load(draft.at, layout.fields[0].offset, Width::W32));
+            self.check_speculation(b.load(record.at, layout.fields[0].offset, Width::W32));
         }
         if let Some(guard) = layout.guard {
-            b.store(draft.at, guard, Width::W8, 1);
+            b.store(record.at, guard, Width::W8, 1);
         }
     }
 
     pub(super) fn submit_record(&mut self) {
         let b = self.b;
-        let Some(draft @ Draft { plan, at, end, .. }) = self.record.take() else {
+        let Some(record @ OpenRecord { plan, at, end, .. }) = self.record.take() else {
             return;
         };
         b.block(|nothing| {
@@ -144,7 +144,7 @@ impl<'l> Lowerer<'l> {
             b.rarely(self.generator.output(at, size, urgency).nonzero(), || {
                 b.lose(Loss::Records)
             });
-            self.end_speculations(draft);
+            self.end_speculations(record);
         });
     }
 }

@@ -1,7 +1,7 @@
 //! The ring buffer, and when a record wakes its reader.
 //!
 //! A wake-up costs the traced thread an interrupt, which is many times what a record costs. The
-//! consumer looks ten times a second unasked, and that is soon enough for what it only prints.
+//! consumer also polls ten times a second, which is soon enough for records that it only prints.
 
 use tracer_common::action::Action;
 use tracer_common::format::Piece;
@@ -30,8 +30,8 @@ const WAKEUP: i64 = 2;
 pub(super) enum Urgency {
     /// It can wait for a batch to fill.
     Low,
-    /// Wake the consumer if it has nothing else to read. A record that waits would defeat this,
-    /// so a program has one kind or the other.
+    /// Wake the consumer if the ring was empty. An unread `Low` record would prevent that, so a
+    /// script never has both kinds.
     Soon,
     Now,
 }

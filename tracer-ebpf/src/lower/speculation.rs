@@ -1,4 +1,5 @@
-//! Speculations. The consumer holds their records back; the kernel only hands out their numbers.
+//! Speculative tracing. The consumer buffers a speculation's records until `commit` or `discard`;
+//! the code here only allocates and frees speculation IDs.
 
 use tracer_common::action::Action;
 use tracer_common::record::header;
@@ -6,7 +7,7 @@ use tracer_common::state::{Fault, Loss};
 use tracer_lang::hir::Expr;
 
 use super::Lowerer;
-use super::record::Draft;
+use super::record::OpenRecord;
 use crate::ir::{AtomicOp, Operand, Width};
 
 impl Lowerer<'_> {
@@ -61,21 +62,21 @@ impl Lowerer<'_> {
             b.load_word(self.speculation_flag(id), 0).zero(),
             self.abandon,
         );
-        if let Some(draft) = self.record {
-            b.store(draft.at, header::SPECULATION, Width::W32, id);
+        if let Some(record) = self.record {
+            b.store(record.at, header::SPECULATION, Width::W32, id);
         }
     }
 
     /// Frees the speculations that a record commits or discards. The record must be in the ring
     /// first, ahead of any from the next user of the number.
-    pub(super) fn end_speculations(&self, draft: Draft) {
+    pub(super) fn end_speculations(&self, record: OpenRecord) {
         let b = self.b;
-        for layout in &draft.plan.layout.actions {
+        for layout in &record.plan.layout.actions {
             if matches!(layout.action, Action::Commit | Action::Discard) {
                 let ran = layout
                     .guard
-                    .map_or(1.into(), |guard| b.load(draft.at, guard, Width::W8));
-                let id = b.load(draft.at, layout.fields[0].offset, Width::W32);
+                    .map_or(1.into(), |guard| b.load(record.at, guard, Width::W8));
+                let id = b.load(record.at, layout.fields[0].offset, Width::W32);
                 b.when(ran.nonzero(), || {
                     b.store_word(self.speculation_flag(id), 0, 0)
                 });

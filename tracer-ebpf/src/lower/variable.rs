@@ -16,9 +16,9 @@ use crate::ir::{MapKind, Operand};
 /// How many `this->` variables may be in registers.
 const REGISTER_LOCALS: usize = 4;
 
-/// A variable whose keys have been evaluated.
+/// Where a variable is, once any keys have been evaluated.
 #[derive(Clone, Copy)]
-pub(super) enum Home {
+pub(super) enum Location {
     Register(Var),
     Fixed(Operand),
     Thread {
@@ -31,10 +31,10 @@ pub(super) enum Home {
     },
 }
 
-/// What lasts for one firing.
+/// The state that lasts for one firing: `this->` variables, and values that are looked up once.
 #[derive(Clone)]
 pub(super) struct Locals {
-    homes: HashMap<VarId, Local>,
+    locations: HashMap<VarId, Local>,
     registers: usize,
     /// The thread's storage, 0 until found; and whether any code so far looks for it.
     thread: Option<(Var, bool)>,
@@ -59,7 +59,7 @@ impl Locals {
 
     pub fn new(b: &Builder) -> Self {
         Self {
-            homes: HashMap::new(),
+            locations: HashMap::new(),
             registers: 0,
             thread: Some((b.var(0), false)),
             time: None,
@@ -75,7 +75,8 @@ impl Generator<'_> {
 }
 
 impl Lowerer<'_> {
-    /// Makes, as zeros, whatever lasts for the firing and is first named by this clause.
+    /// Allocates and zeroes the `this->` variables, and the arena, that this clause is first to
+    /// use.
     pub(super) fn declare_locals(&mut self, clause: &Clause) {
         let (b, generator) = (self.b, self.generator);
         walk::expressions(clause, &mut |expr| {
@@ -90,13 +91,13 @@ impl Lowerer<'_> {
                 &generator.program.variables[id.0 as usize],
                 generator.layout.slot(id),
             );
-            if variable.scope != Scope::Clause || self.locals.homes.contains_key(&id) {
+            if variable.scope != Scope::Clause || self.locals.locations.contains_key(&id) {
                 return;
             }
             // One that is assigned again and again could reach more values than the verifier can follow.
             let scalar = !matches!(variable.ty, Ty::String | Ty::Bytes { .. });
-            let has_room = self.locals.registers < REGISTER_LOCALS && !self.effort.is_branchy();
-            let home = if scalar && slot.writers <= 1 && has_room {
+            let has_room = self.locals.registers < REGISTER_LOCALS && !self.complexity.is_branchy();
+            let location = if scalar && slot.writers <= 1 && has_room {
                 self.locals.registers += 1;
                 Local::Register(b.var(0))
             } else {
@@ -111,11 +112,11 @@ impl Lowerer<'_> {
                 );
                 Local::Memory(area)
             };
-            self.locals.homes.insert(id, home);
+            self.locals.locations.insert(id, location);
         });
     }
 
-    pub(super) fn home(&mut self, id: VarId, keys: &[Expr]) -> Home {
+    pub(super) fn location(&mut self, id: VarId, keys: &[Expr]) -> Location {
         let (b, generator) = (self.b, self.generator);
         let (scope, slot) = (
             generator.program.variables[id.0 as usize].scope,
@@ -123,13 +124,13 @@ impl Lowerer<'_> {
         );
         if keys.is_empty() {
             return match scope {
-                Scope::Global => Home::Fixed(b.add(generator.globals(), slot.offset)),
-                Scope::Thread => Home::Thread {
+                Scope::Global => Location::Fixed(b.add(generator.globals(), slot.offset)),
+                Scope::Thread => Location::Thread {
                     offset: slot.offset,
                 },
-                Scope::Clause => match self.locals.homes[&id] {
-                    Local::Register(var) => Home::Register(var),
-                    Local::Memory(area) => Home::Fixed(b.start_of(area)),
+                Scope::Clause => match self.locals.locations[&id] {
+                    Local::Register(var) => Location::Register(var),
+                    Local::Memory(area) => Location::Fixed(b.start_of(area)),
                 },
             };
         }
@@ -152,7 +153,7 @@ impl Lowerer<'_> {
             slot.size,
             entries,
         );
-        Home::Element {
+        Location::Element {
             map,
             key,
             size: slot.size,
@@ -160,22 +161,23 @@ impl Lowerer<'_> {
     }
 
     /// A pointer to a variable in memory. If nothing is stored for it, goes to `unset`.
-    pub(super) fn find(&mut self, home: Home, unset: Label) -> Operand {
+    pub(super) fn find(&mut self, location: Location, unset: Label) -> Operand {
         let b = self.b;
-        match home {
-            Home::Register(_) => b.zeros(8),
-            Home::Fixed(at) => at,
-            // In an interrupt, task storage can be busy, which looks the same as empty unless we
-            // ask to create it. The clause must not go on with a 0 that is not the truth.
-            Home::Thread { .. } if self.generator.hook.get().1 == Nesting::Interrupting => {
-                self.find_or_make(home, self.abandon)
+        match location {
+            Location::Register(_) => b.zeros(8),
+            Location::Fixed(at) => at,
+            // In an interrupt, a lookup can fail because task storage is busy, which looks the same
+            // as an unset variable. Asking to create it tells them apart, so the clause never sees
+            // a false 0.
+            Location::Thread { .. } if self.generator.hook.get().1 == Nesting::Interrupting => {
+                self.find_or_make(location, self.abandon)
             }
-            Home::Thread { offset } => {
+            Location::Thread { offset } => {
                 let storage = self.thread_storage(offset / THREAD_PAGE, false);
                 b.goto_if(storage.zero(), unset);
                 b.add(storage, offset % THREAD_PAGE)
             }
-            Home::Element { map, key, .. } => {
+            Location::Element { map, key, .. } => {
                 let element = b.lookup(map, key);
                 b.goto_if(element.zero(), unset);
                 element
@@ -184,20 +186,20 @@ impl Lowerer<'_> {
     }
 
     /// As [`Self::find`], making room if need be. If there is none, counts that and goes to `full`.
-    pub(super) fn find_or_make(&mut self, home: Home, full: Label) -> Operand {
+    pub(super) fn find_or_make(&mut self, location: Location, full: Label) -> Operand {
         let b = self.b;
         let lose = || {
             b.lose(Loss::Variables);
             b.goto(full);
         };
-        match home {
-            Home::Register(_) | Home::Fixed(_) => self.find(home, full),
-            Home::Thread { offset } => {
+        match location {
+            Location::Register(_) | Location::Fixed(_) => self.find(location, full),
+            Location::Thread { offset } => {
                 let storage = self.thread_storage(offset / THREAD_PAGE, true);
                 b.rarely(storage.zero(), lose);
                 b.add(storage, offset % THREAD_PAGE)
             }
-            Home::Element { map, key, size } => b.lookup_or_insert(map, key, size, lose),
+            Location::Element { map, key, size } => b.lookup_or_insert(map, key, size, lose),
         }
     }
 

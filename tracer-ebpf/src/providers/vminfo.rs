@@ -13,7 +13,7 @@ use crate::ir::{Operand, Width};
 use crate::kernel::Kernel;
 use crate::kernel::access::Pointer;
 use crate::kernel::arch::PAGE_SHIFT;
-use crate::kernel::file::{Label, Tag};
+use crate::kernel::file::{NoPath, Tag};
 use crate::lower::{Arguments, Event, Generator};
 use crate::stack::vma::{self, VM_SHARED, VM_WRITE};
 
@@ -175,12 +175,12 @@ impl Hooks<'_> {
             let cloned = b.flag_bit("BIO_CLONED");
             b.return_if(b.and(b.field(bio, "bi_flags"), cloned).nonzero(), 0);
             let file = io::file_of(b, bio);
-            b.when(file.differs(Label::Swap), || {
-                b.return_if(b.is_label(file), 0);
+            b.when(file.differs(NoPath::Swap), || {
+                b.return_if(b.has_no_path(file), 0);
                 b.return_if(!b.has_tag(file, Tag::Inode), 0);
             });
             let bytes = b.add(b.field(bio, "bi_iter.bi_size"), (1 << PAGE_SHIFT) - 1);
-            let swap = b.truth(file.is(Label::Swap));
+            let swap = b.truth(file.is(NoPath::Swap));
             self.paging(PAGE_INS, context, b.lshr(bytes, PAGE_SHIFT), swap);
         });
     }
@@ -234,9 +234,9 @@ impl Event for Fault {
                 let mapping = self.mapping(b);
                 let word = || {
                     let file = b.field(mapping, "vm_file");
-                    b.select(file.zero(), Label::None, b.file_word(file, Tag::File))
+                    b.select(file.zero(), NoPath::None, b.file_ref(file, Tag::File))
                 };
-                b.choose(!b.is_null(mapping), word, Label::Unknown)
+                b.choose(!b.is_null(mapping), word, NoPath::Unknown)
             }
             3 => {
                 let registers = b.user_registers(b.current_task());

@@ -1,4 +1,5 @@
-//! From a user address to a place in an image, at the moment that the probe fires.
+//! Resolves a user address to an *image* and an offset in it, at the moment that the probe fires.
+//! An image is a mapped file, the vDSO, or one process's JIT-compiled code.
 
 use tracer_common::stack::{ImageKind, MAX_IMAGES, TABLES, Table, UserFrame, image_message};
 
@@ -9,11 +10,11 @@ use crate::ir::{AtomicOp, MapKind, Operand, Width};
 use crate::kernel::access::Pointer;
 use crate::kernel::arch::PAGE_SHIFT;
 
-/// From an image's identity to its number, and the last process that told the consumer of it.
+/// A map from an image's identity to its number, and to the last process that announced it.
 pub(super) const NUMBERS: &str = "stack_images";
 const IDENTITY_SIZE: u32 = 32;
 const NUMBER: u32 = 0;
-const TOLD_BY: u32 = 8;
+const ANNOUNCED_BY: u32 = 8;
 const ENTRY_SIZE: u32 = 16;
 
 /// The vDSO of a 32-bit process is below this, and is not the one that the consumer has.
@@ -24,7 +25,7 @@ const COMPAT_LIMIT: u64 = 1 << 32;
 pub(super) struct Mapping(pub Operand);
 
 #[derive(Clone, Copy)]
-pub(super) enum Fact {
+pub(super) enum MappingField {
     Start,
     Length,
     /// Added to an address, it gives a [`UserFrame`].
@@ -35,12 +36,12 @@ pub(super) enum Fact {
 impl Mapping {
     pub const SIZE: u32 = 32;
 
-    pub fn get(self, b: &Builder, fact: Fact) -> Operand {
-        b.load_word(self.0, 8 * fact as u32)
+    pub fn get(self, b: &Builder, field: MappingField) -> Operand {
+        b.load_word(self.0, 8 * field as u32)
     }
 
-    pub fn set(self, b: &Builder, fact: Fact, value: impl Into<Operand>) {
-        b.store_word(self.0, 8 * fact as u32, value);
+    pub fn set(self, b: &Builder, field: MappingField, value: impl Into<Operand>) {
+        b.store_word(self.0, 8 * field as u32, value);
     }
 }
 
@@ -49,8 +50,8 @@ pub(super) enum Purpose {
     /// Only executable memory will do.
     Code,
     Symbol,
-    /// The consumer asks, and need not be told.
-    Question,
+    /// The consumer itself is asking, so the image need not be announced to it.
+    Query,
 }
 
 /// The [`UserFrame`] of an address in a task's memory.
@@ -60,7 +61,7 @@ pub fn frame_of(b: &Builder, task: Pointer, address: Operand) -> Operand {
 
 /// The number of the image at an address, or 0.
 pub(super) fn number_at(b: &Builder, task: Pointer, address: Operand) -> Operand {
-    let frame = place(b, task, address, Purpose::Question);
+    let frame = place(b, task, address, Purpose::Query);
     b.select(frame.less(0), 0, b.lshr(frame, UserFrame::IMAGE_SHIFT))
 }
 
@@ -70,7 +71,7 @@ fn place(b: &Builder, task: Pointer, address: Operand, purpose: Purpose) -> Oper
         let mapping = Mapping(b.scratch(Mapping::SIZE));
         let found = locate(b, [task, address, purpose], mapping);
         b.return_if(found.zero(), b.or(address, UserFrame::BARE));
-        b.add(address, mapping.get(b, Fact::Bias))
+        b.add(address, mapping.get(b, MappingField::Bias))
     })
 }
 
@@ -88,34 +89,42 @@ pub(super) fn locate(b: &Builder, given: [Operand; 3], mapping: Mapping) -> Oper
         });
         let mapping = Mapping(b.scratch_at(mapping, Mapping::SIZE));
         let start = b.field(vma, "vm_start");
-        mapping.set(b, Fact::Start, start);
-        mapping.set(b, Fact::Length, b.sub(b.field(vma, "vm_end"), start));
+        mapping.set(b, MappingField::Start, start);
+        mapping.set(
+            b,
+            MappingField::Length,
+            b.sub(b.field(vma, "vm_end"), start),
+        );
 
         let identity = b.scratch(IDENTITY_SIZE);
         let kind = identify(b, task, vma, identity, mapping);
         let unnumbered = || {
-            mapping.set(b, Fact::Bias, UserFrame::BARE);
-            mapping.set(b, Fact::Table, Table::MISSING.0);
+            mapping.set(b, MappingField::Bias, UserFrame::BARE);
+            mapping.set(b, MappingField::Table, Table::MISSING.0);
             b.ret(1);
         };
-        let end = b.add(b.field(vma, "vm_end"), mapping.get(b, Fact::Bias));
+        let end = b.add(b.field(vma, "vm_end"), mapping.get(b, MappingField::Bias));
         b.rarely(end.above(1u64 << UserFrame::IMAGE_SHIFT), unnumbered);
         let entry = entry(b, identity, unnumbered);
         let number = b.load_word(entry, NUMBER);
         let first = b.shl(number, UserFrame::IMAGE_SHIFT);
-        mapping.set(b, Fact::Bias, b.add(mapping.get(b, Fact::Bias), first));
+        mapping.set(
+            b,
+            MappingField::Bias,
+            b.add(mapping.get(b, MappingField::Bias), first),
+        );
 
         let tables = b.map(TABLES, MapKind::Array, 4, 8, MAX_IMAGES);
         let table = b.with_key(number, |key| b.lookup(tables, key));
         b.rarely(table.zero(), unnumbered);
         let table = b.load_word(table, 0);
-        mapping.set(b, Fact::Table, table);
+        mapping.set(b, MappingField::Table, table);
         b.rarely(table.is(Table::WANTED.0), || {
             let process = b.field(task, "tgid");
-            b.return_if(purpose.is(Purpose::Question as u32), 1);
-            b.return_if(b.load_word(entry, TOLD_BY).is(process), 1);
+            b.return_if(purpose.is(Purpose::Query as u32), 1);
+            b.return_if(b.load_word(entry, ANNOUNCED_BY).is(process), 1);
             b.when(announce(b, task, vma, number, kind).zero(), || {
-                b.store_word(entry, TOLD_BY, process);
+                b.store_word(entry, ANNOUNCED_BY, process);
             });
         });
         1.into()
@@ -133,7 +142,7 @@ fn identify(b: &Builder, task: Pointer, vma: Pointer, to: Operand, mapping: Mapp
             for (word, offset) in words.into_iter().zip((0..).step_by(8)) {
                 b.store_word(to, offset, word);
             }
-            mapping.set(b, Fact::Bias, bias);
+            mapping.set(b, MappingField::Bias, bias);
             b.set(kind, which as u32);
             b.goto(done);
         };
@@ -191,7 +200,7 @@ fn entry(b: &Builder, identity: Operand, full: impl Fn()) -> Operand {
         b.when(!number.below(MAX_IMAGES), &full);
         let new = b.scratch(ENTRY_SIZE);
         b.store_word(new, NUMBER, number);
-        b.store_word(new, TOLD_BY, 0);
+        b.store_word(new, ANNOUNCED_BY, 0);
         b.insert(numbers, identity, new);
         b.assign(entry, b.lookup(numbers, identity));
         b.when(b.read(entry).zero(), &full);

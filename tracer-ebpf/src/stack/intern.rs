@@ -1,8 +1,9 @@
-//! Turning frames into a handle, and sending them to the consumer the first time.
+//! Interning stacks: reduces a stack to a 64-bit handle, and sends its frames to the consumer the
+//! first time that it is seen.
 //!
-//! The kernel keeps no frames, and so allocates nothing: only a cache of the 128-bit hashes that
-//! it has sent. The handle is half of the hash. Two stacks that share it differ in the other half,
-//! so both are sent, and the consumer sees the collision.
+//! The kernel keeps no frames, and so allocates nothing: only a cache of the 128-bit hashes that it
+//! has sent. The handle is half of the hash. Two stacks that share it differ in the other half, so
+//! both are sent, and the consumer sees the collision.
 
 use tracer_common::stack::stack_message::{FRAMES, HANDLE, SHAPE};
 use tracer_common::stack::{LOST, MAX_FRAMES, RING};

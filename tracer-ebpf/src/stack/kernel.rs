@@ -34,7 +34,8 @@ fn take(l: &Lowerer, to: Operand, frames: u32) -> Operand {
     b.get(bytes)
 }
 
-/// The consumer leaves off the tracing frames, as it knows their names at no cost to the probe.
+/// Yields the stack's handle. The consumer strips the frames of tracing code, since it has their
+/// names and the probe does not.
 pub fn handle(l: &Lowerer, depth: Depth) -> Operand {
     let b = l.b;
     let flag = |set, flag| if set { flag } else { 0 };

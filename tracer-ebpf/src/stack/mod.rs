@@ -23,7 +23,7 @@ const FIRST_ADDRESS: u32 = 4096;
 #[derive(Clone, Copy)]
 pub struct Depth {
     frames: u32,
-    /// The script wants no more than these, so that a cut loses nothing.
+    /// Whether the script asked for this depth. If so, a deeper stack is not marked as truncated.
     chosen: bool,
 }
 
@@ -58,7 +58,7 @@ pub fn generate(generator: &Generator) {
         let address = b.tracepoint_argument(context, 0);
         let answer = b.section(ANSWER.trim_start_matches(".bss."), PATH_SIZE);
         b.when(address.less(0), || {
-            let inode = b.file_word(address, Tag::Inode);
+            let inode = b.file_ref(address, Tag::Inode);
             let path = b.file_path(inode, PathPart::Whole, PATH_SIZE);
             b.copy_text(answer, PATH_SIZE, &path);
         });

@@ -25,7 +25,7 @@ const FOLLOWED: u32 = 1 << Rule::BX | 1 << Rule::BP | 1 << Rule::SP;
 pub struct Cursor(Operand);
 
 #[derive(Clone, Copy)]
-pub enum Slot {
+pub enum CursorField {
     Bx = Rule::BX as isize,
     Bp = Rule::BP as isize,
     Sp = Rule::SP as isize,
@@ -45,7 +45,7 @@ pub enum Slot {
 }
 
 impl Cursor {
-    const SIZE: u32 = 8 * (Slot::Guessed as u32 + 1);
+    const SIZE: u32 = 8 * (CursorField::Guessed as u32 + 1);
 
     /// At the place where `task` entered the kernel. `registers` is the address of a `pt_regs`.
     pub fn start(b: &Builder, task: Pointer, registers: Operand) -> Self {
@@ -56,45 +56,49 @@ impl Cursor {
         for (name, number) in REGISTER_NAMES.into_iter().zip(0..) {
             b.store_word(cursor.0, 8 * number, register(name, Width::W64));
         }
-        cursor.set(b, Slot::Pc, register("ip", Width::W64));
+        cursor.set(b, CursorField::Pc, register("ip", Width::W64));
         let narrow = register("cs", Width::W16).is(COMPAT_CODE_SEGMENT);
-        cursor.set(b, Slot::Narrow, b.truth(narrow));
+        cursor.set(b, CursorField::Narrow, b.truth(narrow));
         let first_sp = b.field(b.follow(task, "mm"), "start_stack");
-        cursor.set(b, Slot::FirstSp, first_sp);
-        cursor.set(b, Slot::Ending, Ending::Incomplete as u32);
-        for slot in [Slot::Returns, Slot::Chained, Slot::Guessed] {
-            cursor.set(b, slot, 0);
+        cursor.set(b, CursorField::FirstSp, first_sp);
+        cursor.set(b, CursorField::Ending, Ending::Incomplete as u32);
+        for field in [
+            CursorField::Returns,
+            CursorField::Chained,
+            CursorField::Guessed,
+        ] {
+            cursor.set(b, field, 0);
         }
         cursor
     }
 
-    pub fn get(self, b: &Builder, slot: Slot) -> Operand {
-        b.load_word(self.0, 8 * slot as u32)
+    pub fn get(self, b: &Builder, field: CursorField) -> Operand {
+        b.load_word(self.0, 8 * field as u32)
     }
 
-    pub fn set(self, b: &Builder, slot: Slot, value: impl Into<Operand>) {
-        b.store_word(self.0, 8 * slot as u32, value);
+    pub fn set(self, b: &Builder, field: CursorField, value: impl Into<Operand>) {
+        b.store_word(self.0, 8 * field as u32, value);
     }
 
     /// Returns 0 from the routine if this frame has lost the register.
     fn register(self, b: &Builder, number: Operand) -> Operand {
         let number = b.and(number, Rule::REGISTERS - 1);
         let followed = b.and(b.lshr(FOLLOWED, number), 1);
-        b.return_if(followed.below(self.get(b, Slot::Returns)), 0);
+        b.return_if(followed.below(self.get(b, CursorField::Returns)), 0);
         b.load_word(b.add(self.0, b.shl(number, 3)), 0)
     }
 
     /// Returns 0 from the routine, at the end of a whole stack.
     fn finish(self, b: &Builder) {
-        self.set(b, Slot::Ending, Ending::Whole as u32);
+        self.set(b, CursorField::Ending, Ending::Whole as u32);
         b.ret(0);
     }
 
     fn arrive(self, b: &Builder, pc: Operand, sp: Operand, chained: u32) {
-        self.set(b, Slot::Pc, pc);
-        self.set(b, Slot::Sp, sp);
-        self.set(b, Slot::Returns, 1);
-        self.set(b, Slot::Chained, chained);
+        self.set(b, CursorField::Pc, pc);
+        self.set(b, CursorField::Sp, sp);
+        self.set(b, CursorField::Returns, 1);
+        self.set(b, CursorField::Chained, chained);
     }
 }
 
@@ -114,13 +118,16 @@ fn read_word(b: &Builder, address: Operand) -> Operand {
 pub fn by_frame_pointer(b: &Builder, cursor: Cursor) -> Operand {
     b.routine("step_by_pointer", [cursor.0], |[cursor]| {
         let cursor = Cursor(b.scratch_at(cursor, Cursor::SIZE));
-        let (bp, sp) = (cursor.get(b, Slot::Bp), cursor.get(b, Slot::Sp));
+        let (bp, sp) = (
+            cursor.get(b, CursorField::Bp),
+            cursor.get(b, CursorField::Sp),
+        );
         b.rarely(bp.below(sp), || {
             // The dynamic loader's entry point has no unwind information, and pushes nothing.
-            let is_first = b.sub(cursor.get(b, Slot::FirstSp), sp).below(16);
+            let is_first = b.sub(cursor.get(b, CursorField::FirstSp), sp).below(16);
             b.when(is_first, || cursor.finish(b));
             b.return_if(bp.nonzero(), 0);
-            b.return_if(cursor.get(b, Slot::Chained).zero(), 0);
+            b.return_if(cursor.get(b, CursorField::Chained).zero(), 0);
             cursor.finish(b);
         });
         let link = b.scratch(16);
@@ -128,11 +135,13 @@ pub fn by_frame_pointer(b: &Builder, cursor: Cursor) -> Operand {
             let size = width as u32;
             b.return_if(b.and(bp, size - 1).nonzero(), 0);
             read(b, link, 2 * size, bp);
-            cursor.set(b, Slot::Bp, b.load(link, 0, width));
+            cursor.set(b, CursorField::Bp, b.load(link, 0, width));
             cursor.arrive(b, b.load(link, size, width), b.add(bp, 2 * size), 1);
             b.ret(1);
         };
-        b.rarely(cursor.get(b, Slot::Narrow).nonzero(), || follow(Width::W32));
+        b.rarely(cursor.get(b, CursorField::Narrow).nonzero(), || {
+            follow(Width::W32)
+        });
         follow(Width::W64);
         1.into()
     })
@@ -144,13 +153,13 @@ pub fn by_table(b: &Builder, cursor: Cursor, table: Operand, place: Operand) -> 
     b.routine("step_by_table", arguments, |[cursor, table, place]| {
         let cursor = Cursor(b.scratch_at(cursor, Cursor::SIZE));
         b.rarely(table.below(Table::NONE.0), || {
-            cursor.set(b, Slot::Guessed, 1);
+            cursor.set(b, CursorField::Guessed, 1);
         });
         let offset = b.bits(place, 0, UserFrame::IMAGE_SHIFT as u8, false);
         let rule = find_rule(b, table, offset);
         let byte = |index: u8| b.bits(rule, 8 * index, 8, false);
         let (step, distance) = (byte(0), b.ashr(rule, 32));
-        let sp = || cursor.get(b, Slot::Sp);
+        let sp = || cursor.get(b, CursorField::Sp);
         let base = || b.add(cursor.register(b, byte(1)), distance);
         let cfa = b.cell(0);
         b.block(|known| {
@@ -164,12 +173,16 @@ pub fn by_table(b: &Builder, cursor: Cursor, table: Operand, place: Operand) -> 
             on(Step::FramePointer, &|| b.ret(by_frame_pointer(b, cursor)));
             on(Step::Guess, &|| {
                 let moved = by_frame_pointer(b, cursor);
-                cursor.set(b, Slot::Guessed, b.or(cursor.get(b, Slot::Guessed), moved));
+                cursor.set(
+                    b,
+                    CursorField::Guessed,
+                    b.or(cursor.get(b, CursorField::Guessed), moved),
+                );
                 b.ret(moved);
             });
             on(Step::Outermost, &|| cursor.finish(b));
             on(Step::Plt, &|| {
-                let pushed = b.truth(!b.and(cursor.get(b, Slot::Pc), 15).below(distance));
+                let pushed = b.truth(!b.and(cursor.get(b, CursorField::Pc), 15).below(distance));
                 b.set(cfa, b.add(b.add(sp(), 8), b.shl(pushed, 3)));
             });
             on(Step::Indirect, &|| {
@@ -177,7 +190,11 @@ pub fn by_table(b: &Builder, cursor: Cursor, table: Operand, place: Operand) -> 
             });
             on(Step::Realigned, &|| {
                 b.set(cfa, read_word(b, base()));
-                cursor.set(b, Slot::Bp, read_word(b, cursor.get(b, Slot::Bp)));
+                cursor.set(
+                    b,
+                    CursorField::Bp,
+                    read_word(b, cursor.get(b, CursorField::Bp)),
+                );
             });
             on(Step::Popped, &|| {
                 cursor.arrive(b, cursor.register(b, byte(1)), b.add(sp(), distance), 0);
@@ -203,8 +220,8 @@ fn pop_frame(b: &Builder, cursor: Cursor, cfa: Operand, saved: [Operand; 2]) {
     let copy = b.scratch(8 * (u32::from(Rule::MAX_SAVED) + 1));
     read(b, copy, bytes(span), b.sub(cfa, bytes(span)));
     let word = |below: Operand| b.load(b.add(copy, bytes(b.sub(span, below))), 0, Width::W64);
-    for (slot, below) in [Slot::Bp, Slot::Bx].into_iter().zip(saved) {
-        b.when(below.nonzero(), || cursor.set(b, slot, word(below)));
+    for (field, below) in [CursorField::Bp, CursorField::Bx].into_iter().zip(saved) {
+        b.when(below.nonzero(), || cursor.set(b, field, word(below)));
     }
     cursor.arrive(b, word(1.into()), cfa, 0);
 }
@@ -212,14 +229,14 @@ fn pop_frame(b: &Builder, cursor: Cursor, cfa: Operand, saved: [Operand; 2]) {
 fn leave_signal_handler(b: &Builder, cursor: Cursor) {
     let count = u32::from(Rule::REGISTERS);
     let saved = b.scratch(8 * (count + 1));
-    let context = b.add(cursor.get(b, Slot::Sp), SIGNAL_REGISTERS);
+    let context = b.add(cursor.get(b, CursorField::Sp), SIGNAL_REGISTERS);
     read(b, saved, 8 * (count + 1), context);
     for (place, number) in SIGNAL_ORDER.into_iter().chain([count]).zip(0..) {
         let value = b.load_word(saved, 8 * place);
         b.store_word(cursor.0, 8 * number, value);
     }
-    cursor.set(b, Slot::Returns, 0);
-    cursor.set(b, Slot::Chained, 0);
+    cursor.set(b, CursorField::Returns, 0);
+    cursor.set(b, CursorField::Chained, 0);
 }
 
 /// The bits of the [`Rule`] for an offset in an image.

@@ -2,8 +2,8 @@
 
 use tracer_common::stack::{COUNTS, COUNTS_STRIDE, EMPTY, Ending, MAX_FRAMES, UserFrame};
 
-use super::image::{self, Fact, Mapping, Purpose};
-use super::step::{self, Cursor, Slot};
+use super::image::{self, Mapping, MappingField, Purpose};
+use super::step::{self, Cursor, CursorField};
 use super::{Depth, intern};
 use crate::build::{Builder, Cell, Label};
 use crate::ir::Operand;
@@ -47,14 +47,14 @@ pub fn walk(l: &Lowerer, depth: Depth, wanted: Wanted) -> Operand {
             let count = b.get(walk.count);
             b.return_if(wanted.is(Wanted::Depth as u32), count);
             b.return_if(wanted.is(Wanted::Caller as u32), b.get(walk.last_address));
-            let ending = walk.cursor.get(b, Slot::Ending);
+            let ending = walk.cursor.get(b, CursorField::Ending);
             let satisfied = b.and(
                 b.truth(ending.is(Ending::Truncated as u32)),
                 b.truth(b.and(depth, CHOSEN_DEPTH).nonzero()),
             );
             let ending = b.select(satisfied.nonzero(), Ending::Whole as u32, ending);
             // Frame pointers in code that may not keep them can skip callers unnoticed.
-            let guessed = walk.cursor.get(b, Slot::Guessed);
+            let guessed = walk.cursor.get(b, CursorField::Guessed);
             let ending = b.select(guessed.nonzero(), Ending::Incomplete as u32, ending);
             count_ending(b, ending);
             intern::handle(b, walk.message, count, ending)
@@ -84,13 +84,13 @@ struct Walk<'b> {
     limit: Cell,
     /// Whether the task's memory is the one that this CPU has in use.
     readable: Cell,
-    /// The innermost call whose return address a uprobe has replaced, or 0.
-    hijacked: Cell,
+    /// The `return_instance` of the innermost call whose return address a uretprobe replaced, or 0.
+    pending_return: Cell,
     count: Cell,
     /// Of the frame that reaches the limit.
     last_address: Cell,
     cursor: Cursor,
-    /// The last two that were used, since stacks go to and fro between a program and a library.
+    /// The last two mappings used, since stacks often alternate between a program and a library.
     mappings: Operand,
     message: Operand,
 }
@@ -105,14 +105,14 @@ impl<'b> Walk<'b> {
     ) -> Self {
         let cursor = Cursor::start(b, task, registers);
         // As for the kernel's I/O workers, which share a process's memory and run none of it.
-        b.return_if(cursor.get(b, Slot::Pc).zero(), EMPTY);
+        b.return_if(cursor.get(b, CursorField::Pc).zero(), EMPTY);
         let mappings = b.scratch(2 * Mapping::SIZE);
         b.zero(mappings, 2 * Mapping::SIZE);
-        let hijacked = b.cell(0);
+        let pending_return = b.cell(0);
         if b.kernel.has("task_struct", "utask") {
             let state = b.follow(task, "utask");
             b.rarely(!b.is_null(state), || {
-                b.set(hijacked, b.field(state, "return_instances"));
+                b.set(pending_return, b.field(state, "return_instances"));
             });
         }
         let own_memory = b.field(b.current_task(), "mm");
@@ -122,7 +122,7 @@ impl<'b> Walk<'b> {
             task: b.cell(b.address(task)),
             limit: b.cell(limit),
             readable: b.cell(b.truth(b.field(task, "mm").is(own_memory))),
-            hijacked,
+            pending_return,
             count: b.cell(0),
             last_address: b.cell(0),
             cursor,
@@ -134,18 +134,23 @@ impl<'b> Walk<'b> {
     /// Notes the frame at the cursor, and moves to its caller.
     fn frame(&self, stop: Label) {
         let (b, cursor) = (self.b, self.cursor);
-        b.rarely(b.get(self.hijacked).nonzero(), || self.restore_return());
+        b.rarely(b.get(self.pending_return).nonzero(), || {
+            self.restore_return()
+        });
         let mapping = self.mapping(stop);
         b.rarely(b.get(self.count).is(b.get(self.limit)), || {
-            cursor.set(b, Slot::Ending, Ending::Truncated as u32);
+            cursor.set(b, CursorField::Ending, Ending::Truncated as u32);
             b.goto(stop);
         });
-        let frame = b.add(cursor.get(b, Slot::Pc), mapping.get(b, Fact::Bias));
-        let returns = b.and(cursor.get(b, Slot::Returns), b.truth(!frame.less(0)));
+        let frame = b.add(
+            cursor.get(b, CursorField::Pc),
+            mapping.get(b, MappingField::Bias),
+        );
+        let returns = b.and(cursor.get(b, CursorField::Returns), b.truth(!frame.less(0)));
         self.push(b.or(frame, b.mul(returns, UserFrame::RETURN)));
         b.goto_if(b.get(self.readable).zero(), stop);
         let moved = if self.tables {
-            let table = mapping.get(b, Fact::Table);
+            let table = mapping.get(b, MappingField::Table);
             step::by_table(b, cursor, table, b.sub(frame, returns))
         } else {
             step::by_frame_pointer(b, cursor)
@@ -161,18 +166,21 @@ impl<'b> Walk<'b> {
         b.set(self.count, b.add(count, 1));
         let is_last = b.add(count, 1).is(b.get(self.limit));
         b.rarely(is_last, || {
-            b.set(self.last_address, self.cursor.get(b, Slot::Pc));
+            b.set(self.last_address, self.cursor.get(b, CursorField::Pc));
         });
     }
 
     /// The mapping at the cursor. An address that is not in code ends the walk.
     fn mapping(&self, stop: Label) -> Mapping {
         let (b, cursor) = (self.b, self.cursor);
-        let address = b.sub(cursor.get(b, Slot::Pc), cursor.get(b, Slot::Returns));
+        let address = b.sub(
+            cursor.get(b, CursorField::Pc),
+            cursor.get(b, CursorField::Returns),
+        );
         let mapping = Mapping(self.mappings);
         let holds = || {
-            b.sub(address, mapping.get(b, Fact::Start))
-                .below(mapping.get(b, Fact::Length))
+            b.sub(address, mapping.get(b, MappingField::Start))
+                .below(mapping.get(b, MappingField::Length))
         };
         b.block(|found| {
             b.goto_if(holds(), found);
@@ -186,7 +194,7 @@ impl<'b> Walk<'b> {
             let given = [b.get(self.task), address, (Purpose::Code as u32).into()];
             b.goto_if(image::locate(b, given, mapping).nonzero(), found);
             b.when(b.get(self.count).zero(), || {
-                self.push(b.or(cursor.get(b, Slot::Pc), UserFrame::BARE));
+                self.push(b.or(cursor.get(b, CursorField::Pc), UserFrame::BARE));
             });
             b.goto(stop);
         });
@@ -201,14 +209,14 @@ impl<'b> Walk<'b> {
         }
         let mm = b.follow(b.pointer(b.get(self.task), "task_struct"), "mm");
         let trampoline = b.field(b.follow(mm, "uprobes_state.xol_area"), "vaddr");
-        b.when(cursor.get(b, Slot::Pc).is(trampoline), || {
+        b.when(cursor.get(b, CursorField::Pc).is(trampoline), || {
             b.repeat(PENDING_RETURNS, |turn| {
-                let call = b.pointer(b.get(self.hijacked), "return_instance");
+                let call = b.pointer(b.get(self.pending_return), "return_instance");
                 b.goto_if(b.is_null(call), turn.stop);
-                b.set(self.hijacked, b.field(call, "next"));
+                b.set(self.pending_return, b.field(call, "next"));
                 let caller_sp = b.add(b.field(call, "stack"), 8);
-                b.goto_if(caller_sp.differs(cursor.get(b, Slot::Sp)), turn.next);
-                cursor.set(b, Slot::Pc, b.field(call, "orig_ret_vaddr"));
+                b.goto_if(caller_sp.differs(cursor.get(b, CursorField::Sp)), turn.next);
+                cursor.set(b, CursorField::Pc, b.field(call, "orig_ret_vaddr"));
                 b.goto(turn.stop);
             });
         });

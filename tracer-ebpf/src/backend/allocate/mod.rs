@@ -19,7 +19,7 @@ const PRESERVED: [R; 4] = [R(6), R(7), R(8), R(9)];
 const CLOBBERED: [R; 4] = [R(0), R(3), R(2), R(1)];
 const ANY: [R; 8] = [R(0), R(3), R(2), R(1), R(6), R(7), R(8), R(9)];
 
-/// How many hints of a neighbour are heeded, which keeps the cost linear.
+/// How many of a neighbour's register hints are considered, which keeps the cost linear.
 const NEIGHBOUR_HINTS: usize = 4;
 
 pub(super) struct Allocation {
@@ -144,7 +144,7 @@ impl Allocator<'_> {
 }
 
 fn assign_slots(lives: &[Life], mut values: Vec<Reg>) -> Option<(Vec<Option<u8>>, u32)> {
-    // First fit in order of birth needs the fewest slots.
+    // Assigning the first free slot, in order of where values start, needs the fewest slots.
     values.sort_by_key(|reg| lives[reg.at()].spans.last().map(|span| span.start));
     let mut occupancy = vec![Occupancy::default(); STACK_LIMIT as usize / 8];
     let mut slots = vec![None; lives.len()];

@@ -4,7 +4,7 @@ mod values;
 
 use super::allocate::Allocation;
 use super::graph::Graph;
-use super::isa::{Atomic, Code, Insn, Memory, R, STACK_LIMIT, Source, commutes};
+use super::isa::{Atomic, Code, Insn, Memory, R, RegOrImm, STACK_LIMIT, commutes};
 use super::layout::Layout;
 use super::optimise::negation;
 use super::print::bits;
@@ -80,8 +80,8 @@ struct Encoder<'a> {
 }
 
 impl Encoder<'_> {
-    /// Linux 6.18's verifier can fail on a path that has yet to touch a slot which matters on
-    /// another. Writing the deepest slot first gives every path them all.
+    /// Linux 6.18's verifier can fail when one path has not yet touched a stack slot that another
+    /// path needs. Writing the deepest slot first allocates all of them on every path.
     fn claim_stack(&mut self) {
         const FEW_BYTES: u32 = 32;
         let bytes = self.values.code.stack_bytes;
@@ -91,7 +91,7 @@ impl Encoder<'_> {
                 offset: -(bytes.min(STACK_LIMIT) as i16),
                 width: Width::W8,
             };
-            self.values.emit(Insn::Store(deepest, Source::Imm(0)));
+            self.values.emit(Insn::Store(deepest, RegOrImm::Imm(0)));
         }
     }
 
@@ -134,9 +134,9 @@ impl Encoder<'_> {
             Inst::Store { to, src } => {
                 let at = values.memory(to);
                 let src = match src {
-                    Operand::Imm(value) if to.width < Width::W64 => Source::Imm(value as i32),
+                    Operand::Imm(value) if to.width < Width::W64 => RegOrImm::Imm(value as i32),
                     // Linux 6.1 follows a constant through the stack only from a register.
-                    _ if at.base == R::FRAME => Source::Reg(values.read(src)),
+                    _ if at.base == R::FRAME => RegOrImm::Reg(values.read(src)),
                     _ => values.source(src),
                 };
                 values.emit(Insn::Store(at, src));
@@ -172,17 +172,17 @@ impl Encoder<'_> {
         if op == UnaryOp::ZeroExtend(Width::W32) {
             let from = values.read(src);
             let work = values.destination(dst);
-            values.emit(Insn::Move32(work, Source::Reg(from)));
+            values.emit(Insn::Move32(work, RegOrImm::Reg(from)));
             return values.write(dst, work);
         }
         let work = values.workspace(dst, src, None);
         match op {
             UnaryOp::ZeroExtend(width) => {
                 let mask = (u64::MAX >> (64 - bits(width))) as i32;
-                values.emit(Insn::Alu(BinaryOp::And, work, Source::Imm(mask)));
+                values.emit(Insn::Alu(BinaryOp::And, work, RegOrImm::Imm(mask)));
             }
             UnaryOp::SignExtend(width) => {
-                let spare = Source::Imm(64 - bits(width) as i32);
+                let spare = RegOrImm::Imm(64 - bits(width) as i32);
                 values.emit(Insn::Alu(BinaryOp::Shl, work, spare));
                 values.emit(Insn::Alu(BinaryOp::AShr, work, spare));
             }
@@ -245,7 +245,7 @@ impl Encoder<'_> {
             .filter_map(|&reg| values.home(reg).zip(values.slot(reg)))
             .collect();
         for &(home, slot) in &saves {
-            values.emit(Insn::Store(slot, Source::Reg(home)));
+            values.emit(Insn::Store(slot, RegOrImm::Reg(home)));
         }
 
         let (mut moves, mut builds) = (Vec::new(), Vec::new());
@@ -315,9 +315,9 @@ impl Encoder<'_> {
     }
 }
 
-fn register(source: Source) -> Option<R> {
+fn register(source: RegOrImm) -> Option<R> {
     match source {
-        Source::Reg(machine) => Some(machine),
-        Source::Imm(_) => None,
+        RegOrImm::Reg(machine) => Some(machine),
+        RegOrImm::Imm(_) => None,
     }
 }

@@ -4,7 +4,7 @@
 //! hold, so that a run of uses loads once.
 
 use crate::backend::allocate::Allocation;
-use crate::backend::isa::{Code, Insn, Memory, R, Source, Symbol};
+use crate::backend::isa::{Code, Insn, Memory, R, RegOrImm, Symbol};
 use crate::ir::{Access, BinaryOp, Operand, Reg, Width};
 
 const SCRATCH: [R; 2] = [R(4), R(5)];
@@ -88,7 +88,7 @@ impl Values<'_> {
 
     pub fn copy(&mut self, dst: R, src: R) {
         if dst != src {
-            self.emit(Insn::Move(dst, Source::Reg(src)));
+            self.emit(Insn::Move(dst, RegOrImm::Reg(src)));
         }
     }
 
@@ -101,13 +101,13 @@ impl Values<'_> {
                 (None, None) => unreachable!("a register that is read has a place"),
             },
             Operand::Imm(value) => match (i32::try_from(value), u32::try_from(value)) {
-                (Ok(value), _) => Insn::Move(dst, Source::Imm(value)),
-                (_, Ok(value)) => Insn::Move32(dst, Source::Imm(value as i32)),
+                (Ok(value), _) => Insn::Move(dst, RegOrImm::Imm(value)),
+                (_, Ok(value)) => Insn::Move32(dst, RegOrImm::Imm(value as i32)),
                 _ => Insn::Wide(dst, value),
             },
             Operand::Stack(offset) => {
                 self.copy(dst, R::FRAME);
-                Insn::Alu(BinaryOp::Add, dst, Source::Imm(self.frame_offset(offset)))
+                Insn::Alu(BinaryOp::Add, dst, RegOrImm::Imm(self.frame_offset(offset)))
             }
             Operand::Data(id, offset) => Insn::Address(dst, Symbol::Data(id), offset),
             Operand::Map(id) => Insn::Address(dst, Symbol::Map(id), 0),
@@ -135,10 +135,10 @@ impl Values<'_> {
         scratch
     }
 
-    pub fn source(&mut self, operand: Operand) -> Source {
+    pub fn source(&mut self, operand: Operand) -> RegOrImm {
         match operand {
-            Operand::Imm(value) if let Ok(value) = value.try_into() => Source::Imm(value),
-            _ => Source::Reg(self.read(operand)),
+            Operand::Imm(value) if let Ok(value) = value.try_into() => RegOrImm::Imm(value),
+            _ => RegOrImm::Reg(self.read(operand)),
         }
     }
 
@@ -177,7 +177,7 @@ impl Values<'_> {
             return self.copy(home, from);
         }
         if let Some(slot) = self.slot(dst) {
-            self.emit(Insn::Store(slot, Source::Reg(from)));
+            self.emit(Insn::Store(slot, RegOrImm::Reg(from)));
         }
         self.forget(dst);
         if let Some(index) = scratch_index(from) {
@@ -209,7 +209,7 @@ impl Values<'_> {
             base if let Ok(offset) = near(0) => at(self.read(base), offset),
             base => {
                 let base = self.scratch_copy(base);
-                self.emit(Insn::Alu(BinaryOp::Add, base, Source::Imm(access.offset)));
+                self.emit(Insn::Alu(BinaryOp::Add, base, RegOrImm::Imm(access.offset)));
                 at(base, 0)
             }
         }

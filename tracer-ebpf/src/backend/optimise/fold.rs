@@ -1,4 +1,5 @@
-//! Algebra: rewrites one instruction in the light of those that made its operands.
+//! Constant folding and algebraic simplification of one instruction, given how its operands were
+//! computed.
 
 use crate::backend::print::bits;
 use crate::ir::Operand::Imm;
@@ -18,9 +19,10 @@ pub(super) struct Folder<'a> {
     module: &'a Module,
     frame_size: u32,
     origins: Vec<Origin>,
-    /// Unsigned upper bounds. Masks and bounds are dropped on their word, so they hold only what the
-    /// oldest verifier works out too: nothing about division or byte swaps, and nothing learnt from
-    /// a branch, which a spilled register would forget.
+    /// Known unsigned upper bounds. A mask or bound that they show to be needless is removed, so
+    /// they may hold only what the oldest verifier can prove too: nothing about division or byte
+    /// swaps, and nothing learnt from a branch, which the verifier forgets when a register is
+    /// spilled.
     ceilings: Vec<u64>,
 }
 

@@ -78,7 +78,7 @@ fn each_operand(function: &mut Function, mut visit: impl FnMut(&mut Operand)) {
     }
 }
 
-/// Sees to it that nothing jumps to the first block, where the parameters arrive.
+/// Ensures that nothing jumps to the first block, where the parameters arrive.
 fn isolate_entry(function: &mut Function) {
     let moved = function.blocks.len();
     let entry = Block {

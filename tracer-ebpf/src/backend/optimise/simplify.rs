@@ -93,7 +93,7 @@ struct Walk<'a> {
     compared: Scoped<(Operand, Operand), Outcomes>,
     equal: Scoped<Operand, i64>,
     arrivals: Vec<Option<Arrival>>,
-    /// A jump was threaded past this block, so its own edges no longer speak for its subtree.
+    /// A jump was threaded past this block, so facts from its edges no longer hold in its subtree.
     bypassed: Vec<bool>,
     /// The known values of variables at `position`.
     variables: Vec<(Reg, Operand)>,

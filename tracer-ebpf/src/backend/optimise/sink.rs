@@ -9,7 +9,7 @@ use crate::backend::layout;
 use crate::backend::operands::Inputs;
 use crate::ir::{Callee, Function, Inst, Reg};
 
-/// A block that runs this often, compared with one that dominates it, is not worth waiting for.
+/// Sinking into a block gains too little if it runs this often, relative to its dominator.
 const NEARLY_ALWAYS: f64 = 0.9;
 
 /// Repeated instructions all write the same register.

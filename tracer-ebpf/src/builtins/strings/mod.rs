@@ -44,7 +44,7 @@ fn required(l: &mut Lowerer, argument: &Value) -> Text {
     text
 }
 
-/// A copy of a string in scratch memory, and its length.
+/// A string that has been copied to scratch memory, with its length.
 #[derive(Clone, Copy)]
 struct Measured {
     at: Operand,

@@ -26,7 +26,8 @@ pub fn strtok(l: &mut Lowerer, arguments: &[Value]) -> Value {
         "strtok",
         [at, string, delimiters, l.now()],
         |[out, string, delimiters, now]| {
-            // A routine's scratch memory outlasts the call, and the time tells which firing filled it.
+            // A routine's scratch memory persists between calls. The timestamp shows whether it was
+            // this firing that filled it.
             let (state, kept) = (b.scratch(16), b.scratch(size));
             let (filled_at, position) = (0, 8);
             b.when(string.nonzero(), || {

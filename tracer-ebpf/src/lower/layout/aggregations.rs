@@ -13,11 +13,11 @@ use crate::lower::{clause, walk};
 const ARRAY_LIMIT: u32 = 4096;
 /// How many aggregations have maps of their own. Any more share.
 const UNPOOLED: usize = 16;
-/// What all fronts together may take on each CPU.
-const FRONT_BYTES: u32 = 64 << 10;
-/// A front is one more map, beside its aggregation's two. There are none if they, with those and
-/// the associative arrays, would take more than this many of the 64 that a program may use.
-const FRONTED_MAPS: u32 = 32;
+/// What all caches together may take on each CPU.
+const CACHE_BYTES: u32 = 64 << 10;
+/// A cache is a third map for its aggregation, and a program may use only 64 maps. Caches are left
+/// out if aggregations and associative arrays would then need more than this many.
+const MOST_MAPS_WITH_CACHES: u32 = 32;
 
 impl Layout {
     pub(super) fn place_aggregations(&mut self, program: &Program) {
@@ -31,14 +31,14 @@ impl Layout {
                 }
             });
         }
-        let (fronts, halves) = (updated.len().max(1) as u32, 1 + u32::from(self.halved));
+        let (caches, halves) = (updated.len().max(1) as u32, 1 + u32::from(self.halved));
         let arrays = program.variables.iter().filter(|it| !it.keys.is_empty());
-        let maps = 3 * fronts + arrays.count() as u32;
-        let front_bytes = (maps <= FRONTED_MAPS).then(|| FRONT_BYTES / fronts / halves);
+        let maps = 3 * caches + arrays.count() as u32;
+        let cache_bytes = (maps <= MOST_MAPS_WITH_CACHES).then(|| CACHE_BYTES / caches / halves);
         let all = program.aggregations.iter().zip(uses).enumerate();
         self.aggregations = all
             .map(|(index, (aggregation, uses))| {
-                self.aggregation(index, aggregation, &uses, front_bytes)
+                self.aggregation(index, aggregation, &uses, cache_bytes)
             })
             .collect();
     }
@@ -48,7 +48,7 @@ impl Layout {
         index: usize,
         aggregation: &Aggregation,
         uses: &[&[Expr]],
-        front_bytes: Option<u32>,
+        cache_bytes: Option<u32>,
     ) -> AggLayout {
         let key_repr = |(position, column): (usize, &Column)| {
             let exprs = || uses.iter().map(|keys| &keys[position]);
@@ -87,7 +87,7 @@ impl Layout {
             if pooled {
                 key.size = (key.size.min(VALUE_LIMIT) + 8).next_power_of_two() - 8;
             }
-            let front = front_bytes
+            let cache = cache_bytes
                 .filter(|_| !pooled)
                 .and_then(|bytes| Front::new(key.size, function, bytes));
             let half = self.halved.then(|| key.add_word());
@@ -97,7 +97,7 @@ impl Layout {
                 bucket,
                 half,
                 owner,
-                front,
+                front: cache,
             }
         };
         let keys = aggregation

@@ -1,4 +1,5 @@
-//! Where variables, keys and recorded values go, and how few bytes each can take.
+//! Memory layout: the offset and size of every variable, key and recorded value. Strings get only
+//! as many bytes as the script can put in them.
 
 mod aggregations;
 
@@ -28,10 +29,11 @@ const GLOBALS_LIMIT: u32 = 16 << 20;
 pub struct Layout {
     /// The bytes of the longest string, with its terminator.
     pub string_size: u32,
-    pub variables: Vec<Slot>,
+    pub variables: Vec<VariableLayout>,
     pub globals_size: u32,
     pub thread_size: u32,
     pub aggregations: Vec<AggLayout>,
+    /// Whether aggregations are double-buffered, so that they can be read while probes fire.
     pub halved: bool,
     /// One for each clause.
     pub records: Vec<Record>,
@@ -41,7 +43,7 @@ pub struct Layout {
 }
 
 #[derive(Clone, Debug, Default)]
-pub struct Slot {
+pub struct VariableLayout {
     /// Among the globals, or in a thread's storage.
     pub offset: u32,
     pub size: u32,
@@ -105,9 +107,9 @@ impl Layout {
         let mut layout = Self {
             string_size: program.options.strsize + 1,
             variables: vec![
-                Slot {
+                VariableLayout {
                     text_size: 1,
-                    ..Slot::default()
+                    ..VariableLayout::default()
                 };
                 program.variables.len()
             ],
@@ -224,8 +226,9 @@ impl Layout {
         size.min(self.string_size)
     }
 
-    /// The part of the probe's name that an expression is, which the consumer can look up itself
-    /// unless `strsize` might cut it.
+    /// If the expression is `probefunc` or the like, which part of the probe's name it is. Only the
+    /// probe's ID is then stored, and the consumer looks the name up, unless `strsize` might
+    /// truncate it.
     fn probe_part(&self, expr: &Expr) -> Option<Part> {
         let ExprKind::Builtin { name, .. } = &expr.kind else {
             return None;
@@ -234,7 +237,7 @@ impl Layout {
         part.filter(|_| self.string_size > Options::default().strsize)
     }
 
-    pub fn slot(&self, id: VarId) -> &Slot {
+    pub fn slot(&self, id: VarId) -> &VariableLayout {
         &self.variables[id.0 as usize]
     }
 
@@ -267,7 +270,8 @@ impl Layout {
                 }
             });
         }
-        // A chain of assignments settles one link a round. After a few, the rest get the full size.
+        // Each round carries sizes one step along a chain of assignments. After a few rounds, any
+        // string that is still growing gets the full size.
         for round in 0.. {
             let mut settled = true;
             for &(id, value) in &assignments {

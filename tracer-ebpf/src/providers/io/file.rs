@@ -5,11 +5,11 @@
 
 use super::bio::{flag, operation};
 use super::origin::Origin;
-use crate::build::Builder;
+use crate::build::{Builder, Label, Test};
 use crate::ir::Operand;
 use crate::kernel::access::Pointer;
 use crate::kernel::arch::PAGE_SHIFT;
-use crate::kernel::file::{Label, Tag};
+use crate::kernel::file::{NoPath, Tag};
 
 /// `BDEVFS_MAGIC`: the file system of block devices' own page caches.
 const BLOCK_DEVICE_MAGIC: u32 = 0x6264_6576;
@@ -17,20 +17,20 @@ const BTRFS_MAGIC: u32 = 0x9123_683e;
 /// `PAGE_MAPPING_FLAGS`: set in `mapping` when it is not a file's.
 const NOT_A_FILE: u32 = 3;
 
-/// The bio's [file word](crate::kernel::file).
+/// The bio's [file reference](crate::kernel::file).
 pub fn word(b: &Builder, bio: Pointer) -> Operand {
     b.stable_routine("bio_file", [b.address(bio)], |[bio]| {
         let bio = b.pointer(bio, "bio");
-        b.return_if(b.field(bio, "bi_iter.bi_size").zero(), Label::None);
-        b.return_if(b.field(bio, "bi_io_vec").zero(), Label::None);
-        b.return_if(flag(b, bio, "META").nonzero(), Label::Metadata);
+        b.return_if(b.field(bio, "bi_iter.bi_size").zero(), NoPath::None);
+        b.return_if(b.field(bio, "bi_io_vec").zero(), NoPath::None);
+        b.return_if(flag(b, bio, "META").nonzero(), NoPath::Metadata);
         b.block(|indirect| {
             let file = b.follow(direct_request(b, bio, indirect), "ki_filp");
-            b.return_if(is_block_device(b, b.follow(file, "f_inode")), Label::None);
-            b.ret(b.file_word(b.address(file), Tag::File));
+            b.return_if(is_block_device(b, b.follow(file, "f_inode")), NoPath::None);
+            b.ret(b.file_ref(b.address(file), Tag::File));
         });
 
-        b.block(|other| b.ret(b.file_word(b.address(btrfs_inode(b, bio, other)), Tag::Inode)));
+        b.block(|other| b.ret(b.file_ref(b.address(btrfs_inode(b, bio, other)), Tag::Inode)));
 
         let folio = folio_of(b, first_page(b, bio));
         let flags = b.field(folio, "flags");
@@ -47,26 +47,26 @@ pub fn word(b: &Builder, bio: Pointer) -> Operand {
             ),
         );
         b.when(busy.nonzero(), || {
-            b.return_if(b.and(flags, swap).is(swap), Label::Swap)
+            b.return_if(b.and(flags, swap).is(swap), NoPath::Swap)
         });
 
         let mapping = b.follow(folio, "mapping");
         let claimed = b.field(b.follow(bio, "bi_bdev"), "bd_holder").nonzero();
         b.return_if(
             b.and(b.address(mapping), NOT_A_FILE).nonzero(),
-            b.select(claimed, Label::Unknown, Label::None),
+            b.select(claimed, NoPath::Unknown, NoPath::None),
         );
         let inode = b.follow(mapping, "host");
         // Journals and the like write from pages of their own, or from the device's cache.
-        let no_file = b.select(claimed, Label::Metadata, Label::None);
+        let no_file = b.select(claimed, NoPath::Metadata, NoPath::None);
         b.return_if(
             b.field(inode, "i_mapping").differs(b.address(mapping)),
             no_file,
         );
         b.return_if(b.is_null(mapping), no_file);
         b.return_if(is_block_device(b, inode), no_file);
-        b.return_if(busy.zero(), Label::Unknown);
-        b.file_word(b.address(inode), Tag::Inode)
+        b.return_if(busy.zero(), NoPath::Unknown);
+        b.file_ref(b.address(inode), Tag::Inode)
     })
 }
 
@@ -128,7 +128,7 @@ fn sole_request(b: &Builder, bio: Pointer) -> Operand {
 ///
 /// `bi_private` can be anything. It is taken for an `iomap_dio` if it leads to a file whose inode
 /// and mapping point at each other, which spares reading the symbol table to know `bi_end_io`.
-fn direct_request(b: &Builder, bio: Pointer, indirect: crate::build::Label) -> Pointer {
+fn direct_request(b: &Builder, bio: Pointer, indirect: Label) -> Pointer {
     let request = b.var(sole_request(b, bio));
     b.when(b.read(request).zero(), || {
         let private = b.pointer(b.field(bio, "bi_private"), "iomap_dio");
@@ -157,7 +157,7 @@ fn btrfs_bio(b: &Builder, bio: Pointer) -> Pointer {
 
 /// The inode that btrfs keeps in front of its bios, or goes to `other`. It is the only way to the
 /// file of a direct or compressed I/O there.
-fn btrfs_inode(b: &Builder, bio: Pointer, other: crate::build::Label) -> Pointer {
+fn btrfs_inode(b: &Builder, bio: Pointer, other: Label) -> Pointer {
     let inode = if b.kernel.has("btrfs_bio", "inode") {
         b.inside(b.follow(btrfs_bio(b, bio), "inode"), "vfs_inode")
     } else if b.kernel.has("btrfs_dio_private", "inode") {
@@ -191,7 +191,7 @@ pub fn origin(b: &Builder, bio: Pointer) -> Origin {
         |[bio, word]| {
             let bio = b.pointer(bio, "bio");
             b.return_if(operation(b, bio).is(b.enumerator("REQ_OP_READ")), 0);
-            b.return_if(b.is_label(word), 0);
+            b.return_if(b.has_no_path(word), 0);
             let mapping = b.follow(folio_of(b, first_page(b, bio)), "mapping");
             b.select(b.field(mapping, "host").is(word), word, 0)
         },
@@ -203,7 +203,7 @@ pub fn origin(b: &Builder, bio: Pointer) -> Origin {
     }
 }
 
-fn is_block_device(b: &Builder, inode: Pointer) -> crate::build::Test {
+fn is_block_device(b: &Builder, inode: Pointer) -> Test {
     let host = b.follow(b.follow(inode, "i_mapping"), "host");
     b.field(b.follow(host, "i_sb"), "s_magic")
         .is(BLOCK_DEVICE_MAGIC)

@@ -92,7 +92,7 @@ impl Facts for Call<'_> {
                 b.enumerator("REQ_OP_WRITE"),
             ),
             "flags" => b.enumerator("REQ_OP_READ").into(),
-            "file" => b.file_word(b.address(inode), Tag::Inode),
+            "file" => b.file_ref(b.address(inode), Tag::Inode),
             "file_offset" => offset,
             "on_device" => u8::from(generator.settings.filter.device.is_none()).into(),
             _ => origin::fact(generator, name, &|| Origin {

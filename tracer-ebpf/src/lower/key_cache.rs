@@ -1,5 +1,7 @@
-//! Finding a key in an aggregation's [`Front`]. That is a few multiplications and comparisons,
-//! where the kernel's hash takes five times as long.
+//! The per-CPU, direct-mapped cache in front of an aggregation's hash map.
+//!
+//! Finding a key here takes a few multiplications and comparisons. A lookup in the kernel's hash
+//! map takes five times as long.
 
 use tracer_common::aggregation::{AggLayout, Front};
 
@@ -7,22 +9,22 @@ use super::layout::key_bytes;
 use crate::build::{Builder, Label, Test};
 use crate::ir::{AtomicOp, MapKind, Operand, Width};
 
-/// The state of a slot whose key is being written, as a program that interrupts may find it.
+/// The state of a slot while its key is being written. Only an interrupting program sees it.
 const CLAIMED: u32 = 2;
 
-/// The one slot on this CPU that a key can have.
-pub(super) struct Slot<'b> {
+/// The only slot in this CPU's cache that can hold a given key.
+pub(super) struct CacheSlot<'b> {
     b: &'b Builder<'b>,
-    front: Front,
+    cache: Front,
     at: Operand,
     key: Operand,
     parts: Vec<(u32, Width)>,
 }
 
-impl<'b> Slot<'b> {
+impl<'b> CacheSlot<'b> {
     pub fn of(
         b: &'b Builder<'b>,
-        (layout, front): (&AggLayout, Front),
+        (layout, cache): (&AggLayout, Front),
         key: Operand,
         half: Option<Operand>,
         none: Label,
@@ -32,7 +34,7 @@ impl<'b> Slot<'b> {
         let wide: u32 = sizes.filter(|&size| size != 4).sum();
         let parts: Vec<_> = ((0..wide).step_by(8).map(|offset| (offset, Width::W64)))
             .chain(
-                (wide..front.key_size)
+                (wide..cache.key_size)
                     .step_by(4)
                     .map(|offset| (offset, Width::W32)),
             )
@@ -45,14 +47,14 @@ impl<'b> Slot<'b> {
             b.add(sum, b.mul(b.load(key, offset, width), weight))
         });
 
-        let (size, halves) = (front.slots * front.slot_size, 1 + u32::from(half.is_some()));
+        let (size, halves) = (cache.slots * cache.slot_size, 1 + u32::from(half.is_some()));
         let map = b.map(&layout.front_map(), MapKind::PerCpuArray, 4, size, halves);
         let table = b.element(map, half.unwrap_or(Operand::Imm(0)), none);
-        let index = b.scatter(sum, front.slots.ilog2());
+        let index = b.scatter(sum, cache.slots.ilog2());
         Self {
             b,
-            front,
-            at: b.add(table, b.mul(index, front.slot_size)),
+            cache,
+            at: b.add(table, b.mul(index, cache.slot_size)),
             key,
             parts,
         }
@@ -71,11 +73,11 @@ impl<'b> Slot<'b> {
     }
 
     pub fn cell(&self) -> Operand {
-        self.b.add(self.at, self.front.cell_offset)
+        self.b.add(self.at, self.cache.cell_offset)
     }
 
     pub fn take_if_free(&self) {
-        let (b, at, state) = (self.b, self.at, self.front.key_size);
+        let (b, at, state) = (self.b, self.at, self.cache.key_size);
         b.block(|taken| {
             b.goto_if(self.state().nonzero(), taken);
             let claim = AtomicOp::CompareExchange(0.into());
@@ -83,12 +85,12 @@ impl<'b> Slot<'b> {
                 b.atomic(claim, at, state, Width::W32, CLAIMED).nonzero(),
                 taken,
             );
-            b.copy(at, self.key, self.front.key_size);
+            b.copy(at, self.key, self.cache.key_size);
             b.store(at, state, Width::W32, Front::TAKEN);
         });
     }
 
     fn state(&self) -> Operand {
-        self.b.load(self.at, self.front.key_size, Width::W32)
+        self.b.load(self.at, self.cache.key_size, Width::W32)
     }
 }

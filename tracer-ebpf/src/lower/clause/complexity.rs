@@ -1,8 +1,9 @@
-//! How large a firing's clauses are, which decides how much speed to give up for the verifier.
+//! How large and branchy the clauses of one firing are. Complex ones get slower code that is easier
+//! to verify.
 //!
-//! The verifier learns about a value from each test of it, and follows the rest of the program once
-//! for each thing that it can have learnt. With a few tests that costs nothing; with many, on
-//! values that stay in registers from clause to clause, it is exponential.
+//! After each test of a value, the verifier explores the rest of the program once for each range
+//! that the value can then have. A few tests cost nothing. Many, on values that stay in registers
+//! from clause to clause, make the number of paths grow exponentially.
 
 use std::ops::Add;
 
@@ -13,30 +14,30 @@ use crate::lower::walk;
 const BRANCHY_DECISIONS: u32 = 16;
 const LARGE_OPERATIONS: u32 = 600;
 /// More than can fit in one function.
-const HOPELESS_OPERATIONS: u32 = 40_000;
+const MOST_OPERATIONS: u32 = 40_000;
 /// The kernel allows a program 256 functions, and subroutines need some.
 const MOST_PARTS: u32 = 150;
 
 #[derive(Clone, Copy, Default)]
-pub struct Effort {
+pub struct Complexity {
     operations: u32,
     decisions: u32,
 }
 
-impl Effort {
+impl Complexity {
     pub fn of(clause: &Clause) -> Self {
-        let mut effort = Self {
+        let mut complexity = Self {
             operations: 1,
             decisions: clause.predicate.is_some().into(),
         };
         walk::statements(&clause.body, false, &mut |statement, _| {
             // A record or an aggregation takes as much code as several operators.
-            effort.operations += 4;
-            effort.decisions += u32::from(matches!(statement, Stmt::If { .. }));
+            complexity.operations += 4;
+            complexity.decisions += u32::from(matches!(statement, Stmt::If { .. }));
         });
         walk::expressions(clause, &mut |expr| {
-            effort.operations += 1;
-            effort.decisions += u32::from(match &expr.kind {
+            complexity.operations += 1;
+            complexity.decisions += u32::from(match &expr.kind {
                 ExprKind::And(..) | ExprKind::Or(..) | ExprKind::Conditional { .. } => true,
                 ExprKind::Compare { left, .. } => left.ty == Ty::String,
                 ExprKind::Binary {
@@ -49,7 +50,7 @@ impl Effort {
                 ),
             });
         });
-        effort
+        complexity
     }
 
     /// Whether what is tested, and what branches yield, must pass through memory.
@@ -62,8 +63,8 @@ impl Effort {
         self.operations > LARGE_OPERATIONS
     }
 
-    pub fn is_hopeless(self) -> bool {
-        self.operations > HOPELESS_OPERATIONS
+    pub fn is_too_large(self) -> bool {
+        self.operations > MOST_OPERATIONS
     }
 
     /// Whether this is enough for one of the functions that `whole` is split into.
@@ -72,7 +73,7 @@ impl Effort {
     }
 }
 
-impl Add for Effort {
+impl Add for Complexity {
     type Output = Self;
 
     fn add(self, other: Self) -> Self {
