@@ -4,7 +4,7 @@ mod sites;
 
 use std::collections::BTreeMap;
 
-pub use self::sites::{Counter, KernelFunction, Kprobes, Trampoline, Uprobes, UserFile, UserSite};
+pub use self::sites::{Counter, KernelFunction, Kprobes, Trampoline, Uprobes, UserSite};
 use crate::aggregation::AggLayout;
 use crate::probe::{ProbeId, ProbeName};
 use crate::record::RecordLayout;

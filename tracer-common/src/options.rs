@@ -3,6 +3,8 @@
 use std::collections::BTreeSet;
 use std::fmt;
 
+use crate::quantity;
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Options {
     /// The longest string, without its terminator.
@@ -102,9 +104,9 @@ impl std::error::Error for OptionError {}
 
 /// What an option's value looks like, and where it goes.
 #[derive(Clone, Copy)]
-enum Kind {
+enum Takes {
     Switch(fn(&mut Options, bool)),
-    /// A number within these bounds, with an optional `k`, `m`, `g` or `t`.
+    /// A number within these bounds, which may have a unit such as `k` or `MiB`.
     Size(u64, u64, fn(&mut Options, u64)),
     /// One of these words, given by its position.
     Choice(&'static [&'static str], fn(&mut Options, usize)),
@@ -121,8 +123,8 @@ const ANY: u64 = i64::MAX as u64;
 const MAX_KEYS: u64 = 1 << 26;
 /// The bytes that a key and its value are taken to need, to turn a size into a count of keys.
 const BYTES_PER_KEY: u64 = 64;
-const IGNORED_SIZE: Kind = Kind::Size(0, ANY, |_, _| {});
-const IGNORED_SWITCH: Kind = Kind::Switch(|_, _| {});
+const IGNORED_SIZE: Takes = Takes::Size(0, ANY, |_, _| {});
+const IGNORED_SWITCH: Takes = Takes::Switch(|_, _| {});
 
 const UNHEEDED: [&str; 7] = [
     "agghist",
@@ -139,8 +141,8 @@ fn keys_in(bytes: u64) -> u32 {
 }
 
 #[rustfmt::skip]
-const OPTIONS: &[(&str, Kind)] = {
-    use Kind::*;
+const OPTIONS: &[(&str, Takes)] = {
+    use Takes::*;
     &[
         ("aggkeys", Size(1, MAX_KEYS, |o, n| o.aggkeys = n as u32)),
         ("aggsize", Size(0, ANY, |o, n| o.aggkeys = o.aggkeys.max(keys_in(n)))),
@@ -217,13 +219,13 @@ impl Options {
         };
         let require = |valid: bool, expected| if valid { Ok(()) } else { Err(bad(expected)) };
         match kind {
-            Kind::Switch(store) => {
+            Takes::Switch(store) => {
                 let on = value.map_or(Some(true), parse_switch);
                 store(self, on.ok_or_else(|| bad("`on`, `off` or no value"))?);
                 Ok(())
             }
-            Kind::Size(least, most, store) => {
-                let size = value.and_then(parse_size);
+            Takes::Size(least, most, store) => {
+                let size = value.and_then(|text| quantity::bytes(text).ok());
                 let size = size.filter(|size| (least..=most).contains(size));
                 let size = size.ok_or_else(|| match most {
                     ANY => bad("a size, such as `512k`"),
@@ -232,19 +234,25 @@ impl Options {
                 store(self, size);
                 Ok(())
             }
-            Kind::Choice(words, store) => {
+            Takes::Choice(words, store) => {
                 let chosen = words.iter().position(|&word| Some(word) == value);
                 store(self, chosen.ok_or_else(|| bad(&words.join(" or ")))?);
                 Ok(())
             }
-            Kind::Flag => require(value.is_none(), "no value"),
-            Kind::Rate => require(value.is_some_and(is_rate), "a rate, such as `10hz` or `1s`"),
-            Kind::Text => require(value.is_some(), "a value"),
-            Kind::Version => require(
-                matches!(value.and_then(split_number), Some((1 | 2, _))),
+            Takes::Flag => require(value.is_none(), "no value"),
+            Takes::Rate => require(
+                value.and_then(quantity::rate).is_some(),
+                "a rate, such as `10hz` or `1s`",
+            ),
+            Takes::Text => require(value.is_some(), "a value"),
+            Takes::Version => require(
+                matches!(
+                    value.and_then(|text| text.split('.').next()),
+                    Some("1" | "2")
+                ),
                 "a version of D: 1.x or 2.x",
             ),
-            Kind::OneOf(words) => require(
+            Takes::OneOf(words) => require(
                 value.is_some_and(|value| words.contains(&value)),
                 &format!("one of: {}", words.join(", ")),
             ),
@@ -284,30 +292,6 @@ fn parse_switch(text: &str) -> Option<bool> {
     }
 }
 
-/// A leading number, and what follows it in lower case.
-fn split_number(text: &str) -> Option<(u64, String)> {
-    let (radix, text) = text.strip_prefix("0x").map_or((10, text), |hex| (16, hex));
-    let end = text
-        .find(|c: char| !c.is_digit(radix))
-        .unwrap_or(text.len());
-    let number = u64::from_str_radix(&text[..end], radix).ok()?;
-    Some((number, text[end..].to_ascii_lowercase()))
-}
-
-fn parse_size(text: &str) -> Option<u64> {
-    let (number, suffix) = split_number(text)?;
-    let power = ["", "k", "m", "g", "t"].iter().position(|s| *s == suffix)?;
-    number.checked_mul(1 << (10 * power))
-}
-
-fn is_rate(text: &str) -> bool {
-    const SUFFIXES: [&str; 16] = [
-        "", "hz", "ns", "nsec", "us", "usec", "ms", "msec", "s", "sec", "m", "min", "h", "hour",
-        "d", "day",
-    ];
-    split_number(text).is_some_and(|(_, suffix)| SUFFIXES.contains(&suffix.as_str()))
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -323,6 +307,7 @@ mod tests {
     #[test]
     fn sizes_take_suffixes_and_have_bounds() {
         assert_eq!(with("bufsize", Some("4M")).unwrap().bufsize, Some(4 << 20));
+        assert_eq!(with("bufsize", Some("4MiB")), with("bufsize", Some("4M")));
         assert_eq!(with("strsize", Some("4k")).unwrap().strsize, 4096);
         assert_eq!(
             with("strsize", Some("4097")).unwrap_err(),

@@ -16,7 +16,7 @@ mod stack;
 
 pub use catalog::Catalog;
 pub use error::Error;
-pub use kernel::{Machine, System};
+pub use kernel::{CpuPlace, Machine, System};
 use tracer_common::manifest::Manifest;
 use tracer_lang::hir;
 

@@ -13,5 +13,6 @@ mod tools;
 use std::process::ExitCode;
 
 fn main() -> ExitCode {
+    tracer_process::frames::serve_if_asked();
     commands::main(std::env::args_os().collect())
 }

@@ -1,6 +1,6 @@
 //! The places in the kernel and in programs where function probes go, and the events to sample.
 
-use std::path::PathBuf;
+use crate::process::{Pid, UserFile};
 
 /// The entry or the return of one kernel function, through a BPF trampoline.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -34,17 +34,9 @@ pub struct KernelFunction {
 pub struct Uprobes {
     pub files: Vec<(UserFile, Vec<UserSite>)>,
     /// The only process that gets the breakpoints; otherwise all that map the files do.
-    pub process: Option<u32>,
+    pub process: Option<Pid>,
     /// Whether one link can hold all of a file's.
     pub multi: bool,
-}
-
-/// A path, and what was there when the offsets were read.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct UserFile {
-    pub path: PathBuf,
-    pub device: u64,
-    pub inode: u64,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]

@@ -3,9 +3,9 @@
 use super::Builtin;
 use crate::build::{Builder, Text};
 use crate::ir::{Operand, Width, helpers};
-use crate::kernel::Kernel;
 use crate::kernel::access::Pointer;
 use crate::kernel::task::TASK_DEAD;
+use crate::kernel::{CpuPlace, Kernel};
 use crate::lower::{Lowerer, Value};
 
 /// Ends arguments that do not all fit.
@@ -46,11 +46,12 @@ pub const ALL: &[Builtin] = &[
     Builtin::new("int __task_state(uintptr_t)", state),
     Builtin::new("string errnoname(int)", error_name).at_most(ERROR_NAME_SIZE),
     Builtin::new("int __cpu_socket(int)", |l, cpu| {
-        let table = sockets(l.b.kernel);
+        let table = by_cpu(l.b.kernel, |place| place.socket, u32::MAX);
         l.b.table_entry(&table, cpu[0].number()).into()
     }),
     Builtin::new("int __cpu_node(int)", |l, cpu| {
-        l.b.table_entry(&nodes(l.b.kernel), cpu[0].number()).into()
+        let table = by_cpu(l.b.kernel, |place| place.node, 0);
+        l.b.table_entry(&table, cpu[0].number()).into()
     }),
 ];
 
@@ -170,41 +171,9 @@ fn error_name(l: &mut Lowerer, number: &[Value]) -> Value {
     .into()
 }
 
-fn system_file(kernel: &Kernel, name: &str) -> String {
-    let bytes = (kernel.machine.system).read(&format!("/sys/devices/system/{name}"));
-    String::from_utf8_lossy(&bytes.unwrap_or_default()).into_owned()
-}
-
-/// The numbers in a list such as `0-3,8`.
-fn listed(list: &str) -> impl Iterator<Item = u32> {
-    let range = |range: &str| {
-        let (first, last) = range.split_once('-').unwrap_or((range, range));
-        Some(first.parse().ok()?..=last.parse().ok()?)
-    };
-    list.trim().split(',').filter_map(range).flatten()
-}
-
-/// By CPU. One that is offline has -1.
-fn sockets(kernel: &Kernel) -> Vec<u32> {
-    let socket = |cpu| {
-        let text = system_file(
-            kernel,
-            &format!("cpu/cpu{cpu}/topology/physical_package_id"),
-        );
-        text.trim().parse().unwrap_or(u32::MAX)
-    };
-    (0..kernel.machine.cpus).map(socket).collect()
-}
-
-/// By CPU. A kernel without NUMA lists no nodes.
-fn nodes(kernel: &Kernel) -> Vec<u32> {
-    let mut table = vec![0; kernel.machine.cpus as usize];
-    for node in listed(&system_file(kernel, "node/online")) {
-        for cpu in listed(&system_file(kernel, &format!("node/node{node}/cpulist"))) {
-            if let Some(entry) = table.get_mut(cpu as usize) {
-                *entry = node;
-            }
-        }
-    }
-    table
+/// A table by CPU, in which one that is offline has `offline`.
+fn by_cpu(kernel: &Kernel, of: fn(&CpuPlace) -> u32, offline: u32) -> Vec<u32> {
+    let places = kernel.machine.system.cpu_places();
+    let entry = |cpu| places.get(&cpu).map_or(offline, of);
+    (0..kernel.machine.cpus).map(entry).collect()
 }

@@ -7,36 +7,44 @@ pub mod calls;
 pub mod device;
 pub mod file;
 pub mod path;
-pub mod symbols;
 pub mod task;
 pub mod types;
 
 use std::borrow::Cow;
 use std::cell::{OnceCell, RefCell};
-use std::collections::HashMap;
-use std::fs::File;
-use std::io;
-use std::path::{Path, PathBuf};
+use std::collections::{BTreeMap, HashMap};
 
 use btf::{Btf, Kind, Type, TypeId};
+use tracer_common::process::{KernelSymbol, Processes};
 
 use crate::Error;
 
-/// The compiler's way to the machine's files, and to the user.
-pub trait System: Send {
-    /// Reads a file in which the kernel describes itself or a process.
-    fn read(&self, path: &str) -> io::Result<Vec<u8>>;
+/// What the compiler asks of the machine, only when a script needs it. It reads no file itself.
+pub trait System {
+    /// The names of the loaded kernel modules.
+    fn modules(&self) -> Vec<String>;
 
-    /// Reads a file of tracefs, whether or not that is mounted.
-    fn read_tracefs(&self, name: &str) -> io::Result<Vec<u8>>;
+    fn module_btf(&self, module: &str) -> Option<Vec<u8>>;
 
-    /// Opens a regular file, and nothing else. Also gives its path with links followed.
-    fn open(&self, path: &Path) -> io::Result<(File, PathBuf)>;
+    /// Reading them takes tens of milliseconds, so nothing that a common script needs may ask.
+    fn kernel_symbols(&self) -> Vec<KernelSymbol<'_>>;
 
-    /// What the process will run, if it is a command of ours that has yet to call `exec`.
-    fn pending_command(&self, pid: u32) -> Option<PathBuf>;
+    /// The kernel functions that can be probed, a line each: `NAME`, or `NAME [MODULE]`. An error
+    /// says why none can.
+    fn kernel_functions(&self) -> Result<String, String>;
+
+    /// The socket and the NUMA node of each CPU that is online, by its number.
+    fn cpu_places(&self) -> BTreeMap<u32, CpuPlace>;
+
+    fn processes(&self) -> &dyn Processes;
 
     fn warn(&self, message: &str);
+}
+
+#[derive(Clone, Copy)]
+pub struct CpuPlace {
+    pub socket: u32,
+    pub node: u32,
 }
 
 /// What the compiler must know about the machine, besides the kernel's types.
@@ -55,7 +63,6 @@ pub struct Kernel {
     pub machine: Machine,
     structs: RefCell<HashMap<String, Option<TypeId>>>,
     byte_view: OnceCell<Option<access::ByteView>>,
-    symbols: OnceCell<Vec<u8>>,
 }
 
 impl Kernel {
@@ -67,22 +74,22 @@ impl Kernel {
             machine,
             structs: RefCell::default(),
             byte_view: OnceCell::new(),
-            symbols: OnceCell::new(),
         })
     }
 
     /// Adds a loaded module's types. Tells whether it has any.
     pub fn load_module(&mut self, module: &str) -> bool {
         if !self.btf.has_module(module)
-            && let Ok(bytes) = self
-                .machine
-                .system
-                .read(&format!("/sys/kernel/btf/{module}"))
+            && let Some(bytes) = self.machine.system.module_btf(module)
         {
             self.btf.add_module(module, bytes.into());
             self.structs.get_mut().retain(|_, found| found.is_some());
         }
         self.btf.has_module(module)
+    }
+
+    pub fn symbols(&self) -> impl Iterator<Item = KernelSymbol<'_>> {
+        self.machine.system.kernel_symbols().into_iter()
     }
 
     pub fn structure(&self, name: &str) -> Option<Type<'_>> {

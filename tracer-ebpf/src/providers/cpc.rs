@@ -1,44 +1,23 @@
 //! Sampling on perf events: `cpc:::EVENT-MODE-COUNT` fires on every COUNT of them on a CPU.
 
 use tracer_common::manifest::{Counter, Trigger};
+use tracer_common::perf_event::{self, RAW, SOFTWARE};
 use tracer_common::probe::ProbeName;
 
 use super::{Enabled, Probe, Provider, pattern};
 use crate::kernel::Kernel;
 use crate::lower::{Arguments, Generator};
 
-const HARDWARE: u32 = 0;
-const SOFTWARE: u32 = 1;
-const RAW: u32 = 4;
 /// Below these the kernel would throttle the interrupts, and firings would go missing.
 const FEWEST_HARDWARE_EVENTS: u64 = 5_000;
 const FEWEST_NANOSECONDS: u64 = 200_000;
 
-/// Each event's type, its number, and its names: perf's, and then those that mean the same.
-const EVENTS: [(u32, u64, &[&str]); 19] = [
-    (HARDWARE, 0, &["cycles", "cpu-cycles", "papi-tot-cyc"]),
-    (HARDWARE, 1, &["instructions", "papi-tot-ins"]),
-    (HARDWARE, 2, &["cache-references"]),
-    (HARDWARE, 3, &["cache-misses"]),
-    (
-        HARDWARE,
-        4,
-        &["branches", "branch-instructions", "papi-br-ins"],
-    ),
-    (HARDWARE, 5, &["branch-misses", "papi-br-msp"]),
-    (HARDWARE, 6, &["bus-cycles"]),
-    (HARDWARE, 7, &["stalled-cycles-frontend"]),
-    (HARDWARE, 8, &["stalled-cycles-backend"]),
-    (HARDWARE, 9, &["ref-cycles"]),
-    (SOFTWARE, 0, &["cpu-clock"]),
-    (SOFTWARE, 1, &["task-clock"]),
-    (SOFTWARE, 2, &["page-faults", "faults"]),
-    (SOFTWARE, 3, &["context-switches", "cs"]),
-    (SOFTWARE, 4, &["cpu-migrations", "migrations"]),
-    (SOFTWARE, 5, &["minor-faults"]),
-    (SOFTWARE, 6, &["major-faults"]),
-    (SOFTWARE, 7, &["alignment-faults"]),
-    (SOFTWARE, 8, &["emulation-faults"]),
+/// PAPI's names for some of perf's events.
+const PRESETS: [(&str, &str); 4] = [
+    ("papi-tot-cyc", "cycles"),
+    ("papi-tot-ins", "instructions"),
+    ("papi-br-ins", "branches"),
+    ("papi-br-msp", "branch-misses"),
 ];
 
 #[derive(Default)]
@@ -53,17 +32,15 @@ impl Provider for Cpc {
         }
         let names = match counter(name) {
             Ok(_) => vec![name.clone()],
-            Err(_) if name.is_empty() || name.contains(['*', '?', '[']) => EVENTS
-                .iter()
-                .map(|&(kind, config, names)| {
-                    let count = if fewest(kind, config) == 1 {
-                        1
-                    } else {
-                        1_000_000
-                    };
-                    format!("{}-all-{count}", names[0])
-                })
-                .collect(),
+            Err(_) if !pattern::is_literal(name) => {
+                let mut events = perf_event::all();
+                events.dedup_by_key(|&mut (_, kind, config)| (kind, config));
+                let example = |(event, kind, config)| match fewest(kind, config) {
+                    1 => format!("{event}-all-1"),
+                    _ => format!("{event}-all-1000000"),
+                };
+                events.into_iter().map(example).collect()
+            }
             Err(why) if description.provider == "cpc" => return Err(why),
             Err(_) => Vec::new(),
         };
@@ -120,16 +97,16 @@ fn counter(name: &str) -> Result<Counter, String> {
 
 fn find(event: &str) -> Result<(u32, u64), String> {
     let plain = event.to_ascii_lowercase().replace('_', "-");
-    let named = EVENTS
-        .iter()
-        .find(|(.., names)| names.contains(&plain.as_str()));
+    let preset = PRESETS.iter().find(|(preset, _)| *preset == plain);
+    let (events, wanted) = (perf_event::all(), preset.map_or(&*plain, |it| it.1));
+    let named = events.iter().find(|it| it.0.eq_ignore_ascii_case(wanted));
     let raw = || {
         let digits = plain.strip_prefix("0x").or(plain.strip_prefix('r'))?;
         Some((RAW, u64::from_str_radix(digits, 16).ok()?))
     };
-    let found = named.map(|&(kind, config, _)| (kind, config)).or_else(raw);
+    let found = named.map(|&(_, kind, config)| (kind, config)).or_else(raw);
     found.ok_or_else(|| {
-        let names = EVENTS.iter().map(|(.., names)| names[0].to_owned());
+        let names = events.iter().map(|(name, ..)| name.clone());
         match pattern::nearest(&plain, names.collect()).first() {
             Some(nearest) => format!("there is no event `{event}`; did you mean `{nearest}`?"),
             None => format!(

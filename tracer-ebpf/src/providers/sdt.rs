@@ -47,9 +47,7 @@ impl Provider for Sdt {
         if exact && !found.is_empty() {
             return Ok(found);
         }
-        let modules = kernel.machine.system.read("/proc/modules");
-        for line in String::from_utf8_lossy(&modules.unwrap_or_default()).lines() {
-            let loaded = line.split(' ').next().unwrap_or_default();
+        for loaded in &kernel.machine.system.modules() {
             if pattern::matches(module, loaded) {
                 kernel.load_module(loaded);
             }

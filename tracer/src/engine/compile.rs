@@ -1,6 +1,5 @@
 //! Runs the compiler, and words its errors.
 
-use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::thread;
 
@@ -11,8 +10,9 @@ use tracer_common::options::Options;
 use tracer_ebpf::{Catalog, Object, Settings};
 use tracer_lang::{Compiled, Config, Diagnostic, Macro, SourceKind, Sources, Style};
 
+use super::target::Target;
 use super::{Script, machine};
-use tracer_report::notice;
+use tracer_report::notice::{self, Notices};
 
 /// Enough for the deepest nesting that the parser allows. Only what is used is ever touched.
 const STACK: usize = 64 << 20;
@@ -43,14 +43,14 @@ pub struct Program {
 /// Checks a script, and hands it to `next` on a thread whose stack suits deep recursion.
 pub fn check<T: Send>(
     script: Script,
-    btf: Cow<'static, [u8]>,
-    target: Option<Pid>,
+    target: Option<&Target>,
+    notices: &Notices,
     next: impl FnOnce(Checked) -> Result<T> + Send,
 ) -> Result<T> {
     thread::scope(|scope| {
         let worker = thread::Builder::new()
             .stack_size(STACK)
-            .spawn_scoped(scope, || next(Checked::new(script, btf, target)?));
+            .spawn_scoped(scope, || next(Checked::new(script, target, notices)?));
         let result = worker
             .context("there is no memory or thread left for the compiler; see `ulimit -a`")?
             .join();
@@ -59,9 +59,9 @@ pub fn check<T: Send>(
 }
 
 impl Checked {
-    fn new(script: Script, btf: Cow<'static, [u8]>, target: Option<Pid>) -> Result<Self> {
-        let mut catalog =
-            Catalog::new(btf, machine::describe()?).map_err(|error| anyhow!("{error}"))?;
+    fn new(script: Script, target: Option<&Target>, notices: &Notices) -> Result<Self> {
+        let mut catalog = Catalog::new(machine::read_btf()?, machine::describe(target, notices)?)
+            .map_err(|error| anyhow!("{error}"))?;
         let style = Style {
             color: notice::in_color(),
             tags: script.options.errtags,
@@ -75,15 +75,20 @@ impl Checked {
         let config = Config {
             options: script.options,
             arguments: script.arguments,
-            macros: macros(target).into_iter().chain(script.macros).collect(),
+            macros: macros(target.map(Target::pid))
+                .into_iter()
+                .chain(script.macros)
+                .collect(),
         };
         let compiled = tracer_lang::compile(&sources, &config, &mut catalog)
             .map_err(|error| anyhow!(sources.render(&error, style)))?;
         for warning in &compiled.warnings {
-            notice!("{}", sources.render(warning, style));
+            notices.warn(sources.render(warning, style));
         }
         for option in &compiled.program.options.unheeded {
-            notice!("the option `{option}` is not supported, and has no effect");
+            notices.warn(format!(
+                "the option `{option}` is not supported, and has no effect"
+            ));
         }
         Ok(Self {
             catalog,

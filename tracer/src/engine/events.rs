@@ -78,7 +78,7 @@ impl<'a> Trace<'a> {
         let maps = aggregations::Maps::open(&loaded.ebpf, manifest)?;
         let stack_maps = stacks::Maps::take(&mut loaded.ebpf)?;
         let probes = Arc::new(Probes::attach(loaded, manifest.clone())?);
-        let stacks = Stacks::start(stack_maps, &probes)?;
+        let stacks = Stacks::start(stack_maps, &probes, notices)?;
         Ok(Self {
             aggregations: Aggregations::new(probes.clone(), maps, manifest.halved, stacks),
             probes,
@@ -236,12 +236,13 @@ impl<'a> Trace<'a> {
             faults: self.faults.total(&state),
             lost,
         };
-        let lost_late =
-            self.consumer
-                .finish(&mut self.aggregations, &summary, losses::describe(lost, ""))?;
+        let mut closing = self.aggregations.stacks.totals()?;
+        closing.extend(losses::describe(lost, ""));
+        let lost_late = self
+            .consumer
+            .finish(&mut self.aggregations, &summary, closing)?;
         self.faults.report_totals(&state);
         self.debug.map_or(Ok(()), Debug::report_totals)?;
-        self.aggregations.stacks.report()?;
         Ok(Outcome {
             exit_status: state.exit_status(),
             signalled: watch.was_signalled(),

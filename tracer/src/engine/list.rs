@@ -9,10 +9,11 @@ use rustix::process::Pid;
 use tracer_common::probe::{ProbeId, ProbeName};
 use tracer_lang::SourceKind;
 
+use super::Script;
 use super::compile::{self, Checked};
 use super::target::{Target, TargetSpec};
-use super::{Script, machine};
 use crate::output::Destination;
+use tracer_report::notice::Notices;
 
 /// Lists the probes that a script names, or all if it is empty.
 pub fn list(
@@ -29,7 +30,7 @@ pub fn list(
     script.options.zdefs = true;
     script.options.empty = true;
     let pid = target.as_ref().map(Target::pid);
-    compile::check(script, machine::read_btf()?, pid, |checked| {
+    compile::check(script, target.as_ref(), &Notices::default(), |checked| {
         print(checked, everything, pid, &destination, with_arguments)
     })
 }

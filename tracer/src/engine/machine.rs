@@ -1,21 +1,23 @@
-//! What the compiler needs to know about the machine that it runs on.
-
-mod files;
+//! Answers the compiler's questions about the machine that it runs on.
 
 use std::borrow::Cow;
-use std::os::unix::fs::MetadataExt;
-use std::{fs, io};
+use std::cell::OnceCell;
+use std::collections::BTreeMap;
+use std::io;
 
 use anyhow::{Context, Result, anyhow};
 use rustix::time::{ClockId, clock_gettime};
-use tracer_ebpf::Machine;
+use tracer_common::process::{KernelSymbol, Processes};
+use tracer_counters::linux::Linux;
+use tracer_counters::topology::{Scope, Topology};
+use tracer_ebpf::{CpuPlace, Machine, System};
+use tracer_process::kallsyms::KernelSymbols;
+use tracer_process::proc::{self, Namespace};
+use tracer_process::{ProbeFinder, kernel};
+use tracer_report::notice::Notices;
 
-use self::files::Files;
-pub use self::files::pin;
+use super::target::Target;
 use crate::sys::btf::{self, PATH as BTF};
-
-/// The kernel's `PROC_PID_INIT_INO`.
-const ROOT_PID_NAMESPACE: u64 = 0xEFFF_FFFC;
 
 pub fn read_btf() -> Result<Cow<'static, [u8]>> {
     btf::read().map_err(|error| match error.kind() {
@@ -27,16 +29,75 @@ pub fn read_btf() -> Result<Cow<'static, [u8]>> {
     })
 }
 
-pub fn describe() -> Result<Machine> {
-    let cpus = aya::util::nr_cpus().map_err(unreadable)?;
-    let namespace = fs::metadata("/proc/self/ns/pid")
-        .context("cannot read /proc/self/ns/pid (is /proc mounted?)")?;
+pub fn describe(target: Option<&Target>, notices: &Notices) -> Result<Machine> {
+    let pending = target.and_then(|target| Some((target.id(), target.program()?.to_owned())));
     Ok(Machine {
-        cpus: cpus as u32,
-        root_pid_namespace: namespace.ino() == ROOT_PID_NAMESPACE,
+        cpus: aya::util::nr_cpus().map_err(unreadable)? as u32,
+        root_pid_namespace: proc::is_in_first(Namespace::Pid)
+            .context("cannot read /proc/self/ns/pid (is /proc mounted?)")?,
         wall_clock_offset_ns: nanoseconds(ClockId::Realtime) - nanoseconds(ClockId::Monotonic),
-        system: Box::new(Files),
+        system: Box::new(ThisMachine {
+            processes: ProbeFinder::new(pending),
+            symbols: OnceCell::new(),
+            notices: notices.clone(),
+        }),
     })
+}
+
+struct ThisMachine {
+    processes: ProbeFinder,
+    symbols: OnceCell<KernelSymbols>,
+    notices: Notices,
+}
+
+impl System for ThisMachine {
+    fn modules(&self) -> Vec<String> {
+        kernel::modules()
+    }
+
+    fn module_btf(&self, module: &str) -> Option<Vec<u8>> {
+        kernel::module_btf(module).ok()
+    }
+
+    fn kernel_symbols(&self) -> Vec<KernelSymbol<'_>> {
+        self.symbols
+            .get_or_init(KernelSymbols::read)
+            .all()
+            .collect()
+    }
+
+    fn kernel_functions(&self) -> Result<String, String> {
+        kernel::event_source("kprobe").map_err(|_| {
+            "this kernel has no kprobes (CONFIG_KPROBE_EVENTS), so its functions cannot \
+             be traced; its tracepoints can: `tracer -lP sdt`"
+        })?;
+        kernel::read_tracefs("available_filter_functions").map_err(|error| {
+            format!(
+                "cannot read the list of kernel functions from tracefs, \
+                 which takes root and CONFIG_DYNAMIC_FTRACE: {error}"
+            )
+        })
+    }
+
+    fn cpu_places(&self) -> BTreeMap<u32, CpuPlace> {
+        let Ok(topology) = Topology::read(&Linux) else {
+            return BTreeMap::new();
+        };
+        let place = |cpu| {
+            let socket = topology.id(Scope::Socket, cpu)?;
+            let node = topology.id(Scope::MemoryDomain, cpu)?;
+            Some((cpu, CpuPlace { socket, node }))
+        };
+        topology.cpus().into_iter().filter_map(place).collect()
+    }
+
+    fn processes(&self) -> &dyn Processes {
+        &self.processes
+    }
+
+    fn warn(&self, message: &str) {
+        self.notices.warn(message);
+    }
 }
 
 pub fn online_cpus() -> Result<Vec<u32>> {

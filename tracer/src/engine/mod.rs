@@ -77,21 +77,20 @@ pub fn run(request: Request) -> Result<u8> {
     let interval = request
         .interval
         .or(request.destination.listen.map(|_| SERVED_INTERVAL));
-    let btf = machine::read_btf()?;
     let settings = Settings {
         launched: target.as_ref().and_then(Target::launched),
-        target: target
-            .as_ref()
-            .map(|target| target.pid().as_raw_pid() as u32),
+        target: target.as_ref().map(|target| target.id().0),
         record_times: request.destination.format.needs_times(),
         live_aggregations: interval.is_some(),
         ..request.settings
     };
     let mut listing = String::new();
-    let pid = target.as_ref().map(Target::pid);
-    let program = compile::check(request.script, btf, pid, |checked| {
-        checked.generate(&settings, request.show_code.then_some(&mut listing))
-    })?;
+    let program = compile::check(
+        request.script,
+        target.as_ref(),
+        &request.notices,
+        |checked| checked.generate(&settings, request.show_code.then_some(&mut listing)),
+    )?;
     let Some(loader) = loader else {
         std::io::stdout().write_all(listing.as_bytes())?;
         return Ok(0);

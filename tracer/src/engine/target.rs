@@ -1,19 +1,19 @@
 //! The process that a run is about: one that we start, or one that is already running.
 
-use std::ffi::{OsStr, OsString};
+use std::ffi::OsString;
 use std::io::{self, PipeReader, PipeWriter, Read, Write};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use rustix::fs::{Access, access};
 use rustix::io::{Errno, retry_on_intr};
 use rustix::process::{
     Pid, PidfdFlags, Signal, WaitOptions, pidfd_open, pidfd_send_signal, waitpid,
 };
+use tracer_process::program::find_program;
 
 use crate::sys::process;
 use crate::sys::user::User;
@@ -23,7 +23,6 @@ const TIME_TO_EXIT: Timespec = Timespec {
     tv_sec: 2,
     tv_nsec: 0,
 };
-const DEFAULT_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
 
 pub enum TargetSpec {
     Process(Pid),
@@ -48,6 +47,7 @@ pub struct Target {
 
 struct Child {
     name: String,
+    program: PathBuf,
     words: Vec<OsString>,
     passes_status: bool,
     /// The child waits for a byte from this before it calls `exec`, and exits if it is closed.
@@ -76,6 +76,16 @@ impl Target {
 
     pub fn pid(&self) -> Pid {
         self.pid
+    }
+
+    /// The same number, as the compiler and `tracer-process` take it.
+    pub fn id(&self) -> tracer_common::process::Pid {
+        tracer_common::process::Pid(self.pid.as_raw_pid() as u32)
+    }
+
+    /// The file that it will run, if the process is a command of ours.
+    pub fn program(&self) -> Option<&Path> {
+        self.child.as_ref().map(|child| child.program.as_path())
     }
 
     /// The PID, if the process is a command of ours.
@@ -161,7 +171,10 @@ impl Drop for Target {
 impl Launch {
     fn fork(self) -> Result<(Pid, Child)> {
         let (name, arguments) = self.words.split_first().context("the command is empty")?;
-        let mut command = Command::new(find_program(name)?);
+        // Searched for now, so that a misspelt command is refused at once, and the trace of one that
+        // exists shows a single `exec`.
+        let program = find_program(name)?;
+        let mut command = Command::new(&program);
         command.arg0(name).args(arguments);
         if self.stdout_to_stderr {
             command.stdout(io::stderr());
@@ -195,36 +208,12 @@ impl Launch {
             pid,
             Child {
                 name,
+                program,
                 words: self.words,
                 passes_status: self.passes_status,
                 gate,
                 failure,
             },
         ))
-    }
-}
-
-/// Searches `PATH` now, so that a misspelt command is refused at once and the trace of one that
-/// exists shows a single `exec`.
-pub fn find_program(name: &OsStr) -> Result<PathBuf> {
-    let runnable = |path: &Path| -> io::Result<()> {
-        access(path, Access::EXEC_OK)?;
-        if path.is_dir() {
-            Err(Errno::ISDIR.into())
-        } else {
-            Ok(())
-        }
-    };
-    if name.as_encoded_bytes().contains(&b'/') {
-        runnable(name.as_ref()).with_context(|| format!("cannot run `{}`", name.display()))?;
-        return Ok(name.into());
-    }
-    let folders = std::env::var_os("PATH").unwrap_or_else(|| DEFAULT_PATH.into());
-    // An empty entry is the current folder; without the dot, `exec` would search again.
-    let mut paths =
-        std::env::split_paths(&folders).map(|folder| Path::new(".").join(folder).join(name));
-    match paths.find(|path| runnable(path).is_ok()) {
-        Some(path) => Ok(path),
-        None => bail!("cannot run `{}`: command not found", name.display()),
     }
 }

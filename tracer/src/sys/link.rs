@@ -1,12 +1,13 @@
 //! Links from programs to kprobes, uprobes and perf events, with cookies.
 
 use std::ffi::CStr;
+use std::io;
 use std::os::fd::{AsFd, BorrowedFd, FromRawFd, OwnedFd};
-use std::{fs, io};
 
 use aya_obj::generated::{bpf_attach_type, bpf_attr, bpf_cmd, bpf_link_info};
 use perf_event_open_sys::bindings::{PERF_FLAG_FD_CLOEXEC, perf_event_attr};
 use tracer_common::manifest::{Counter, UserSite};
+use tracer_common::process::Pid;
 
 use super::bpf::{attributes, describe, open, raw};
 
@@ -61,7 +62,7 @@ pub fn uprobes(
     program: BorrowedFd<'_>,
     path: &CStr,
     sites: &[&UserSite],
-    process: Option<u32>,
+    process: Option<Pid>,
 ) -> io::Result<OwnedFd> {
     let column = |of: fn(&&UserSite) -> u64| sites.iter().map(of).collect::<Vec<_>>();
     let offsets = column(|site| site.offset);
@@ -79,19 +80,18 @@ pub fn uprobes(
     } else {
         0
     };
-    multi.pid = process.unwrap_or(0);
+    multi.pid = process.map_or(0, |pid| pid.0);
     // SAFETY: `path` is terminated, and each array is live and has `cnt` elements.
     unsafe { open(bpf_cmd::BPF_LINK_CREATE, &mut attr) }
 }
 
 /// The number of the perf event source `kprobe` or `uprobe`.
 #[derive(Clone, Copy)]
-pub struct Source(u32);
+pub struct EventSource(u32);
 
-impl Source {
+impl EventSource {
     pub fn find(name: &str) -> io::Result<Self> {
-        let text = fs::read_to_string(format!("/sys/bus/event_source/devices/{name}/type"))?;
-        text.trim().parse().map(Self).map_err(io::Error::other)
+        tracer_process::kernel::event_source(name).map(Self)
     }
 
     fn event(self, config: u64, text: Option<&CStr>, place: u64) -> perf_event_attr {
@@ -123,12 +123,12 @@ impl Source {
         program: BorrowedFd<'_>,
         path: &CStr,
         site: &UserSite,
-        process: Option<u32>,
+        process: Option<Pid>,
     ) -> io::Result<OwnedFd> {
         let config = site.semaphore << SEMAPHORE_SHIFT | u64::from(site.returning);
         let attr = self.event(config, Some(path), site.offset);
         // The program runs on every CPU, whichever the event is on.
-        let scope = process.map_or((-1, 0), |pid| (pid as i32, -1));
+        let scope = process.map_or((-1, 0), |pid| (pid.0 as i32, -1));
         // SAFETY: `path` is live and terminated.
         unsafe { to_event(program, attr, scope, site.cookie) }
     }

@@ -2,7 +2,6 @@
 
 mod bpf;
 pub mod btf;
-pub mod confine;
 pub mod link;
 pub mod map;
 pub mod mapping;
@@ -10,5 +9,4 @@ mod memory;
 pub mod process;
 pub mod program;
 pub mod readiness;
-pub mod tracefs;
 pub mod user;

@@ -39,8 +39,8 @@ pub enum Kind {
 impl Kind {
     fn parse(&self, text: &str) -> Result<Macro, String> {
         Ok(match self {
-            Self::Duration => Macro::Int(quantity::nanoseconds(text)?),
-            Self::Size => Macro::Int(quantity::bytes(text)?),
+            Self::Duration => Macro::Int(quantity::nanoseconds(text)? as i64),
+            Self::Size => Macro::Int(quantity::bytes(text)? as i64),
             Self::Integer => Macro::Int(text.parse().map_err(|_| "expected a whole number")?),
             Self::Choice(choices) if !choices.iter().any(|choice| choice == text) => {
                 return Err(format!("expected one of: {}", choices.join(", ")));

@@ -18,7 +18,6 @@ use crate::kernel::Kernel;
 use crate::kernel::btf::{Kind, TypeId};
 use crate::lower::Generator;
 
-const KPROBE_SOURCE: &str = "/sys/bus/event_source/devices/kprobe/type";
 const NAMES: [&str; 2] = ["entry", "return"];
 /// Each trampoline takes the kernel a few grace periods to remove.
 const MOST_TRAMPOLINES: usize = 4;
@@ -72,7 +71,10 @@ impl Provider for Fbt {
         if !named || names == [None, None] {
             return Ok(Vec::new());
         }
-        let list = match self.list.get_or_insert_with(|| read_list(kernel)) {
+        let list = match self
+            .list
+            .get_or_insert_with(|| kernel.machine.system.kernel_functions())
+        {
             Ok(list) => list,
             Err(why) if description.provider == "fbt" || any_function == Some(0) => {
                 return Err(why.clone());
@@ -118,27 +120,6 @@ impl Provider for Fbt {
             kprobe::generate(generator, &shared);
         }
     }
-}
-
-fn read_list(kernel: &Kernel) -> Result<String, String> {
-    let system = &kernel.machine.system;
-    if system.read(KPROBE_SOURCE).is_err() {
-        return Err(
-            "this kernel has no kprobes (CONFIG_KPROBE_EVENTS), so its functions cannot \
-                    be traced; its tracepoints can: `tracer -lP sdt`"
-                .into(),
-        );
-    }
-    let text = system
-        .read_tracefs("available_filter_functions")
-        .map_err(|error| {
-            format!(
-                "cannot read the list of kernel functions from tracefs, \
-                 which takes root and CONFIG_DYNAMIC_FTRACE: {error}"
-            )
-        })?;
-    String::from_utf8(text)
-        .map_err(|error| format!("the kernel's functions have odd names: {error}"))
 }
 
 fn matching(kernel: &mut Kernel, list: &str, description: &ProbeName) -> Vec<Function> {

@@ -1,11 +1,10 @@
 //! The programs that run at breakpoints in a process.
 
-use tracer_common::manifest::{Trigger, Uprobes, UserFile, UserSite};
+use tracer_common::manifest::{Trigger, Uprobes, UserSite};
 use tracer_common::probe::ProbeId;
+use tracer_common::process::{Location, Pid, Site, UserFile};
 use tracer_common::state::Loss;
 
-use super::location::Location;
-use super::module::Module;
 use crate::Error;
 use crate::build::Builder;
 use crate::ir::{Operand, Width, helpers};
@@ -17,32 +16,15 @@ use crate::providers::selection;
 /// `MAX_URETPROBE_DEPTH`: a thread with this many returns pending gets no more, silently.
 const PENDING_RETURNS: u32 = 64;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Kind {
-    Plain,
-    /// It fires once the function that starts at the site has returned.
-    AfterReturn,
-}
-
-pub struct Site {
-    pub address: u64,
-    /// An address, or 0.
-    pub semaphore: u64,
-    pub kind: Kind,
-    /// `None` for one that cannot be read.
-    pub arguments: Vec<Option<Location>>,
-}
-
-pub struct Placed<'m> {
+pub struct Placed {
     pub id: ProbeId,
-    pub module: &'m Module,
     pub site: Site,
 }
 
 /// Whose threads a probe fires in.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Scope {
-    pub pid: u32,
+    pub pid: Pid,
     pub descendants: bool,
 }
 
@@ -62,10 +44,7 @@ pub fn generate(generator: &Generator, scope: Scope, placed: &[Placed]) {
             });
         });
     });
-    if placed
-        .iter()
-        .any(|placed| placed.site.kind == Kind::AfterReturn)
-    {
+    if placed.iter().any(|placed| placed.site.after_return) {
         generator.hook(trigger(generator, scope, placed, true), |_| {
             let pending = b.field(b.follow(b.current_task(), "utask"), "depth");
             b.rarely(!pending.below(PENDING_RETURNS), || b.lose(Loss::Probes));
@@ -76,25 +55,19 @@ pub fn generate(generator: &Generator, scope: Scope, placed: &[Placed]) {
 /// With `guards`, it is for the entries of the functions whose returns the kernel might drop.
 fn trigger(generator: &Generator, scope: Scope, placed: &[Placed], guards: bool) -> Trigger {
     let mut files: Vec<(UserFile, Vec<UserSite>)> = Vec::new();
-    for (Placed { id, module, site }, cookie) in placed.iter().zip(0..) {
-        let (headers, returning) = (&module.headers, site.kind == Kind::AfterReturn);
-        let Some(offset) = headers
-            .offset(site.address, 1, true)
-            .filter(|_| returning || !guards)
-        else {
-            continue;
-        };
-        let known = files.iter().rposition(|(file, _)| *file == module.identity);
+    let numbered = placed.iter().zip(0..);
+    for (Placed { id, site }, cookie) in numbered.filter(|(it, _)| it.site.after_return || !guards)
+    {
+        let known = files.iter().rposition(|(file, _)| *file == site.file);
         let position = known.unwrap_or_else(|| {
-            files.push((module.identity.clone(), Vec::new()));
+            files.push((site.file.clone(), Vec::new()));
             files.len() - 1
         });
-        let semaphore = headers.offset(site.semaphore, 2, false);
         files[position].1.push(UserSite {
             name: generator.catalog.name(*id).to_string(),
-            offset,
-            semaphore: semaphore.filter(|_| site.semaphore != 0).unwrap_or(0),
-            returning: returning && !guards,
+            offset: site.offset,
+            semaphore: site.semaphore,
+            returning: site.after_return && !guards,
             cookie,
         });
     }
@@ -110,17 +83,17 @@ fn trigger(generator: &Generator, scope: Scope, placed: &[Placed], guards: bool)
 fn is_in_scope(generator: &Generator, scope: Scope) -> Operand {
     let (b, task) = (generator.b, generator.b.current_task());
     if !scope.descendants {
-        return b.truth(b.process_id(task).is(scope.pid));
+        return b.truth(b.process_id(task).is(scope.pid.0));
     }
-    let is_target = generator.settings.target == Some(scope.pid);
+    let is_target = generator.settings.target == Some(scope.pid.0);
     let marked = is_target
         .then(|| selection::passes(generator, task))
         .flatten();
-    marked.unwrap_or_else(|| b.descends_from(task, scope.pid.into()))
+    marked.unwrap_or_else(|| b.descends_from(task, scope.pid.0.into()))
 }
 
 struct Hit<'h> {
-    sites: Sites<'h, Placed<'h>>,
+    sites: Sites<'h, Placed>,
     context: Operand,
 }
 
@@ -178,7 +151,7 @@ impl Event for Hit<'_> {
     /// Where the return address is, or was.
     fn fact(&self, b: &Builder, name: &str) -> Option<Operand> {
         (name == FRAME).then(|| {
-            let popped = |placed: &Placed| 8 * u32::from(placed.site.kind == Kind::AfterReturn);
+            let popped = |placed: &Placed| 8 * u32::from(placed.site.after_return);
             let top = b.saved_register(self.context, STACK_POINTER);
             b.sub(top, self.sites.property(b, popped))
         })

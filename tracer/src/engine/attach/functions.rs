@@ -4,16 +4,15 @@ use std::ffi::CString;
 use std::io;
 use std::os::fd::{BorrowedFd, OwnedFd};
 use std::os::unix::ffi::OsStringExt;
-use std::os::unix::fs::MetadataExt;
 
 use anyhow::{Context, Result, bail, ensure};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tracer_common::manifest::{Kprobes, Uprobes};
 
 use super::links::Progress;
-use crate::engine::machine;
-use crate::sys::link::{self, Functions, Source};
+use crate::sys::link::{self, EventSource, Functions};
 use crate::sys::process::Interruption;
+use tracer_process::files::descriptor_path;
 use tracer_report::notice;
 
 /// How many of the sites that the kernel refused are named.
@@ -133,7 +132,7 @@ pub fn kernel(
         .map(|(function, cookie)| Ok((CString::new(&*function.name)?, function.address, cookie)))
         .collect::<Result<Vec<(CString, u64, u64)>>>()?;
     let single = (!kprobes.multi)
-        .then(|| Source::find("kprobe"))
+        .then(|| EventSource::find("kprobe"))
         .transpose()?;
     let link = |sites: &[(CString, u64, u64)]| {
         if let (Some(source), [(name, address, cookie)]) = (single, sites) {
@@ -160,19 +159,11 @@ pub fn user(
     interruption: &Interruption,
 ) -> Result<()> {
     let source =
-        Source::find("uprobe").context("this kernel has no uprobes (CONFIG_UPROBE_EVENTS)")?;
+        EventSource::find("uprobe").context("this kernel has no uprobes (CONFIG_UPROBE_EVENTS)")?;
     let total = uprobes.files.iter().map(|(_, sites)| sites.len()).sum();
     let mut work = Work::new(links, interruption, total, uprobes.multi);
     for (file, sites) in &uprobes.files {
-        // An offset that is right for one file would corrupt another.
-        let (handle, path) = machine::pin(&file.path)?;
-        let status = handle.metadata()?;
-        ensure!(
-            (status.dev(), status.ino()) == (file.device, file.inode),
-            "{:?} has just been replaced",
-            file.path
-        );
-        let path = CString::new(path.into_os_string().into_vec())?;
+        let path = CString::new(descriptor_path(&file.held).into_os_string().into_vec())?;
         for returning in [false, true] {
             let sites: Vec<_> = sites
                 .iter()

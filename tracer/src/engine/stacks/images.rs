@@ -8,7 +8,7 @@ use std::ffi::{CStr, OsStr};
 use std::fs::File;
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::Ordering;
 use std::sync::mpsc::{self, SyncSender};
 use std::sync::{Arc, Condvar, Mutex, Weak};
 use std::thread;
@@ -16,76 +16,52 @@ use std::time::Duration;
 
 use anyhow::Result;
 use aya::maps::Map;
+use tracer_common::process::Pid;
 use tracer_common::stack::{ImageKind, Table, image_message};
+use tracer_process::files::Root;
+use tracer_process::frames::{Contents, Image, ImageFile, PerfMap, Sighting, Warn};
+use tracer_process::proc;
+use tracer_process::program::{Expected, expected_files};
 
-use super::files::{self, Version};
 use super::lock;
-use super::perf_map::PerfMap;
-use super::preload;
 use super::tables::Tables;
 use crate::engine::kernel::Probes;
 use crate::sys::map::RawMap;
 use crate::sys::mapping::Mapping;
-use tracer_report::notice;
 
 const MAX_WAITING: usize = 1 << 12;
 /// After this many processes have led nowhere, the kernel is told to stop naming more.
 const MAX_ATTEMPTS: u32 = 256;
 /// How long a name waits for its file. A file system that takes longer is not waited for again.
 const PATIENCE: Duration = Duration::from_secs(5);
+/// Tracing starts after this long, and the tables that are left follow.
+const PRELOAD_PATIENCE: Duration = Duration::from_secs(60);
 
-pub struct Image {
-    pub number: u32,
-    pub name: Arc<str>,
-    pub contents: Contents,
-    warned: AtomicBool,
-}
-
-pub enum Contents {
-    Elf(File, Option<Version>),
-    Generated(Mutex<PerfMap>),
-    /// No way to the file has been found, in so many attempts.
-    Unreachable(u32),
-}
-
-impl Image {
-    /// Says, once for each image, why its frames may lack names or callers.
-    pub fn warn(&self, why: impl std::fmt::Display) {
-        if !self.warned.swap(true, Ordering::Relaxed) {
-            let (name, why) = (self.name.escape_debug(), why.to_string());
-            let why = why.replace(char::is_control, " ");
-            notice!("cannot read `{name}`, so its frames may show as addresses: {why}");
-        }
-    }
-}
-
-/// An image, in a process that was using it.
-pub struct Sighting {
+/// The kernel side's word that it has met an image which has no table yet.
+pub struct NewImage {
     number: u32,
     kind: u64,
-    pub pid: u32,
-    pub uid: u32,
-    pub started: Duration,
-    pub start: u64,
-    end: u64,
+    /// The address of its inode in the kernel.
     inode: u64,
     name: String,
+    seen: Sighting,
 }
 
-impl Sighting {
-    pub fn new(words: &[u64]) -> Option<Self> {
+impl NewImage {
+    pub fn parse(words: &[u64]) -> Option<Self> {
         use image_message::*;
         let words = words.get(..WORDS)?;
         Some(Self {
             number: words[IMAGE] as u32,
             kind: words[KIND],
-            pid: words[PID] as u32,
-            uid: words[UID] as u32,
-            started: Duration::from_nanos(words[STARTED]),
-            start: words[START],
-            end: words[END],
             inode: words[INODE],
             name: text(&words[NAME..]).display().to_string(),
+            seen: Sighting {
+                pid: Pid(words[PID] as u32),
+                uid: words[UID] as u32,
+                started: Duration::from_nanos(words[STARTED]),
+                addresses: words[START]..words[END],
+            },
         })
     }
 }
@@ -99,8 +75,9 @@ fn text(words: &[u64]) -> PathBuf {
 pub struct Images {
     probes: Weak<Probes>,
     answer: Mutex<RawMap>,
-    pub tables: Arc<Tables>,
-    sightings: SyncSender<Sighting>,
+    tables: Arc<Tables>,
+    sightings: SyncSender<NewImage>,
+    warn: Warn,
     known: Mutex<Known>,
     progress: Condvar,
 }
@@ -119,13 +96,15 @@ impl Images {
         answer: RawMap,
         tables: Map,
         nodes: Option<Map>,
+        warn: Warn,
     ) -> Result<Arc<Self>> {
-        let (sightings, queue) = mpsc::sync_channel::<Sighting>(MAX_WAITING);
+        let (sightings, queue) = mpsc::sync_channel::<NewImage>(MAX_WAITING);
         let images = Arc::new(Self {
             probes: Arc::downgrade(probes),
             answer: Mutex::new(answer),
             tables: Tables::start(tables, nodes)?,
             sightings,
+            warn,
             known: Mutex::default(),
             progress: Condvar::new(),
         });
@@ -144,7 +123,7 @@ impl Images {
         self.tables.are_used()
     }
 
-    pub fn look_for(&self, sighting: Sighting) {
+    pub fn look_for(&self, sighting: NewImage) {
         let (mut known, number) = (lock(&self.known), sighting.number);
         if self.sightings.try_send(sighting).is_ok() {
             *known.waiting.entry(number).or_default() += 1;
@@ -168,66 +147,64 @@ impl Images {
         known.images.get(&number).cloned()
     }
 
-    /// Takes a file that a process is expected to map.
-    pub fn expect(&self, file: File, name: &str) {
-        if let Some(number) = self.number_of(&file) {
-            self.add_elf(number, name, file);
+    /// Builds the tables that the very first stacks will need.
+    pub fn preload(&self, traced: Expected) {
+        self.add_vdso();
+        for module in expected_files(traced) {
+            if let Some(number) = self.number_of(&module.elf.file) {
+                self.add_file(
+                    number,
+                    &module.name,
+                    module.elf.file.clone(),
+                    Some(&module.root),
+                );
+            }
         }
+        self.tables.wait(PRELOAD_PATIENCE);
     }
 
-    /// Every 64-bit process has the same vDSO as ours.
-    pub fn expect_vdso(&self) {
-        if let Some((address, copy)) = preload::own_vdso()
+    fn add_vdso(&self) {
+        if let Some((address, copy)) = proc::own_vdso()
             && let Some(number) = self.number_at(address)
         {
-            self.add_elf(number, "[vdso]", copy);
+            self.add_file(number, "[vdso]", copy.into(), Root::ours().ok().as_ref());
         }
     }
 
-    fn follow_up(&self, seen: &Sighting) {
-        let number = seen.number;
+    fn follow_up(&self, new: &NewImage) {
+        let NewImage {
+            number,
+            ref name,
+            ref seen,
+            ..
+        } = *new;
         if self.found(number).is_some() {
             return;
         }
-        if seen.kind == ImageKind::Vdso as u64 {
-            self.expect_vdso();
-        } else if seen.kind == ImageKind::Generated as u64 {
+        let path = || Some(text(&self.ask(new.inode)?));
+        if new.kind == ImageKind::Vdso as u64 {
+            self.add_vdso();
+        } else if new.kind == ImageKind::Generated as u64 {
             let contents = Contents::Generated(Mutex::new(PerfMap::of(seen)));
             self.add(number, "[jit]", contents);
             self.tables.set(number, Table::NONE);
-        } else if let Some(file) = self.open(seen) {
-            self.add_elf(number, &seen.name, file);
+        } else if let Some(file) = seen.open(path, |file| self.number_of(file) == Some(number)) {
+            self.add_file(number, name, file.into(), seen.root().as_ref());
         } else {
             let earlier = lock(&self.known).images.get(&number).cloned();
             let attempts = match earlier.as_ref().map(|image| &image.contents) {
                 Some(Contents::Unreachable(attempts)) => attempts + 1,
                 _ => 1,
             };
-            self.add(number, &seen.name, Contents::Unreachable(attempts));
+            self.add(number, name, Contents::Unreachable(attempts));
             if attempts == MAX_ATTEMPTS {
                 self.tables.set(number, Table::MISSING);
             }
         }
     }
 
-    fn open(&self, seen: &Sighting) -> Option<File> {
-        let confirmed = |file: std::io::Result<File>| {
-            (file.ok()).filter(|file| self.number_of(file) == Some(seen.number))
-        };
-        let process = format!("/proc/{}", seen.pid);
-        let link = format!("{process}/map_files/{:x}-{:x}", seen.start, seen.end);
-        let at = |path: PathBuf| {
-            let roots = [&format!("{process}/root"), "/"].map(files::folder);
-            (roots.into_iter().flatten()).find_map(|root| confirmed(files::regular_in(root, &path)))
-        };
-        confirmed(files::regular(&link))
-            .or_else(|| at(text(&self.ask(seen.inode)?)))
-            .or_else(|| at(std::fs::read_link(&link).ok()?))
-    }
-
-    fn add_elf(&self, number: u32, name: &str, file: File) {
-        let version = Version::of(&file);
-        if let Some(image) = self.add(number, name, Contents::Elf(file, version)) {
+    fn add_file(&self, number: u32, name: &str, file: Arc<File>, root: Option<&Root>) {
+        if let Some(image) = self.add(number, name, Contents::File(ImageFile::new(file, root))) {
             self.tables.build(image);
         }
     }
@@ -245,6 +222,7 @@ impl Images {
             name: name.into(),
             contents,
             warned: warned.into(),
+            warn: self.warn.clone(),
         });
         images.insert(number, image.clone());
         Some(image)

@@ -1,23 +1,14 @@
-//! The consumer's half of stacks and symbols: see [`tracer_common::stack`].
+//! Turns the kernel side's handles for stacks and symbols into named frames. See
+//! [`tracer_common::stack`] for what the two sides exchange.
 //!
-//! Three threads work beside the trace, so that a slow file holds up nothing else. One reads
-//! [`news`] from the kernel, one finds the [`images`] that it tells of while their processes
-//! live, and one builds their unwind [`tables`]. Names are looked up only when they are printed.
+//! Three threads work beside the trace, so that a slow file holds up nothing else. One empties the
+//! [`inbox`] of new stacks, one opens the [`images`] that those pass through while their processes
+//! still live, and one builds the images' unwind [`tables`]. Names are looked up only when they
+//! are printed.
 
-mod elf;
-mod files;
 mod images;
-mod kallsyms;
-mod namer;
-mod names;
-mod news;
-mod perf_map;
-mod preload;
-mod rules;
-mod sandbox;
+mod inbox;
 mod tables;
-#[cfg(test)]
-mod tests;
 
 use std::cell::OnceCell;
 use std::collections::HashMap;
@@ -26,20 +17,21 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use anyhow::{Context, Result};
 use aya::Ebpf;
 use aya::maps::Map;
+use tracer_common::frame::Frame;
 use tracer_common::stack::{self, Ending, UserFrame, stack_message};
 use tracer_common::value::Handle;
+use tracer_process::frames::Symbolizer;
+use tracer_process::kallsyms::KernelSymbols;
+use tracer_process::program::Expected;
+use tracer_report::model::{self, Value};
+use tracer_report::notice::{Notice, Notices, Topic, counted};
 
 use self::images::Images;
-use self::kallsyms::KernelSymbols;
-use self::names::UserNames;
-use self::news::News;
+use self::inbox::Inbox;
+use super::consume::Reference;
 use super::kernel::{Probes, raw_map};
 use super::target::Target;
-use crate::engine::consume::Reference;
 use crate::sys::map::RawMap;
-use tracer_report::model::{Frame, Value};
-use tracer_report::notice;
-use tracer_report::notice::counted;
 
 /// The maps that the program has for its stacks: none, if it takes none.
 pub struct Maps {
@@ -64,37 +56,47 @@ impl Maps {
 }
 
 pub struct Stacks {
-    news: Option<Arc<News>>,
+    inbox: Option<Arc<Inbox>>,
     images: Option<Arc<Images>>,
     counts: Option<RawMap>,
     kernel: OnceCell<KernelSymbols>,
-    user: UserNames,
-    spelled: HashMap<u64, Arc<[Frame]>>,
+    user: Symbolizer,
+    /// The stacks whose names are final, by handle.
+    named: HashMap<u64, Arc<[model::Frame]>>,
+    notices: Notices,
 }
 
 impl Stacks {
-    pub fn start(maps: Maps, probes: &Arc<Probes>) -> Result<Self> {
+    pub fn start(maps: Maps, probes: &Arc<Probes>, notices: &Notices) -> Result<Self> {
+        let warnings = notices.clone();
+        let warn = Arc::new(move |message| warnings.warn(message));
         let images = (maps.answer.zip(maps.tables))
-            .map(|(answer, tables)| Images::start(probes, answer, tables, maps.nodes))
+            .map(|(answer, tables)| Images::start(probes, answer, tables, maps.nodes, warn))
             .transpose()
             .context("cannot prepare for user stacks")?;
-        let news = (maps.ring.map(|ring| News::start(ring, images.clone())))
+        let inbox = (maps.ring.map(|ring| Inbox::start(ring, images.clone())))
             .transpose()
             .context("cannot prepare for stacks")?;
         Ok(Self {
-            news,
+            inbox,
             images,
             counts: maps.counts,
             kernel: OnceCell::new(),
-            user: UserNames::default(),
-            spelled: HashMap::new(),
+            user: Symbolizer::default(),
+            named: HashMap::new(),
+            notices: notices.clone(),
         })
     }
 
     /// Builds the tables that the target's very first stacks will need.
     pub fn prepare(&self, target: Option<&Target>) {
         if let Some(images) = self.images.as_ref().filter(|images| images.unwinds()) {
-            preload::run(images, target);
+            images.preload(match target {
+                Some(target) => target
+                    .command()
+                    .map_or(Expected::Process(target.id()), Expected::Command),
+                None => Expected::Everything,
+            });
         }
     }
 
@@ -102,8 +104,8 @@ impl Stacks {
         use Handle::*;
         let (frame, handle) = match reference {
             Reference::Handle(KernelStack | UserStack) => return Value::Stack(self.stack(bits)),
-            Reference::UserAddress => return Value::Symbol(Frame::unnamed(bits).into()),
-            Reference::KernelAddress => return Value::Symbol(self.kernel().at(bits).into()),
+            Reference::UserAddress => return Value::Symbol(shown(Frame::unnamed(bits)).into()),
+            Reference::KernelAddress => return Value::Symbol(shown(self.kernel().at(bits)).into()),
             Reference::Handle(handle @ (KernelFunction | KernelModule)) => {
                 (self.kernel().at(bits), handle)
             }
@@ -120,11 +122,20 @@ impl Stacks {
             },
             _ => frame,
         };
-        Value::Symbol(frame.into())
+        Value::Symbol(shown(frame).into())
     }
 
     fn kernel(&self) -> &KernelSymbols {
-        self.kernel.get_or_init(KernelSymbols::read)
+        self.kernel.get_or_init(|| {
+            let symbols = KernelSymbols::read();
+            if symbols.are_hidden() {
+                self.notices.warn(
+                    "kernel frames show as addresses: /proc/kallsyms hides them; \
+                     it takes CAP_SYSLOG, and kernel.kptr_restrict below 2",
+                );
+            }
+            symbols
+        })
     }
 
     fn user_symbol(&mut self, frame: UserFrame) -> Frame {
@@ -132,32 +143,32 @@ impl Stacks {
         frames.pop().unwrap_or_default()
     }
 
-    /// Also tells whether they will always be spelled so.
+    /// Also tells whether their names are final.
     fn user_frames(&mut self, frames: &[u64]) -> (Vec<Frame>, bool) {
         let image = |number| {
             let images = self.images.as_ref()?;
             images.found(number).or_else(|| {
-                self.news.as_ref()?.catch_up();
+                self.inbox.as_ref()?.catch_up();
                 images.awaited(number)
             })
         };
-        self.user.spell(frames, &image)
+        self.user.name(frames, &image)
     }
 
-    fn stack(&mut self, handle: u64) -> Arc<[Frame]> {
+    fn stack(&mut self, handle: u64) -> Arc<[model::Frame]> {
         match handle {
             stack::EMPTY => return [].into(),
-            stack::LOST => return [marker("[lost]")].into(),
+            stack::LOST => return [shown(marker("[lost]"))].into(),
             _ => {}
         }
-        let Some(words) = self.news.as_ref().and_then(|news| news.stack(handle)) else {
-            return [marker("[lost]")].into();
+        let Some(words) = self.inbox.as_ref().and_then(|inbox| inbox.stack(handle)) else {
+            return [shown(marker("[lost]"))].into();
         };
-        if let Some(frames) = self.spelled.get(&handle) {
+        if let Some(frames) = self.named.get(&handle) {
             return frames.clone();
         }
         let (shape, addresses) = (words[stack_message::SHAPE], &words[stack_message::FRAMES..]);
-        let ((mut frames, lasting), ending) = if shape & stack_message::KERNEL == 0 {
+        let ((mut frames, is_final), ending) = if shape & stack_message::KERNEL == 0 {
             (self.user_frames(addresses), shape)
         } else {
             let (frames, ending) = self.kernel().stack(addresses, shape);
@@ -168,22 +179,23 @@ impl Stacks {
         } else if ending == Ending::Truncated as u64 {
             frames.push(marker("[truncated]"));
         }
-        let frames: Arc<[Frame]> = frames.into();
-        if lasting {
-            self.spelled.insert(handle, frames.clone());
+        let frames: Arc<[_]> = frames.into_iter().map(shown).collect();
+        if is_final {
+            self.named.insert(handle, frames.clone());
         }
         frames
     }
 
     /// The stacks that the kernel sent and we could not keep, or could not tell apart.
     pub fn lost(&self) -> u64 {
-        self.news.as_ref().map_or(0, |news| news.refused())
+        self.inbox.as_ref().map_or(0, |inbox| inbox.refused())
     }
 
     /// Says what share of the user stacks is not whole, if any is.
-    pub fn report(&self) -> Result<()> {
+    pub fn totals(&self) -> Result<Vec<Notice>> {
+        let mut notices = Vec::new();
         let Some(counts) = &self.counts else {
-            return Ok(());
+            return Ok(notices);
         };
         let words = counts.get(0).context("cannot read the counts of stacks")?;
         let sum = |ending: Ending| -> u64 {
@@ -202,10 +214,27 @@ impl Stacks {
             if count > 0 {
                 let share = 100.0 * count as f64 / total as f64;
                 let total = counted(total, "user stack");
-                notice!("{count} of {total} ({share:.2}%) {what}");
+                notices.push(Notice::new(
+                    Topic::Warning,
+                    format!("{count} of {total} ({share:.2}%) {what}"),
+                ));
             }
         }
-        Ok(())
+        Ok(notices)
+    }
+}
+
+fn shown(
+    Frame {
+        module,
+        function,
+        offset,
+    }: Frame,
+) -> model::Frame {
+    model::Frame {
+        module,
+        function,
+        offset,
     }
 }
 

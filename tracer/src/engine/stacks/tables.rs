@@ -8,11 +8,11 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use aya::maps::{Array, HashMap, Map, MapData};
 use tracer_common::stack::{Table, node};
+use tracer_process::elf::Elf;
+use tracer_process::frames::{Contents, Image};
+use tracer_process::unwind;
 
-use super::elf::Elf;
-use super::images::{Contents, Image};
 use super::lock;
-use super::rules;
 
 /// The kernel keeps few large elements in stock, and makes more a moment after it runs out.
 const RETRIES: u32 = 100;
@@ -91,11 +91,11 @@ impl Tables {
 
 impl Nodes {
     fn build(&mut self, image: &Image) -> Result<Table> {
-        let Contents::Elf(file, _) = &image.contents else {
+        let Contents::File(contents) = &image.contents else {
             return Ok(Table::NONE);
         };
-        let elf = Elf::read(file)?;
-        let rules = rules::of(&elf)?;
+        let elf = Elf::read(contents.file.clone())?;
+        let rules = unwind::rules(&elf)?;
         if let Some(damage) = elf.damage.or(rules.damage) {
             image.warn(damage);
         }

@@ -1,0 +1,127 @@
+//! A program or library of a process, and the names of its functions.
+
+use std::cell::OnceCell;
+use std::ffi::OsString;
+use std::fs::File;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
+
+use anyhow::{Context, Result};
+use object::elf::DT_SONAME;
+use tracer_common::glob;
+use tracer_common::process::UserFile;
+
+use crate::arch::{self, Architecture};
+use crate::demangle;
+use crate::elf::{Elf, Extent, Marker, Symbols};
+use crate::files::Root;
+
+/// Larger functions are not looked into.
+const MAX_CODE: u64 = 16 << 20;
+
+pub struct Module {
+    /// The file's own name, with links followed.
+    pub name: String,
+    pub elf: Elf,
+    /// That of the process.
+    pub root: Rc<Root>,
+    pub(crate) identity: UserFile,
+    pub(crate) arch: &'static Architecture,
+    /// Its path under `root`, with links followed.
+    pub(super) path: PathBuf,
+    /// The name that it was opened by, which may be a link's.
+    asked_as: OsString,
+    markers: OnceCell<Vec<Marker>>,
+    symbols: OnceCell<Symbols>,
+    demangled: OnceCell<Vec<Option<String>>>,
+}
+
+impl Module {
+    pub(super) fn new(file: File, asked_as: &Path, root: &Rc<Root>) -> Result<Self> {
+        let (status, path) = (file.metadata()?, root.path_of(&file)?);
+        let known = Elf::read(file)
+            .ok()
+            .and_then(|elf| Some((arch::of(&elf)?, elf)));
+        let (arch, elf) =
+            known.with_context(|| format!("it is not an {} ELF file", arch::names()))?;
+        let name = path.file_name().unwrap_or_default().to_string_lossy();
+        Ok(Self {
+            name: name.trim_end_matches(" (deleted)").into(),
+            identity: UserFile {
+                held: elf.file.clone(),
+                device: status.dev(),
+                inode: status.ino(),
+            },
+            elf,
+            root: root.clone(),
+            arch,
+            path,
+            asked_as: asked_as.file_name().unwrap_or_default().into(),
+            markers: OnceCell::new(),
+            symbols: OnceCell::new(),
+            demangled: OnceCell::new(),
+        })
+    }
+
+    pub(super) fn is_called(&self, pattern: &str) -> bool {
+        let matches = |name: &OsString| file_name_matches(pattern, &name.to_string_lossy());
+        file_name_matches(pattern, &self.name)
+            || matches(&self.asked_as)
+            || self.elf.dynamic_strings(DT_SONAME).iter().any(matches)
+    }
+
+    pub(crate) fn markers(&self) -> &[Marker] {
+        self.markers.get_or_init(|| self.elf.markers())
+    }
+
+    /// Its own, and for a stripped file those of its debug file, if there is one.
+    pub(crate) fn symbols(&self) -> &Symbols {
+        self.symbols.get_or_init(|| {
+            let mut symbols = Symbols::default();
+            symbols.add(&self.elf);
+            if self.elf.is_stripped()
+                && let Some(debug) = self.elf.debug_file(&self.root)
+            {
+                symbols.add(&debug.elf);
+            }
+            symbols
+        })
+    }
+
+    /// The name of a function as its source has it, by its position among the symbols.
+    pub(crate) fn function_name(&self, index: usize) -> &str {
+        let functions = &self.symbols().functions;
+        let all = || {
+            functions
+                .iter()
+                .map(|it| demangle::name(&it.name))
+                .collect()
+        };
+        let demangled = &self.demangled.get_or_init(all)[index];
+        demangled.as_deref().unwrap_or(&functions[index].name)
+    }
+
+    pub(crate) fn code(&self, address: u64, size: u64) -> Option<Vec<u8>> {
+        let offset = self.elf.offset_of(address, size, true)?;
+        self.elf
+            .contents(
+                Extent {
+                    offset,
+                    size,
+                    address,
+                },
+                MAX_CODE,
+            )
+            .ok()
+    }
+}
+
+/// `libc`, `libc.so` and `libc.so.6` all mean `libc.so.6`; and `libc` also `libc-2.31.so`.
+pub fn file_name_matches(pattern: &str, name: &str) -> bool {
+    let ends = name.match_indices(['.', '-']).filter(|&(at, mark)| {
+        mark == "." || name[at + 1..].starts_with(|next: char| next.is_ascii_digit())
+    });
+    let mut ends = ends.map(|(at, _)| at).chain([name.len()]);
+    ends.any(|end| glob::matches(pattern, &name[..end]))
+}
