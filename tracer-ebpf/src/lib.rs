@@ -18,13 +18,14 @@ pub use catalog::Catalog;
 pub use error::Error;
 pub use kernel::{CpuPlace, Machine, System};
 use tracer_common::manifest::Manifest;
+use tracer_common::process::Pid;
 use tracer_lang::hir;
 
 /// How the program will be run.
 #[derive(Clone, Debug, Default)]
 pub struct Settings {
     /// The process that will become the command: tracing begins when it calls `exec`.
-    pub launched: Option<u32>,
+    pub launched: Option<Pid>,
     /// Whether every record needs its time.
     pub record_times: bool,
     /// Whether the consumer reads aggregations while probes fire, even if no clause asks it to.
@@ -32,7 +33,7 @@ pub struct Settings {
     /// Whether to log each clause that fires.
     pub debug: bool,
     /// The process that `$target` names.
-    pub target: Option<u32>,
+    pub target: Option<Pid>,
     pub filter: Filter,
 }
 
@@ -53,9 +54,19 @@ pub struct DeviceNumber {
     pub minor: u32,
 }
 
+/// Which parts of the [`Filter`] a script consults. Any other part would be silently ignored.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Heeds {
+    /// `comm` and `cgroup`, through `selected` or `b_selected`.
+    pub threads: bool,
+    /// `device`, through `b_selected`.
+    pub device: bool,
+}
+
 pub struct Object {
     pub elf: Vec<u8>,
     pub manifest: Manifest,
+    pub heeds: Heeds,
 }
 
 /// Compiles a program that was checked against `catalog`. The IR and the instructions are
@@ -71,9 +82,11 @@ pub fn compile(
     let builder = build::Builder::new(&catalog.kernel);
     let generator = lower::Generator::new(&builder, program, catalog, settings);
     catalog.generate(&generator);
+    let heeds = generator.heeds.take();
     let manifest = generator.finish();
     Ok(Object {
         elf: backend::assemble(builder.finish()?, listing)?,
         manifest,
+        heeds,
     })
 }

@@ -17,6 +17,7 @@ pub const ALL: &[Builtin] = &[
         l.b.address(l.task()).into()
     }),
     Builtin::new("int selected", |l, _| {
+        l.generator.heeds.borrow_mut().threads = true;
         selection::of_thread(l.generator, l.task()).into()
     }),
     Builtin::new("int progenyof(pid_t)", progeny_of),

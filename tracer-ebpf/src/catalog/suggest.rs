@@ -1,5 +1,6 @@
 //! What to try, when a description matches nothing.
 
+use tracer_common::glob;
 use tracer_common::probe::{Part, ProbeName};
 
 use super::Catalog;
@@ -26,7 +27,7 @@ impl Catalog {
             .filter(|probe| probe.matches(description))
             .map(|probe| probe.name.clone())
             .collect();
-        if pattern::is_literal(&description.provider) {
+        if glob::is_literal(&description.provider) {
             for provider in &mut self.providers {
                 let probes = provider.discover(&mut self.kernel, description);
                 names.extend(probes.into_iter().flatten().map(|probe| probe.name));

@@ -25,12 +25,8 @@ const SYSCALL_REGISTERS: [(&str, &str); 6] = [
 
 /// Where a C function's first arguments are. The rest follow the return address on the stack.
 pub const ARGUMENT_REGISTERS: [&str; 6] = ["di", "si", "dx", "cx", "r8", "r9"];
-/// The same for a Go function.
-pub const GO_ARGUMENT_REGISTERS: [&str; 9] =
-    ["ax", "bx", "cx", "di", "si", "r8", "r9", "r10", "r11"];
 pub const RESULT_REGISTER: &str = "ax";
 pub const STACK_POINTER: &str = "sp";
-pub const PROGRAM_COUNTER: &str = "ip";
 
 /// A system call's number in the 64-bit ABI and in the 32-bit one.
 pub type SyscallNumbers = [Option<u32>; 2];

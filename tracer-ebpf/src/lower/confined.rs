@@ -1,13 +1,14 @@
 //! Recognises a script that acts only inside the system calls of one process. Once that process has
 //! exited no clause can be running, so the trace can end without waiting for an RCU grace period.
 
+use tracer_common::process::Pid;
 use tracer_lang::hir::{Clause, CompareOp, Expr, ExprKind, Program};
 
 use super::clause;
 use crate::Catalog;
 
 /// Other providers' probes can fire for a thread after it has exited, or from another thread.
-pub fn to_process(program: &Program, catalog: &Catalog, pid: u32) -> bool {
+pub fn to_process(program: &Program, catalog: &Catalog, pid: Pid) -> bool {
     let is_confined = |clause: &Clause| {
         let is_guarded = (clause.predicate.as_ref()).is_some_and(|it| starts_by_testing(it, pid));
         (clause.probes.iter()).all(|&probe| match catalog.name(probe).provider.as_str() {
@@ -21,7 +22,7 @@ pub fn to_process(program: &Program, catalog: &Catalog, pid: u32) -> bool {
 }
 
 /// Whether a predicate gives up on any other process before it does anything else.
-fn starts_by_testing(predicate: &Expr, pid: u32) -> bool {
+fn starts_by_testing(predicate: &Expr, pid: Pid) -> bool {
     match &predicate.kind {
         ExprKind::And(first, _) => starts_by_testing(first, pid),
         ExprKind::Compare {
@@ -31,7 +32,7 @@ fn starts_by_testing(predicate: &Expr, pid: u32) -> bool {
             ..
         } => [(left, right), (right, left)].iter().any(|(a, b)| {
             matches!((&a.kind, &b.kind), (ExprKind::Builtin { name, .. }, &ExprKind::Const(number))
-                if name == "pid" && number == i64::from(pid))
+                if name == "pid" && number == i64::from(pid.0))
         }),
         _ => false,
     }

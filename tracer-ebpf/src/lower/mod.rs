@@ -31,7 +31,7 @@ use tracer_lang::hir;
 use crate::build::{Builder, Exclusion, Late};
 use crate::ir::Operand;
 use crate::kernel::access::Pointer;
-use crate::{Catalog, Error, Settings};
+use crate::{Catalog, Error, Heeds, Settings};
 
 /// Builds one object file.
 pub struct Generator<'g> {
@@ -39,6 +39,8 @@ pub struct Generator<'g> {
     pub program: &'g hir::Program,
     pub catalog: &'g Catalog,
     pub settings: &'g Settings,
+    /// Code that consults a filter for the script says so here.
+    pub heeds: RefCell<Heeds>,
     layout: layout::Layout,
     manifest: RefCell<Manifest>,
     faults: RefCell<fault::FaultSites>,
@@ -133,6 +135,7 @@ impl<'g> Generator<'g> {
             program,
             catalog,
             settings,
+            heeds: RefCell::default(),
             layout,
             manifest: RefCell::new(manifest),
             faults: RefCell::default(),

@@ -46,7 +46,7 @@ pub fn generate(generator: &Generator) {
     // Starting at the command's `exec` hides our launcher without a test in every probe.
     if let Some(pid) = launched {
         generator.ungated_hook(tracepoint("sched_process_exec"), |_| {
-            b.when(b.process_id(b.current_task()).is(pid), || {
+            b.when(b.process_id(b.current_task()).is(pid.0), || {
                 advance(Phase::AwaitingExec, Phase::Running)
             });
         });

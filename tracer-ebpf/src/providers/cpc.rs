@@ -1,5 +1,6 @@
 //! Sampling on perf events: `cpc:::EVENT-MODE-COUNT` fires on every COUNT of them on a CPU.
 
+use tracer_common::glob;
 use tracer_common::manifest::{Counter, Trigger};
 use tracer_common::perf_event::{self, RAW, SOFTWARE};
 use tracer_common::probe::ProbeName;
@@ -27,12 +28,12 @@ impl Provider for Cpc {
     /// A glob finds an example for each event. Any other probe comes into being when it is named.
     fn discover(&mut self, _: &mut Kernel, description: &ProbeName) -> Result<Vec<Probe>, String> {
         let name = &description.name;
-        if !pattern::matches(&description.provider, "cpc") {
+        if !glob::matches(&description.provider, "cpc") {
             return Ok(Vec::new());
         }
         let names = match counter(name) {
             Ok(_) => vec![name.clone()],
-            Err(_) if !pattern::is_literal(name) => {
+            Err(_) if !glob::is_literal(name) => {
                 let mut events = perf_event::all();
                 events.dedup_by_key(|&mut (_, kind, config)| (kind, config));
                 let example = |(event, kind, config)| match fewest(kind, config) {

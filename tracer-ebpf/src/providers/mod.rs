@@ -18,6 +18,7 @@ pub mod triggers;
 pub mod user;
 mod vminfo;
 
+use tracer_common::glob;
 use tracer_common::probe::{ProbeId, ProbeName};
 use tracer_lang::env::{ArgumentType, TypeRef};
 
@@ -134,9 +135,9 @@ impl Probe {
 
     pub fn matches(&self, description: &ProbeName) -> bool {
         let (name, function) = (&self.name, description.function.as_str());
-        pattern::matches(&description.provider, &name.provider)
-            && pattern::matches(&description.name, &name.name)
-            && (pattern::matches(function, &name.function) || self.aliases.contains(&function))
+        glob::matches(&description.provider, &name.provider)
+            && glob::matches(&description.name, &name.name)
+            && (glob::matches(function, &name.function) || self.aliases.contains(&function))
             && pattern::module_matches(&description.module, &name.module)
     }
 }

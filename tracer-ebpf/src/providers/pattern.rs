@@ -1,6 +1,6 @@
 //! Matching the parts of a probe description, and finding near misses.
 
-pub use tracer_common::glob::{is_literal, matches};
+use tracer_common::glob::matches;
 use tracer_common::probe::{Part, ProbeName};
 
 const SUGGESTIONS: usize = 3;

@@ -1,23 +1,15 @@
 //! Timers: `profile-N` on every CPU, and `tick-N` on one.
 
+use tracer_common::glob;
 use tracer_common::manifest::Trigger;
 use tracer_common::probe::ProbeName;
+use tracer_common::quantity;
 
-use super::{Enabled, Probe, Provider, pattern};
+use super::{Enabled, Probe, Provider};
 use crate::kernel::Kernel;
 use crate::lower::{Arguments, Generator};
 
-const SECOND: u64 = 1_000_000_000;
 const SHORTEST_PERIOD: u64 = 200_000;
-const SUFFIXES: [([&str; 2], u64); 7] = [
-    (["ns", "nsec"], 1),
-    (["us", "usec"], 1_000),
-    (["ms", "msec"], 1_000_000),
-    (["s", "sec"], SECOND),
-    (["m", "min"], 60 * SECOND),
-    (["h", "hour"], 3_600 * SECOND),
-    (["d", "day"], 86_400 * SECOND),
-];
 
 pub struct Profile;
 
@@ -39,7 +31,7 @@ impl Provider for Profile {
 
     fn discover(&mut self, _: &mut Kernel, description: &ProbeName) -> Result<Vec<Probe>, String> {
         let name = &description.name;
-        if !pattern::matches(&description.provider, "profile")
+        if !glob::matches(&description.provider, "profile")
             || !["profile-", "tick-"]
                 .iter()
                 .any(|kind| name.starts_with(kind))
@@ -75,20 +67,7 @@ impl Provider for Profile {
 
 fn timer(name: &str) -> Option<Probe> {
     let (_, rate) = name.split_once('-')?;
-    let (number, suffix) = rate.split_at(
-        rate.find(|c: char| !c.is_ascii_digit())
-            .unwrap_or(rate.len()),
-    );
-    let (number, suffix) = (number.parse::<u64>().ok()?, suffix.to_ascii_lowercase());
-    let period = match suffix.as_str() {
-        "" | "hz" => SECOND.checked_div(number)?,
-        suffix => number.checked_mul(
-            SUFFIXES
-                .iter()
-                .find(|(names, _)| names.contains(&suffix))?
-                .1,
-        )?,
-    };
+    let period = quantity::rate(rate)?;
     (SHORTEST_PERIOD..1 << 63).contains(&period).then(|| Probe {
         site: period,
         ..Probe::new("profile", "", "", name)

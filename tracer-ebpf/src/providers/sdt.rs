@@ -1,5 +1,6 @@
 //! The kernel's tracepoints, with the arguments that its code passes them.
 
+use tracer_common::glob;
 use tracer_common::probe::ProbeName;
 use tracer_lang::env::{ArgumentType, TypeRef};
 
@@ -29,11 +30,11 @@ impl Provider for Sdt {
             function,
             name,
         } = description;
-        if !pattern::matches(provider, "sdt") || !pattern::matches(function, "") {
+        if !glob::matches(provider, "sdt") || !glob::matches(function, "") {
             return Ok(Vec::new());
         }
         // A bare word such as `BEGIN` is not worth a search, unless it looks like a tracepoint.
-        let exact = pattern::is_literal(name);
+        let exact = glob::is_literal(name);
         if exact && provider.is_empty() && !name.contains('_') {
             return Ok(Vec::new());
         }
@@ -48,7 +49,7 @@ impl Provider for Sdt {
             return Ok(found);
         }
         for loaded in &kernel.machine.system.modules() {
-            if pattern::matches(module, loaded) {
+            if glob::matches(module, loaded) {
                 kernel.load_module(loaded);
             }
         }
@@ -77,11 +78,9 @@ impl Provider for Sdt {
 /// Among the types that have been loaded. DTrace writes `-` where C has `_`, and either will do.
 fn matching(kernel: &Kernel, description: &ProbeName) -> Vec<Probe> {
     let wanted = &description.name;
-    let same = |name: &str| match pattern::is_literal(wanted) {
+    let same = |name: &str| match glob::is_literal(wanted) {
         true => (name.bytes()).eq(wanted.bytes().map(|c| if c == b'-' { b'_' } else { c })),
-        false => {
-            pattern::matches(wanted, name) || pattern::matches(wanted, &name.replace('_', "-"))
-        }
+        false => glob::matches(wanted, name) || glob::matches(wanted, &name.replace('_', "-")),
     };
     let probe = |ty: Type| {
         let name = ty.name().strip_prefix(PREFIX).filter(|name| same(name))?;

@@ -1,5 +1,7 @@
 //! Which threads a tool reports on: the target's and its descendants', if they pass the filters.
 
+use tracer_common::process::Pid;
+
 use super::triggers::tracepoint;
 use crate::build::{Builder, Label, Text};
 use crate::ir::{AtomicOp, Operand, Width};
@@ -70,7 +72,7 @@ fn mark_of(b: &Builder, task: Pointer) -> (Operand, Operand) {
 }
 
 /// Goes to `outside` unless the task is the target's or a descendant's.
-fn unless_descendant(b: &Builder, task: Pointer, target: u32, outside: Label) {
+fn unless_descendant(b: &Builder, task: Pointer, target: Pid, outside: Label) {
     let (word, shift) = mark_of(b, task);
     let mark = b.and(b.lshr(b.load(word, 0, Width::W32), shift), MARK_MASK);
     b.goto_if(mark.is(OUTSIDE), outside);
@@ -81,11 +83,11 @@ fn unless_descendant(b: &Builder, task: Pointer, target: u32, outside: Label) {
 
 /// Marks a process that we never saw born, and yields 1 if it is inside. The tracer can be a
 /// descendant, and is left out.
-fn mark_by_ancestry(b: &Builder, task: Pointer, target: u32) -> Operand {
+fn mark_by_ancestry(b: &Builder, task: Pointer, target: Pid) -> Operand {
     b.routine("mark_by_ancestry", [b.address(task)], |[task]| {
         let task = b.pointer(task, "task_struct");
         let is_other = b.field(task, "tgid").differs(b.own(Own::Process));
-        let inside = b.choose(is_other, || b.descends_from(task, target.into()), 0);
+        let inside = b.choose(is_other, || b.descends_from(task, target.0.into()), 0);
         let (word, shift) = mark_of(b, task);
         b.atomic(
             AtomicOp::Or,

@@ -4,12 +4,13 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use tracer_common::probe::Part;
+use tracer_common::process::Pid;
 use tracer_ebpf::{Catalog, DeviceNumber, Filter, Machine, Object, Settings};
 use tracer_lang::{Config, Diagnostic, Macro, Source, SourceKind, Sources, Style};
 
 use crate::machine::machine;
 
-pub const TARGET: u32 = 4242;
+pub const TARGET: Pid = Pid(4242);
 
 /// A path in this crate.
 pub fn path(relative: &str) -> PathBuf {
@@ -59,7 +60,7 @@ impl Case {
 
     /// The object and its listing, or the error as a user would see it.
     pub fn compile(mut self, kernel: &str) -> Result<(Object, String), String> {
-        let target = Macro::Int(self.settings.target.unwrap_or(0).into());
+        let target = Macro::Int(self.settings.target.map_or(0, |pid| pid.0.into()));
         self.config.macros.insert("target".into(), target);
         let sources = Sources::new(vec![Source {
             name: self.name,

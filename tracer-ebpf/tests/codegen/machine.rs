@@ -1,38 +1,30 @@
-//! A made-up machine: four CPUs, a few kernel functions, and no processes.
+//! A made-up machine: four CPUs, a few kernel functions, and one process with a few probes.
 
+use std::collections::BTreeMap;
 use std::fs::File;
-use std::io::{self, ErrorKind};
-use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
-use tracer_ebpf::{Machine, System};
+use tracer_common::probe::ProbeName;
+use tracer_common::process::{
+    KernelSymbol, Location, Pid, Place, Processes, Site, UserFile, UserProbe,
+};
+use tracer_common::value::IntType;
+use tracer_ebpf::{CpuPlace, Machine, System};
 
-const FILES: [(&str, &str); 7] = [
-    ("/sys/bus/event_source/devices/kprobe/type", "6\n"),
-    (
-        "/sys/devices/system/cpu/cpu0/topology/physical_package_id",
-        "0\n",
-    ),
-    (
-        "/sys/devices/system/cpu/cpu1/topology/physical_package_id",
-        "1\n",
-    ),
-    ("/sys/devices/system/node/online", "0-1\n"),
-    ("/sys/devices/system/node/node0/cpulist", "0,2\n"),
-    ("/sys/devices/system/node/node1/cpulist", "1,3\n"),
-    ("/proc/kallsyms", SYMBOLS),
+use crate::case::{TARGET, path};
+
+/// A page apart, from the start of the kernel's code.
+const CODE: [&str; 9] = [
+    "_stext",
+    "bpf_trace_run2",
+    "do_exit",
+    "vfs_fsync",
+    "vfs_open",
+    "vfs_read",
+    "vfs_statfs",
+    "vfs_write",
+    "_etext",
 ];
-const SYMBOLS: &str = "\
-ffffffff81000000 T _stext
-ffffffff81001000 T bpf_trace_run2
-ffffffff81002000 T do_exit
-ffffffff81003000 T vfs_fsync
-ffffffff81004000 T vfs_open
-ffffffff81005000 T vfs_read
-ffffffff81006000 T vfs_statfs
-ffffffff81007000 T vfs_write
-ffffffff81008000 T _etext
-ffffffff82000000 D jiffies
-";
 const FUNCTIONS: &str = "do_exit\nvfs_fsync\nvfs_open\nvfs_read\nvfs_statfs\nvfs_write\n";
 
 pub fn machine() -> Machine {
@@ -47,25 +39,139 @@ pub fn machine() -> Machine {
 struct Fake;
 
 impl System for Fake {
-    fn read(&self, path: &str) -> io::Result<Vec<u8>> {
-        let file = FILES.iter().find(|(name, _)| *name == path);
-        Ok(file.ok_or(ErrorKind::NotFound)?.1.into())
+    fn modules(&self) -> Vec<String> {
+        Vec::new()
     }
 
-    fn read_tracefs(&self, name: &str) -> io::Result<Vec<u8>> {
-        assert_eq!(name, "available_filter_functions");
+    fn module_btf(&self, _: &str) -> Option<Vec<u8>> {
+        None
+    }
+
+    fn kernel_symbols(&self) -> Vec<KernelSymbol<'_>> {
+        let symbol = |name, address, is_code| KernelSymbol {
+            address,
+            is_code,
+            name,
+            module: "vmlinux",
+        };
+        let code = CODE
+            .into_iter()
+            .zip((0xffff_ffff_8100_0000..).step_by(0x1000));
+        let code = code.map(|(name, address)| symbol(name, address, true));
+        code.chain([symbol("jiffies", 0xffff_ffff_8200_0000, false)])
+            .collect()
+    }
+
+    fn kernel_functions(&self) -> Result<String, String> {
         Ok(FUNCTIONS.into())
     }
 
-    fn open(&self, _: &Path) -> io::Result<(File, PathBuf)> {
-        Err(ErrorKind::NotFound.into())
+    /// CPUs 2 and 3 are offline.
+    fn cpu_places(&self) -> BTreeMap<u32, CpuPlace> {
+        [0, 1].map(|n| (n, CpuPlace { socket: n, node: n })).into()
     }
 
-    fn pending_command(&self, _: u32) -> Option<PathBuf> {
-        None
+    fn processes(&self) -> &dyn Processes {
+        self
     }
 
     fn warn(&self, message: &str) {
         panic!("unexpected warning: {message}");
+    }
+}
+
+/// A probe's function, its name, and its one breakpoint.
+#[derive(Clone, Copy)]
+struct Breakpoint {
+    function: &'static str,
+    name: &'static str,
+    offset: u64,
+    after_return: bool,
+    arguments: [Location; 2],
+}
+
+impl Breakpoint {
+    const ENTRY: Self = Self {
+        function: "work",
+        name: "entry",
+        offset: 0x100,
+        after_return: false,
+        arguments: [Location::register("di"), Location::register("si")],
+    };
+    const RETURN: Self = Self {
+        name: "return",
+        after_return: true,
+        arguments: [Location::constant(-1), Location::register("ax")],
+        ..Self::ENTRY
+    };
+    const MARKER: Self = Self {
+        name: "query-start",
+        offset: 0x140,
+        arguments: [Location::memory("bp", -8), Location::constant(7)],
+        ..Self::ENTRY
+    };
+}
+
+fn matching(provider: &str, all: &[Breakpoint], description: &ProbeName) -> Vec<UserProbe> {
+    let wanted = |it: &&Breakpoint| {
+        ["", it.function].contains(&&*description.function)
+            && ["", it.name].contains(&&*description.name)
+    };
+    let probe = |&it: &Breakpoint| -> UserProbe {
+        (
+            ProbeName::new(provider, "a.out", it.function, it.name),
+            Box::new(it),
+        )
+    };
+    all.iter().filter(wanted).map(probe).collect()
+}
+
+impl Processes for Fake {
+    fn exists(&self, pid: Pid) -> bool {
+        pid == TARGET
+    }
+
+    fn functions(&self, pid: Pid, description: &ProbeName) -> Result<Vec<UserProbe>, String> {
+        let all = [Breakpoint::ENTRY, Breakpoint::RETURN];
+        Ok(matching(&format!("pid{pid}"), &all, description))
+    }
+
+    fn markers(
+        &self,
+        pid: Pid,
+        provider: &str,
+        description: &ProbeName,
+    ) -> Result<Vec<UserProbe>, String> {
+        Ok(matching(
+            &format!("{provider}{pid}"),
+            &[Breakpoint::MARKER],
+            description,
+        ))
+    }
+}
+
+impl Place for Breakpoint {
+    fn argument_types(&self) -> Vec<IntType> {
+        self.arguments.map(|it| it.ty).into()
+    }
+
+    fn sites(&self, _: bool) -> Result<Vec<Site>, &'static str> {
+        // The compiler never reads the file, so any will do.
+        let held = Arc::new(File::open(path("Cargo.toml")).unwrap());
+        Ok(vec![Site {
+            file: UserFile {
+                held,
+                device: 1,
+                inode: 2,
+            },
+            offset: self.offset,
+            semaphore: 0,
+            after_return: self.after_return,
+            arguments: self.arguments.map(Some).into(),
+        }])
+    }
+
+    fn overcounts(&self) -> bool {
+        false
     }
 }

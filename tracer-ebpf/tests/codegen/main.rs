@@ -7,6 +7,7 @@
 //! - [`trim`] says how to refresh the saved types.
 
 mod case;
+mod checks;
 mod machine;
 mod one_liners;
 mod snapshots;

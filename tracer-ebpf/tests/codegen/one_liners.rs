@@ -145,6 +145,16 @@ pub fn all() -> Vec<Case> {
             "syscall::read:entry /pid == $target/ { @ = count(); } END {}",
         )
         .filtered(),
+        Case::new(
+            "pid",
+            "pid$target::work: { @[probename, arg0, arg1, callframe] = count(); }",
+        )
+        .filtered(),
+        Case::new(
+            "usdt",
+            "db$target:::query-start { @[args[0], arg1] = count(); }",
+        )
+        .filtered(),
     ]);
     cases
 }

@@ -67,9 +67,10 @@ fn check(group: &str, kernel: &str, cases: Vec<Case>) {
                 assert_eq!(btf.name(trampoline.type_id), trampoline.function);
                 trampoline.type_id = 0;
             }
-            let target = match hook.type_id {
-                Some(id) => btf.name(id).into(),
-                None => format!("{:?}", hook.trigger),
+            let target = match (hook.type_id, hook.trigger) {
+                (Some(id), _) => btf.name(id).into(),
+                (_, Trigger::Uprobes(it)) => format!("{:?} in {:?}", it.files[0].1, it.process),
+                (_, trigger) => format!("{trigger:?}"),
             };
             writeln!(text, "  {:<34} {size:>5} {hash:08x} {target}", hook.program).unwrap();
         }

@@ -78,8 +78,8 @@ pub fn run(request: Request) -> Result<u8> {
         .interval
         .or(request.destination.listen.map(|_| SERVED_INTERVAL));
     let settings = Settings {
-        launched: target.as_ref().and_then(Target::launched),
-        target: target.as_ref().map(|target| target.id().0),
+        launched: target.as_ref().and_then(|it| it.launched().map(|_| it.id())),
+        target: target.as_ref().map(Target::id),
         record_times: request.destination.format.needs_times(),
         live_aggregations: interval.is_some(),
         ..request.settings

@@ -9,6 +9,7 @@ mod trampoline;
 
 use std::collections::{BTreeSet, HashMap};
 
+use tracer_common::glob;
 use tracer_common::probe::{ProbeId, ProbeName};
 use tracer_lang::env::ArgumentType;
 
@@ -66,8 +67,8 @@ impl Provider for Fbt {
         description: &ProbeName,
     ) -> Result<Vec<Probe>, String> {
         let any_function = user::any_function(&description.provider);
-        let names = NAMES.map(|name| pattern::matches(&description.name, name).then_some(name));
-        let named = any_function.is_some() || pattern::matches(&description.provider, "fbt");
+        let names = NAMES.map(|name| glob::matches(&description.name, name).then_some(name));
+        let named = any_function.is_some() || glob::matches(&description.provider, "fbt");
         if !named || names == [None, None] {
             return Ok(Vec::new());
         }
@@ -123,7 +124,7 @@ impl Provider for Fbt {
 }
 
 fn matching(kernel: &mut Kernel, list: &str, description: &ProbeName) -> Vec<Function> {
-    let is_wanted = |name: &str| pattern::matches(&description.function, name);
+    let is_wanted = |name: &str| glob::matches(&description.function, name);
     // This spares most of the list the cost of a glob.
     let start = description
         .function

@@ -47,7 +47,7 @@ pub fn generate(generator: &Generator, flight: &Flight, done: Option<ProbeId>) {
         };
         flight.end(bio, entry, ended, || {
             let io = flight.noted(entry, &extra);
-            generator.while_tracing(|| generator.fire_one(done, context, &IoEvent(&io)))
+            generator.while_tracing(|| generator.fire_one(done, context, &IoEvent(generator, &io)))
         });
     };
 

@@ -14,11 +14,12 @@ mod stacking;
 mod unreported;
 mod wait;
 
+use tracer_common::glob;
 use tracer_common::probe::{ProbeId, ProbeName};
 use tracer_lang::env::ArgumentType;
 
 use super::triggers::tracepoint;
-use super::{Enabled, Probe, Provider, pattern, translated};
+use super::{Enabled, Probe, Provider, translated};
 use crate::build::Builder;
 use crate::ir::Operand;
 use crate::kernel::Kernel;
@@ -43,10 +44,10 @@ impl Provider for Io {
         kernel: &mut Kernel,
         description: &ProbeName,
     ) -> Result<Vec<Probe>, String> {
-        if !pattern::matches(&description.provider, "io")
+        if !glob::matches(&description.provider, "io")
             || !NAMES
                 .iter()
-                .any(|name| pattern::matches(&description.name, name))
+                .any(|name| glob::matches(&description.name, name))
         {
             return Ok(Vec::new());
         }
@@ -101,7 +102,7 @@ impl Provider for Io {
             wait::generate(generator, &flight, wait_start, wait_done);
         }
         let begin = |probe, context, io: &dyn Facts, followed: bool| {
-            generator.fire_one(probe, context, &IoEvent(io));
+            generator.fire_one(probe, context, &IoEvent(generator, io));
             if followed {
                 flight.add(io);
                 if waits {
@@ -147,16 +148,21 @@ trait Facts {
     }
 }
 
-struct IoEvent<'a>(&'a dyn Facts);
+struct IoEvent<'a>(&'a Generator<'a>, &'a dyn Facts);
 
 impl Event for IoEvent<'_> {
     fn argument(&self, _: &Builder, index: u32) -> Operand {
         ["handle", "device", "file"]
             .get(index as usize)
-            .map_or(Operand::Imm(0), |name| self.0.or_zero(name))
+            .map_or(Operand::Imm(0), |name| self.1.or_zero(name))
     }
 
     fn fact(&self, _: &Builder, name: &str) -> Option<Operand> {
-        self.0.get(name)
+        match name {
+            "issuer_selected" | "owner_selected" => self.0.heeds.borrow_mut().threads = true,
+            "on_device" => self.0.heeds.borrow_mut().device = true,
+            _ => {}
+        }
+        self.1.get(name)
     }
 }

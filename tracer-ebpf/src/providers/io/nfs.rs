@@ -59,7 +59,11 @@ pub fn generate_ends(generator: &Generator, flight: &Flight, done: Option<ProbeI
                     _ => None,
                 };
                 flight.end(b.address(header), entry, skip, || {
-                    generator.fire_one(done, context, &IoEvent(&flight.noted(entry, &extra)));
+                    generator.fire_one(
+                        done,
+                        context,
+                        &IoEvent(generator, &flight.noted(entry, &extra)),
+                    );
                 });
             });
         });

@@ -53,7 +53,7 @@ pub fn generate(
                 probe,
                 context,
                 &Wait {
-                    io: IoEvent(&facts),
+                    io: IoEvent(generator, &facts),
                     task,
                 },
             );

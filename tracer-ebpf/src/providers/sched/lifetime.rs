@@ -53,7 +53,7 @@ fn note_start(plan: &Plan) {
     generator.hook(tracepoint("sched_process_exec"), |context| {
         b.block(|done| {
             b.goto_if(Edge::Start.time(b).nonzero(), done);
-            b.goto_if(b.process_id(b.current_task()).differs(command), done);
+            b.goto_if(b.process_id(b.current_task()).differs(command.0), done);
             Edge::Start.note(b, b.now());
             Thread::current(plan, context).fire("thread-begin", &[]);
         });
@@ -144,7 +144,7 @@ fn found_at_start(plan: &Plan, context: Operand, done: Label) {
     b.goto_if(found.is_exiting(b), done);
     b.goto_if(is_new(b, found.task), done);
     if let Some(command) = generator.settings.launched {
-        b.goto_if(b.process_id(found.task).is(command), done);
+        b.goto_if(b.process_id(found.task).is(command.0), done);
     }
     if plan.reports_spells() {
         b.when(phase.is(Phase::Running as i64), || {

@@ -4,12 +4,13 @@ mod program;
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
+use tracer_common::glob;
 use tracer_common::probe::{ProbeId, ProbeName};
 use tracer_common::process::{Pid, Place, Processes};
 use tracer_lang::env::ArgumentType;
 
 use self::program::{Placed, Scope};
-use super::{Enabled, Probe, Provider, native, pattern};
+use super::{Enabled, Probe, Provider, native};
 use crate::Error;
 use crate::kernel::Kernel;
 use crate::lower::Generator;
@@ -48,7 +49,7 @@ fn split<'p>(processes: &dyn Processes, provider: &'p str) -> Option<(&'p str, P
         .filter_map(|at| Some((&provider[..at], Pid(provider[at..].parse().ok()?))))
         .collect();
     let first = *splits.first()?;
-    if splits.len() == 1 || !pattern::is_literal(first.0) || matches!(first.0, "pid" | "function") {
+    if splits.len() == 1 || !glob::is_literal(first.0) || matches!(first.0, "pid" | "function") {
         return Some(first);
     }
     let exists = |&(_, pid): &(&str, Pid)| processes.exists(pid);
@@ -88,7 +89,7 @@ impl Provider for User {
                 places: Vec::new(),
                 insisted: false,
             });
-            known.insisted |= pattern::is_literal(&description.function);
+            known.insisted |= glob::is_literal(&description.function);
             known.places.push(place);
             probes.push(Probe {
                 name,

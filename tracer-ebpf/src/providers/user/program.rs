@@ -85,7 +85,7 @@ fn is_in_scope(generator: &Generator, scope: Scope) -> Operand {
     if !scope.descendants {
         return b.truth(b.process_id(task).is(scope.pid.0));
     }
-    let is_target = generator.settings.target == Some(scope.pid.0);
+    let is_target = generator.settings.target == Some(scope.pid);
     let marked = is_target
         .then(|| selection::passes(generator, task))
         .flatten();
