@@ -1,15 +1,18 @@
 /*
- * The distribution of block I/O latency, with percentiles.
+ * Shows the distribution of block I/O latency, with percentiles.
  *
- * Latency runs from submission to completion. With --split it is shown in two
- * parts: the time in the kernel's queues, and the time after the driver took
- * the request. A stacked device has its own histogram beside those below it;
- * where devices are not told apart, its I/O counts once, at the top.
+ * Latency is the time from submission to completion. --split divides it into
+ * the time in the kernel's queues, and the time after the driver took the
+ * request.
+ *
+ * A stacked device (LVM, dm-crypt, RAID) has a histogram, and so does each
+ * device below it. With --by op or --by none, an I/O that passes through
+ * several devices is counted once, at the top one.
  */
 #pragma tool summary "Show block I/O latency as a histogram with percentiles"
 #pragma tool group "Block I/O"
-#pragma tool option by choice:device,op,both,none both "What to keep apart"
-#pragma tool flag split "Show queue time and device time apart"
+#pragma tool option by choice:device,op,both,none both "Give each device, each operation, or each pair of them its own histogram"
+#pragma tool flag split "Show queue time and device time separately"
 #pragma tool filter device
 #pragma tool example "tracer biolatency --interval 1s -- fio job.fio" "A histogram each second of a benchmark"
 #pragma tool example "tracer biolatency --interval 1s --format svg -o heat.svg" "A heat map over time"

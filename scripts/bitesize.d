@@ -1,7 +1,7 @@
 /*
- * The sizes of the reads and writes that each program sends to its disks, as
- * submitted: before the kernel merges or splits them. Writeback is charged to
- * the program that dirtied the data.
+ * Shows the sizes of the reads and writes that each program sends to its disks,
+ * before the kernel merges or splits them. Writeback is charged to the program
+ * that dirtied the data.
  */
 #pragma tool summary "Show the sizes of block I/O by program"
 #pragma tool group "Block I/O"

@@ -1,16 +1,17 @@
 /*
  * Shows how long threads stay on a CPU each time they get one, and how long
- * they then stay off it, whether blocked or waiting to run. Many short spells
- * point to lock contention or to small I/O.
+ * they then stay off it, whether blocked or waiting to run. Many short periods
+ * suggest lock contention or small I/O.
  *
- * A spell that the start or the end of the trace cuts short has no true length.
- * Those are left out of the histograms, and listed after them.
+ * A period that began before tracing started, or was still going when it
+ * stopped, has no known length. Such periods are left out of the histograms,
+ * and listed after them.
  */
-#pragma tool summary "Lengths of spells on and off a CPU, as histograms"
+#pragma tool summary "Show how long threads stay on and off a CPU, as histograms"
 #pragma tool group "Scheduler"
-#pragma tool column cut "The kind of spell that the trace saw only part of"
-#pragma tool column spells "How many there were"
-#pragma tool column traced "The time of theirs that was traced"
+#pragma tool column cut "The kind of period that was only partly traced: on-cpu or off-cpu"
+#pragma tool column spells "How many such periods there were"
+#pragma tool column traced "How much of their time was traced"
 #pragma tool example "tracer cpudist -- make" "A command and its children"
 #pragma tool example "tracer cpudist --comm postgres --duration 10s" "Every thread of that name"
 

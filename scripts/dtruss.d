@@ -1,14 +1,14 @@
 /*
  * Shows each system call as it returns, with its arguments, result and time.
  *
- * Paths, descriptors, flags and signals are decoded for the common calls. The
- * others show their first three arguments in hex. The program is not stopped,
- * as it is under strace.
+ * Paths, descriptors, flags and signals are decoded for the common calls. Other
+ * calls show their first three arguments in hex. Unlike strace, this does not
+ * stop the program at each call.
  */
 #pragma tool summary "Show system calls with decoded arguments, results and times"
 #pragma tool group "Files and system calls"
 #pragma tool option call text * "Show only the calls that match this glob"
-#pragma tool option min-latency duration 0 "Show only calls that took this long"
+#pragma tool option min-latency duration 0 "Show only calls that took at least this long"
 #pragma tool flag failed "Show only the calls that failed"
 #pragma tool column latency_ns "From entry to return"
 #pragma tool column error "Why it failed, such as ENOENT"
@@ -31,7 +31,7 @@ inline string quoted[string s] = strjoin("\"", strjoin(s, "\""));
 inline string with[string s, int set, string name] = strjoin(s, set ? name : "");
 inline string with_rest[string s, uint32_t bits] = with[s, bits, strjoin("|", hex[bits])];
 
-/* What is not a file, such as <pipe>, has its brackets already. */
+/* A label such as <pipe> already has its angle brackets. */
 inline string bracketed[string s] =
 	s == "<none>" ? "" : s[0] == '<' ? s : strjoin("<", strjoin(s, ">"));
 inline string descriptor[int n] = strjoin(lltostr(n), bracketed[fds[n].fi_pathname]);
@@ -60,8 +60,9 @@ syscall::$call:entry
 }
 
 /*
- * i an int, l a long, x in hex, m a mode, s a signal, f a descriptor, d one of a directory,
- * p a path, o the flags of open, r a protection, a the flags of mmap.
+ * How to show each call's arguments, with one letter for each: i an int, l a long, x a number in
+ * hex, m a file mode, s a signal, f a descriptor, d a directory's descriptor, p a path, o the flags
+ * of open, r a memory protection, a the flags of mmap.
  */
 syscall::getpid:entry, syscall::getppid:entry, syscall::gettid:entry, syscall::getuid:entry,
 syscall::geteuid:entry, syscall::getgid:entry, syscall::getegid:entry, syscall::getpgrp:entry,
@@ -168,7 +169,7 @@ syscall::openat:entry
 	self->flags = with_rest[self->flags, this->bits & ~(O_ACCMODE | O_CREAT | O_EXCL | O_NOCTTY |
 	    O_TRUNC | O_APPEND | O_NONBLOCK | O_DIRECT | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC |
 	    O_PATH | O_SYNC)];
-	/* Otherwise the mode is whatever was left in its register. */
+	/* Unless a file is created no mode is passed, and its register holds a stale value. */
 	if (!(this->bits & O_CREAT)) {
 		self->kinds >>= 8;
 	}
@@ -210,7 +211,7 @@ syscall::*kill:entry
 	    7 * (this->signal - 1), 7), " "));
 }
 
-/* What these two name is gone by the time that they return. */
+/* What these two calls' arguments refer to is gone when they return, so decode it at entry. */
 syscall::close:entry
 /self->start/
 {

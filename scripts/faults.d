@@ -1,15 +1,15 @@
 /*
  * Counts page faults by the function that took them and the file that was
- * mapped at the address; <none> is anonymous memory, such as the heap.
+ * mapped at the address. <none> is anonymous memory, such as the heap.
  *
- * A fault that the kernel takes while it copies for a system call is charged to
- * the function that made the call.
+ * A fault that the kernel takes while copying data for a system call is charged
+ * to the function that made the call.
  */
 #pragma tool summary "Count page faults by function and mapped file"
 #pragma tool group "Functions"
-#pragma tool column faults "All of them"
-#pragma tool column major "Those that waited for I/O"
-#pragma tool column copies "Those that wrote to a page shared since a fork, or to a private copy of a file"
+#pragma tool column faults "All page faults"
+#pragma tool column major "Faults that waited for I/O"
+#pragma tool column copies "Copy-on-write faults: writes to a page shared since a fork, or to a private mapping of a file"
 #pragma tool example "tracer faults -- ./program" "Which functions touch new memory"
 #pragma tool example "tracer faults --comm postgres --duration 10s" "What a server faults in"
 

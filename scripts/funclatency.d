@@ -1,12 +1,14 @@
 /*
- * The distribution of the time that each matching function takes, with
+ * Shows the distribution of the time that each matching function takes, with
  * percentiles.
  *
- * Functions are found as funccount finds them. The time is by the clock, from
- * entry to return, so it includes callees, sleep, and a microsecond or two that
- * the probes add to a user function. Each call of a recursive function is timed
- * by itself. A call that has not returned when tracing stops, or that an
- * exception or longjmp left, is not counted.
+ * Functions are found in the same way as by funccount. The time is wall time
+ * from entry to return. It includes the functions that are called, any sleep,
+ * and the microsecond or two that the probes add to a user function.
+ *
+ * Each call of a recursive function is timed separately. A call is not counted
+ * if it has not returned when tracing stops, or if it was left by an exception
+ * or longjmp.
  */
 #pragma tool summary "Show the time that kernel or user functions take, as histograms"
 #pragma tool group "Functions"
@@ -15,7 +17,7 @@
 #pragma tool example "tracer funclatency vfs_fsync_range --duration 10s" "How long fsync takes"
 #pragma tool example "tracer funclatency --module libc malloc -p 1234" "The time of one process's allocations"
 
-/* A tail call hands its frame on, so the frame alone would not tell two functions apart. */
+/* A tail call reuses its caller's frame, so the key needs the function's name too. */
 self nsec_t start[uintptr_t, string];
 
 function$target:$module:$function:entry

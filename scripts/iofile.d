@@ -1,14 +1,15 @@
 /*
- * For each file, the bytes that went to and from its disk, and the time that
- * threads spent blocked waiting for them.
+ * Shows, for each file, the bytes read from and written to its disk, and the
+ * time that threads spent blocked waiting for them.
  *
- * A wait is charged to the last I/O that the thread submitted, if that is still
- * in flight, and otherwise to <none>. Asynchronous I/O moves bytes with no wait.
+ * A wait is charged to the file of the last I/O that the thread submitted, if
+ * that is still in flight, and otherwise to <none>. Asynchronous I/O can
+ * transfer bytes without any wait.
  */
 #pragma tool summary "Show disk bytes and waiting time by file"
 #pragma tool group "Block I/O"
 #pragma tool filter device
-#pragma tool column bytes "Read and written"
+#pragma tool column bytes "Bytes read and written"
 #pragma tool column wait "Time blocked, summed over threads"
 #pragma tool example "tracer iofile -- make" "The files that a build waits for"
 

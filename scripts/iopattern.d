@@ -1,14 +1,14 @@
 /*
- * How much of each device's traffic is random. An I/O is sequential if it
- * starts where the one submitted before it on that device ended. The first on
- * each device has nothing to follow, and is neither.
+ * Shows how much of each device's I/O is random. An I/O is sequential if it
+ * starts where the previous one submitted to that device ended. The first I/O
+ * on each device is neither random nor sequential.
  */
 #pragma tool summary "Show how much block I/O is random and how much sequential"
 #pragma tool group "Block I/O"
 #pragma tool filter device
 #pragma tool interval 1s
 #pragma tool column ios "Reads and writes submitted in the interval"
-#pragma tool column percent_random "Of those that are random or sequential"
+#pragma tool column percent_random "Random I/Os, as a percentage of random and sequential ones together"
 #pragma tool example "tracer iopattern --interval 5s" "A table every five seconds"
 
 uint64_t next[dev_t];

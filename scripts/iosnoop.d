@@ -2,9 +2,11 @@
  * Shows each block or NFS I/O as it completes: who submitted it, how long it
  * took, and which file it was for.
  *
- * Writeback is submitted by a kernel thread or by whoever calls sync; the
- * owner is the process that dirtied the data. An I/O to a stacked device (LVM,
- * dm-crypt, RAID) is followed by those that it causes on the devices below.
+ * Writeback is submitted by a kernel thread, or by whoever calls sync. The
+ * OWNER column names the process that dirtied the data.
+ *
+ * An I/O to a stacked device (LVM, dm-crypt, RAID) has a line, and so does each
+ * I/O that it causes on the devices below.
  */
 #pragma tool summary "Show each block I/O, with its process, latency and file"
 #pragma tool group "Block I/O"
@@ -12,9 +14,9 @@
 #pragma tool filter device
 #pragma tool column pid "The process that submitted the I/O"
 #pragma tool column op "read, write, flush or discard"
-#pragma tool column sector "In 512-byte sectors from the start of the disk"
-#pragma tool column latency_ns "From submission to completion, time in the queue included"
-#pragma tool column owner "The process that dirtied the data; <unknown> if that was before the trace, or <several>"
+#pragma tool column sector "Where the I/O starts, in 512-byte sectors from the start of the disk"
+#pragma tool column latency_ns "From submission to completion, including time in the queue"
+#pragma tool column owner "The process that dirtied the data: <unknown> if that was before tracing began, <several> if more than one did"
 #pragma tool column path "The file, or <metadata>, <swap>, <none> or <unknown>"
 #pragma tool example "tracer iosnoop --min-latency 10ms" "Slow I/O only"
 #pragma tool example "tracer iosnoop -- tar xf big.tar" "The I/O of one command"

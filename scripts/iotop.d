@@ -1,16 +1,17 @@
 /*
- * A table of disk traffic by process or by file, refreshed every second.
+ * Shows a table of disk traffic by process or by file, refreshed every second.
  *
- * Writeback is charged to the process that dirtied the data, and I/O through
- * a stacked device counts once. The time is the sum of the I/Os' latencies,
- * so it exceeds the interval when several are in flight at once.
+ * Writeback is charged to the process that dirtied the data. I/O through a
+ * stacked device (LVM, dm-crypt, RAID) is counted once. TIME is the sum of the
+ * I/Os' latencies, so it can exceed the interval when several are in flight at
+ * once.
  */
 #pragma tool summary "Show a refreshing table of disk traffic by process or file"
 #pragma tool group "Block I/O"
-#pragma tool option by choice:process,file process "What each row is"
+#pragma tool option by choice:process,file process "Print a row for each process, or for each file"
 #pragma tool filter device
 #pragma tool interval 1s
-#pragma tool column bytes "Read and written in the interval"
+#pragma tool column bytes "Bytes read and written in the interval"
 #pragma tool column ios "Reads and writes completed"
 #pragma tool column time "The sum of their latencies"
 #pragma tool example "tracer iotop --by file" "The busiest files"

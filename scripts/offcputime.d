@@ -2,33 +2,36 @@
  * Shows where threads block, and for how long, by user and kernel stack. Every
  * sleep is measured; nothing is sampled.
  *
- * Blocked time runs from leaving the CPU to being woken. The wait for a CPU
- * after that, or after preemption, has other causes and is listed apart.
+ * A thread is blocked from when it leaves the CPU until it is woken. Time spent
+ * waiting for a CPU, after a wake-up or after preemption, has other causes and
+ * is listed separately.
  *
- * A thread that was asleep before the trace counts from its start. One that is
- * still asleep at the end counts up to then, and that time is marked unfinished.
+ * A sleep that began before tracing is counted from when tracing started. One
+ * that is still going when tracing stops is counted up to then, and that time
+ * is marked as unfinished.
  *
- * With --waker, each stack is followed by that of the thread that woke it. Timers
- * and devices wake threads from an interrupt, which is shown as <interrupt>.
+ * With --waker, each stack is followed by the stack of the thread that ended
+ * the sleep. Timers and devices wake threads from an interrupt, which is shown
+ * as <interrupt>.
  */
-#pragma tool summary "Blocked time by stack"
+#pragma tool summary "Show blocked time by stack"
 #pragma tool group "Scheduler"
-#pragma tool option min-latency duration 0 "The shortest sleep to count"
+#pragma tool option min-latency duration 0 "Count only sleeps that lasted at least this long"
 #pragma tool flag uninterruptible "Count only sleeps in state D, which are mostly for disks and kernel locks"
 #pragma tool flag waker "Add the thread that ended each sleep, and its stacks"
 #pragma tool column blocked_ns "From leaving the CPU to being woken"
-#pragma tool column sleeps "How many sleeps that was"
-#pragma tool column unfinished_ns "The part of it in sleeps that outlasted the trace"
+#pragma tool column sleeps "The number of sleeps"
+#pragma tool column unfinished_ns "Blocked time in sleeps that were still going when tracing stopped"
 #pragma tool column runnable_ns "Time spent waiting for a CPU"
 #pragma tool example "tracer offcputime -p 1234 --duration 10s" "The top stacks of one process"
-#pragma tool example "tracer offcputime --waker -- ./server" "And what each was waiting for"
+#pragma tool example "tracer offcputime --waker -- ./server" "Also show who ended each sleep"
 #pragma tool example "tracer offcputime --format svg -o blocked.svg -- make" "A flame graph"
 
 self int counted;
 self stack_t kernel;
 self ustack_t user;
 
-/* By the address of the thread that is woken. */
+/* These are keyed by the address of the thread that is woken. */
 int watched[uintptr_t];
 string waker[uintptr_t];
 stack_t waker_kernel[uintptr_t];

@@ -1,14 +1,14 @@
 /*
- * Shows each attempt to open a file, and how it came out.
+ * Shows each attempt to open a file, and its result.
  *
- * The path is as the program gave it, so it may be relative.
+ * The path is shown as the program gave it, so it may be relative.
  */
 #pragma tool summary "Show each file opened, with the result"
 #pragma tool group "Files and system calls"
 #pragma tool flag failed "Show only the opens that failed"
 #pragma tool column fd "The new descriptor, or -1"
 #pragma tool column error "Why it failed, such as ENOENT"
-#pragma tool column path "As given; <invalid> if it was a bad address"
+#pragma tool column path "The path that the program gave, or <invalid> if it passed a bad address"
 #pragma tool example "tracer opensnoop --failed -- make" "What a command looks for and does not find"
 #pragma tool example "tracer opensnoop --comm nginx" "What a server opens"
 

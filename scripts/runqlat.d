@@ -1,14 +1,14 @@
 /*
  * Shows how long threads wait for a CPU: the time from becoming runnable, by a
  * wake-up or by preemption, to running. Long waits mean that there is more work
- * than CPUs, or that a CPU quota has run out.
+ * than the CPUs can do, or that a CPU quota has run out.
  *
- * A wait that is under way when tracing starts or stops counts for the part
- * that was traced. The idle task never counts.
+ * If a wait is in progress when tracing starts or stops, only the part that was
+ * traced is counted. The idle task is never counted.
  */
-#pragma tool summary "Time spent waiting for a CPU, as a histogram"
+#pragma tool summary "Show time spent waiting for a CPU, as a histogram"
 #pragma tool group "Scheduler"
-#pragma tool option by choice:all,process,thread,cpu all "What each histogram is of"
+#pragma tool option by choice:all,process,thread,cpu all "Print one histogram, or one for each process, thread or CPU"
 #pragma tool example "tracer runqlat --duration 10s" "The whole machine"
 #pragma tool example "tracer runqlat --by thread -p 1234" "Each thread of one process"
 

@@ -1,14 +1,14 @@
 /*
  * Prints each long wait for a CPU as it ends, with the thread that had the CPU
- * just before. A wait that is still under way when tracing stops is printed
+ * just before. A wait that is still in progress when tracing stops is printed
  * then, with <unfinished> in place of that thread.
  */
-#pragma tool summary "Each wait for a CPU over a threshold"
+#pragma tool summary "Show each long wait for a CPU"
 #pragma tool group "Scheduler"
-#pragma tool option min-latency duration 10ms "The shortest wait to print"
+#pragma tool option min-latency duration 10ms "Show only waits that lasted at least this long"
 #pragma tool column time_ns "When the wait ended"
 #pragma tool column runnable_ns "From becoming runnable to running"
-#pragma tool column previous_comm "The thread that left the CPU to it"
+#pragma tool column previous_comm "The thread that had the CPU just before"
 #pragma tool example "tracer runqslower" "Waits of 10 ms or more"
 #pragma tool example "tracer runqslower --min-latency 500us -p 1234" "Shorter ones, in one process"
 

@@ -1,15 +1,17 @@
 /*
- * A table of the bytes that programs read and write, by process or by file,
- * every second. It counts system calls, whether or not they reach a disk.
+ * Shows a table of the bytes that programs read and write, by process or by
+ * file, refreshed every second. It counts system calls, whether or not they
+ * reach a disk.
  *
- * The calls are read, write, their p and v forms, sendfile and
- * copy_file_range; the last two count as a read and a write.
+ * The calls counted are read and write, their variants such as pread and
+ * writev, sendfile and copy_file_range. Each of the last two counts as both a
+ * read and a write.
  */
 #pragma tool summary "Show a refreshing table of bytes read and written by process or file"
 #pragma tool group "Files and system calls"
-#pragma tool option by choice:process,file process "What each row is"
+#pragma tool option by choice:process,file process "Print a row for each process, or for each file"
 #pragma tool interval 1s
-#pragma tool column bytes "Read and written in the interval"
+#pragma tool column bytes "Bytes read and written in the interval"
 #pragma tool column calls "Reads and writes that succeeded"
 #pragma tool example "tracer rwtop --by file" "The busiest files, cached or not"
 

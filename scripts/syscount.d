@@ -1,16 +1,17 @@
 /*
- * Counts system calls, those that failed, and the time spent in them.
+ * Counts system calls, their failures, and the time spent in them.
  *
- * A call counts when it is made, so exit_group and a call that is still
- * blocked count too. Its error and its time count when it returns. The time is
- * by the clock, sleep included. 32-bit programs' calls have their own names.
+ * A call is counted when it is made, so the counts include exit_group and calls
+ * that are still blocked. Its error and its time are added when it returns. The
+ * time is wall time, including any sleep. The calls of 32-bit programs are
+ * shown under their 32-bit names.
  */
 #pragma tool summary "Count system calls, with their errors and time"
 #pragma tool group "Files and system calls"
-#pragma tool option by choice:call,process,error call "What each row is"
-#pragma tool column calls "How many were made"
+#pragma tool option by choice:call,process,error call "Print a row for each call, for each process, or for each call and error"
+#pragma tool column calls "How many calls were made"
 #pragma tool column errors "How many failed, or were interrupted by a signal"
-#pragma tool column time "From entry to return, summed"
+#pragma tool column time "The total time from entry to return"
 #pragma tool example "tracer syscount -- git status" "What a command asks of the kernel"
 #pragma tool example "tracer syscount --by process --duration 10s" "Who makes the most calls"
 #pragma tool example "tracer syscount --by error -p 1234" "Which calls fail, and why"

@@ -1,14 +1,14 @@
 /*
- * Shows each TCP connection as it closes: whose it was, how long it lasted and
+ * Shows each TCP connection as it closes: its process, how long it lasted, and
  * how much data it carried each way.
  *
- * A connection belongs to the process that connected or accepted it. Only those
- * established while tracing are shown.
+ * A connection belongs to the process that connected or accepted it. Only
+ * connections that were established while tracing are shown.
  */
 #pragma tool summary "Show each TCP connection's process, bytes and lifetime"
 #pragma tool group "Network"
 #pragma tool option port integer 0 "Show only connections with this port at either end"
-#pragma tool column sent_bytes "Data, not counting what was sent again"
+#pragma tool column sent_bytes "Bytes of data sent, not counting retransmissions"
 #pragma tool column lifetime_ns "From being established to being closed"
 #pragma tool example "tracer tcplife --port 5432" "Every connection to or from PostgreSQL"
 #pragma tool example "tracer tcplife -- ./client" "Where a command connects"
@@ -26,7 +26,7 @@ tcp:::accept-established
 	born[args[1]->cs_addr] = timestamp;
 }
 
-/* Most changes of state happen in an interrupt, on behalf of nobody. This one is the caller's. */
+/* Most changes of state happen in an interrupt. This one happens in the process that connects. */
 tcp:::state-change
 /state == TCP_STATE_SYN_SENT && selected/
 {
@@ -46,7 +46,7 @@ syscall::accept4:return
 	}
 }
 
-/* So are these two, which give an owner to a connection that was accepted through io_uring. */
+/* These two happen in the process that closes. They find the owner if it accepted with io_uring. */
 tcp:::state-change
 /(state == TCP_STATE_FIN_WAIT_1 || state == TCP_STATE_LAST_ACK) &&
     born[args[1]->cs_addr] && !owner[args[1]->cs_addr] && selected/
@@ -55,7 +55,7 @@ tcp:::state-change
 	owner_name[args[1]->cs_addr] = procname;
 }
 
-/* Once its process has closed it and all is sent, the rest is the kernel's, and can outlast us. */
+/* Report a connection once it is closed and all data is sent: its teardown can outlast tracing. */
 inline struct tcp_sock *connection = (struct tcp_sock *)args[1]->cs_addr;
 inline int is_finished = ((struct sock *)connection)->sk_shutdown == 3 &&
     connection->write_seq == connection->snd_nxt;

@@ -1,20 +1,20 @@
 /*
- * Prints a line each time a thread leaves a CPU: how long it had slept, how long
- * it then waited for the CPU, and how long it ran. It is like
- * `perf sched timehist`, with no file to record first.
+ * Prints a line each time a thread leaves a CPU: how long it had slept, how
+ * long it then waited for the CPU, and how long it ran. It is like `perf sched
+ * timehist`, but needs no recording first.
  *
- * Times count from the start of the trace. A thread that is on a CPU when the
- * trace stops has a last line then.
+ * Time before tracing started is not included in these lengths. A thread that
+ * is on a CPU when tracing stops gets a last line then.
  */
-#pragma tool summary "Each context switch, with sleep, delay and run time"
+#pragma tool summary "Show each context switch, with sleep, delay and run time"
 #pragma tool group "Scheduler"
 #pragma tool column time_ns "When the thread left the CPU"
-#pragma tool column blocked_ns "How long it slept before this turn"
+#pragma tool column blocked_ns "How long it slept before it ran"
 #pragma tool column runnable_ns "The scheduling delay: from becoming runnable to running"
 #pragma tool column running_ns "How long it ran"
-#pragma tool column state "Why it left: R preempted, S sleeps, D sleeps uninterruptibly, I idle, T stopped, X exits"
+#pragma tool column state "Why it left: R preempted, S sleeping, D in uninterruptible sleep, I idle, T stopped, X exiting"
 #pragma tool example "tracer timehist -- sleep 0.1" "A command's switches"
-#pragma tool example "tracer timehist --duration 1s --format csv -o switches.csv" "The whole machine's"
+#pragma tool example "tracer timehist --duration 1s --format csv -o switches.csv" "Every switch on the machine"
 
 self nsec_t blocked;
 self nsec_t runnable;

@@ -1,13 +1,14 @@
 /*
- * Records what each thread did and when, for ui.perfetto.dev: whether it was
- * running, runnable or blocked, who woke it, its system calls, its block I/O,
- * and the calls of any functions named.
+ * Records what each thread did and when, in a file for ui.perfetto.dev. It
+ * shows whether the thread was running, runnable or blocked, who woke it, its
+ * system calls, its block I/O, and its calls of the functions that --functions
+ * names.
  */
 #pragma tool summary "Record each thread's states, calls and I/O for Perfetto"
 #pragma tool group "Scheduler"
 #pragma tool format perfetto
 #pragma tool option functions text none "Also show the calls of functions that match this glob"
-#pragma tool option module text a.out "Where those are: a.out, a library, vmlinux or a kernel module"
+#pragma tool option module text a.out "Where to look for those functions: a.out, a library, vmlinux or a kernel module"
 #pragma tool flag no-syscalls "Leave system calls out, for a smaller file"
 #pragma tool example "tracer timeline -o run.pftrace -- ./program" "A parallel program's threads"
 #pragma tool example "tracer timeline -o run.pftrace --functions 'solve*' -p 1234" "With some of its functions"
@@ -20,19 +21,19 @@ struct thread {
 	char name[16];
 };
 
-/* By thread: 1 once it has been seen to be selected, and who last woke it. */
+/* Keyed by thread: whether it has passed the filters, and which thread last woke it. */
 int followed[uintptr_t];
 struct thread waker[uintptr_t];
-/* By I/O. */
+/* Keyed by I/O: the thread that submitted it. */
 struct thread issuer[caddr_t];
 
-self nsec_t spell_end;
+self nsec_t period_end;
 self int woken;
 
 inline nsec_t slack = 1000000;
 inline uintptr_t me = (uintptr_t)curthread;
 
-/* An interrupt's wake-up is nobody's. */
+/* In an interrupt the current thread is not the waker, so the ID 0 is stored. */
 sched:::wakeup
 /followed[args[0]->pr_addr]/
 {
@@ -47,17 +48,17 @@ sched:::thread-begin
 	followed[me] = 1;
 }
 
-/* A probe fires a little after its spell has ended, so each starts where the last left off. */
+/* These fire just after a period ends. To leave no gaps, start it where the previous one ended. */
 sched:::ran,
 sched:::waited,
 sched:::slept
 /selected/
 {
 	this->start = timestamp - args[0];
-	if (self->spell_end && (this->start < self->spell_end + slack || args[1] & SPELL_UNFINISHED)) {
-		this->start = self->spell_end;
+	if (self->period_end && (this->start < self->period_end + slack || args[1] & SPELL_UNFINISHED)) {
+		this->start = self->period_end;
 	}
-	self->spell_end = this->start + args[0];
+	self->period_end = this->start + args[0];
 	followed[me] = 1;
 }
 

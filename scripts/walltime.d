@@ -1,25 +1,29 @@
 /*
  * Divides each thread's wall time into running on a CPU, waiting for one
- * (runnable) and blocked, and shows the top stacks of each, the largest of the
- * three first. Start here when something is slow and you do not know why.
+ * (runnable) and blocked. It then shows the top stacks of each state, starting
+ * with the state that took the most time. Start here when something is slow and
+ * you do not know why.
  *
  * The times are measured at every context switch. Only the stacks of running
- * time are sampled. A thread has its line when it exits or the trace ends.
- * Freeing its memory and files after it exits is in the stacks, but not in its line.
+ * time are sampled.
+ *
+ * A thread's line is printed when it exits, or when tracing stops. The time
+ * taken to free its memory and files after it exits appears in the stacks, but
+ * not in that line.
  */
-#pragma tool summary "Wall time of each thread: running, runnable or blocked, and where"
+#pragma tool summary "Divide each thread's time into running, runnable and blocked"
 #pragma tool group "Scheduler"
-#pragma tool column wall_ns "From the thread's birth or the start of the trace, to its exit or the end"
-#pragma tool column running_ns "On a CPU. If most, go on with profile"
-#pragma tool column runnable_ns "Waiting for a CPU. If most, go on with runqslower"
-#pragma tool column blocked_ns "Asleep until woken. If most, go on with offcputime"
-#pragma tool column mostly "The largest of the three"
-#pragma tool column end "Whether the thread exited, or was unfinished when the trace ended"
+#pragma tool column wall_ns "How long the thread existed while it was traced"
+#pragma tool column running_ns "On a CPU. If this is the largest, try profile"
+#pragma tool column runnable_ns "Waiting for a CPU. If this is the largest, try runqslower"
+#pragma tool column blocked_ns "Asleep until woken. If this is the largest, try offcputime"
+#pragma tool column mostly "The state that took the most time"
+#pragma tool column end "Whether the thread exited, or was still alive (unfinished) when tracing stopped"
 #pragma tool example "tracer walltime -- ./slow-program" "Where a command's time goes"
 #pragma tool example "tracer walltime -p 1234 --duration 10s" "The same for a running process"
-#pragma tool example "tracer walltime --format svg -o wall.svg -- make" "All three in one flame graph"
+#pragma tool example "tracer walltime --format svg -o wall.svg -- make" "All three states in one flame graph"
 
-/* There is only one record for each thread. */
+/* A small buffer is enough, because there is only one record for each thread. */
 #pragma D option bufsize=4m
 
 inline nsec_t sample_period = 1000000000 / 997;
@@ -73,7 +77,10 @@ sched:::slept
 	}
 }
 
-/* A thread can gain or lose the name that --comm asks for, so its wall time is that of its spells. */
+/*
+ * A thread that is renamed may match --comm for only part of its life. So its wall time is the sum
+ * of the periods counted above, and not the whole time for which it was traced.
+ */
 sched:::thread-end
 /self->running || self->runnable || self->blocked/
 {
