@@ -1,4 +1,5 @@
-//! Keeps traced text, which anybody on the machine can choose, from acting as anything but text.
+//! Escapes traced text for each kind of output. Anybody on the machine can name a file or a process,
+//! so such a name must never act as a terminal command, a spreadsheet formula or markup.
 
 use super::page::put;
 
@@ -7,9 +8,9 @@ use super::page::put;
 pub enum Escape {
     /// They pass through.
     Nothing,
-    /// They are spelled out, except for newline and tab.
+    /// They are written as escape sequences, except for newline and tab.
     KeepLines,
-    /// They are all spelled out.
+    /// They are all written as escape sequences.
     OneLine,
 }
 
@@ -20,6 +21,17 @@ impl Escape {
         } else {
             Self::Nothing
         }
+    }
+
+    /// The text with every control character escaped.
+    pub fn one_line(text: impl AsRef<[u8]>) -> String {
+        Self::OneLine.apply(text.as_ref())
+    }
+
+    pub fn apply(self, text: &[u8]) -> String {
+        let mut out = Vec::new();
+        self.write(&mut out, text);
+        String::from_utf8_lossy(&out).into_owned()
     }
 
     pub fn write(self, out: &mut Vec<u8>, text: &[u8]) {
@@ -49,7 +61,7 @@ fn is_hazard(character: char) -> bool {
         || matches!(character, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}' | '\u{fffe}' | '\u{ffff}')
 }
 
-/// A byte as C spells it in a literal.
+/// A byte as C writes it in a literal.
 pub fn c_byte(out: &mut Vec<u8>, byte: u8) {
     let letter = match byte {
         0 => b'0',
@@ -62,7 +74,7 @@ pub fn c_byte(out: &mut Vec<u8>, byte: u8) {
 }
 
 /// A JSON string. A byte that is not UTF-8 becomes U+FFFD and two hex digits. So do the three
-/// bytes of a real U+FFFD, which makes the spelling reversible.
+/// bytes of a real U+FFFD, which makes the encoding reversible.
 pub fn json(out: &mut Vec<u8>, text: &[u8]) {
     fn marked(out: &mut Vec<u8>, bytes: &[u8]) {
         for byte in bytes {
@@ -119,9 +131,7 @@ pub fn csv(out: &mut Vec<u8>, text: &[u8]) {
 
 /// The content of an XML element or attribute.
 pub fn xml(text: &[u8]) -> String {
-    let mut line = Vec::new();
-    Escape::OneLine.write(&mut line, text);
-    String::from_utf8_lossy(&line)
+    Escape::one_line(text)
         .replace('&', "&amp;")
         .replace('<', "&lt;")
         .replace('>', "&gt;")

@@ -1,4 +1,4 @@
-//! The buffer that renderers write to, in front of the output.
+//! The output buffer that formats write to, and helpers that append numbers and padding to it.
 
 use std::io::{self, Write};
 
@@ -11,7 +11,7 @@ macro_rules! put {
         let _ = std::io::Write::write_fmt(out, format_args!($($format)*));
     }};
 }
-pub(super) use put;
+pub(crate) use put;
 
 /// The buffer is written out once it holds this much.
 const SPILL_BYTES: usize = 64 << 10;
@@ -87,16 +87,16 @@ impl Page {
     }
 }
 
-pub(super) fn put_int(out: &mut Vec<u8>, number: impl itoa::Integer) {
+pub(crate) fn put_int(out: &mut Vec<u8>, number: impl itoa::Integer) {
     out.extend_from_slice(itoa::Buffer::new().format(number).as_bytes());
 }
 
-pub(super) fn repeat(out: &mut Vec<u8>, byte: u8, count: usize) {
+pub(crate) fn repeat(out: &mut Vec<u8>, byte: u8, count: usize) {
     out.resize(out.len() + count, byte);
 }
 
 /// Inserts `count` copies of `byte` at `at`.
-pub(super) fn insert(out: &mut Vec<u8>, at: usize, byte: u8, count: usize) {
+pub(crate) fn insert(out: &mut Vec<u8>, at: usize, byte: u8, count: usize) {
     if count == 0 {
         return;
     }
@@ -107,7 +107,7 @@ pub(super) fn insert(out: &mut Vec<u8>, at: usize, byte: u8, count: usize) {
 }
 
 /// The terminal columns that text takes.
-pub(super) fn width(text: &[u8]) -> usize {
+pub(crate) fn width(text: &[u8]) -> usize {
     if text.is_ascii() {
         return text.len();
     }
@@ -117,13 +117,13 @@ pub(super) fn width(text: &[u8]) -> usize {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Align {
+pub(crate) enum Align {
     Left,
     Right,
 }
 
 /// Pads what `write` appends with spaces, to at least `columns`.
-pub(super) fn padded(
+pub(crate) fn padded(
     out: &mut Vec<u8>,
     columns: usize,
     align: Align,

@@ -1,17 +1,30 @@
-//! Times and sizes for people: four significant digits and a unit, with no space between.
+//! The names of units, and times and sizes written for people.
 
 use std::fmt;
 
 use tracer_common::value::Unit;
 
+/// A number with four significant digits and its unit, such as `87.32us` or `64KiB`.
 #[derive(Clone, Copy, Debug)]
 pub struct Human(pub i128, pub Option<Unit>);
 
+/// The unit's name in files.
 pub fn name(unit: Unit) -> &'static str {
     match unit {
         Unit::Nanoseconds => "ns",
         Unit::Bytes => "bytes",
     }
+}
+
+/// The reverse of [`name`].
+pub fn parse(text: &str) -> Option<Unit> {
+    let all = [Unit::Nanoseconds, Unit::Bytes];
+    all.into_iter().find(|&unit| name(unit) == text)
+}
+
+/// A name without the `_ns` at its end, for a heading over times that carry their own unit.
+pub fn without_ns(name: &str) -> &str {
+    name.strip_suffix("_ns").unwrap_or(name)
 }
 
 impl fmt::Display for Human {

@@ -1,6 +1,5 @@
 //! From the name of an event to what must be opened on this machine.
 
-mod generic;
 pub(crate) mod pmu;
 pub(crate) mod register;
 pub mod syntax;
@@ -9,6 +8,7 @@ mod table;
 use std::io;
 
 use anyhow::{Result, anyhow, bail, ensure};
+use tracer_common::perf_event;
 
 use self::pmu::Pmu;
 use self::syntax::{Selector, Spec, Term};
@@ -51,14 +51,14 @@ impl Part {
 
     fn generic(kind: u32, config: u64) -> Self {
         let mut part = Self::new(
-            generic::pmu_name(kind),
+            perf_event::pmu_name(kind),
             Encoding {
                 kind,
                 config: [config, 0, 0],
                 ..Encoding::default()
             },
         );
-        if kind == generic::SOFTWARE && config < 2 {
+        if kind == perf_event::SOFTWARE && config < 2 {
             part.unit = "ns".to_owned();
         }
         part
@@ -77,7 +77,7 @@ impl Part {
     fn is_on_core(&self) -> bool {
         matches!(
             self.encoding.kind,
-            generic::HARDWARE | generic::CACHE | generic::RAW
+            perf_event::HARDWARE | perf_event::CACHE | perf_event::RAW
         )
     }
 }
@@ -116,7 +116,7 @@ impl<'a> Catalog<'a> {
             machine,
             model,
             pmus: Pmu::all(machine),
-            generic: generic::all(),
+            generic: perf_event::all(),
             table: Table::built_in(model)?,
         })
     }
@@ -165,7 +165,7 @@ impl<'a> Catalog<'a> {
             let cpu = part.cpus.as_ref().and_then(|cpus| cpus.first());
             let mut encoding = part.encoding;
             encoding.modes.exclude_kernel |=
-                part.is_on_core() || encoding.kind == generic::SOFTWARE;
+                part.is_on_core() || encoding.kind == perf_event::SOFTWARE;
             self.machine
                 .open(
                     &encoding,
@@ -225,7 +225,7 @@ impl<'a> Catalog<'a> {
             .and_then(|code| u64::from_str_radix(code.trim_start_matches("0x"), 16).ok());
         if let Some((kind, config)) = generic
             .map(|&(_, kind, config)| (kind, config))
-            .or(raw.map(|config| (generic::RAW, config)))
+            .or(raw.map(|config| (perf_event::RAW, config)))
         {
             ensure!(lookup.terms.is_empty(), "`{name}` takes no options");
             return Ok(Ok(vec![Part::generic(kind, config)]));
@@ -284,7 +284,7 @@ impl<'a> Catalog<'a> {
             .read(&format!("{root}/{system}/{pattern}/id"))
             .map(|id| id.parse())
         {
-            Some(Ok(id)) => Ok(Ok(vec![Part::generic(generic::TRACEPOINT, id)])),
+            Some(Ok(id)) => Ok(Ok(vec![Part::generic(perf_event::TRACEPOINT, id)])),
             _ => bail!("there is no tracepoint `{system}:{pattern}`"),
         }
     }

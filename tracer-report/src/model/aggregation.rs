@@ -7,6 +7,7 @@ use tracer_common::aggregation::AggFunction;
 use tracer_common::buckets::Buckets;
 use tracer_common::value::Unit;
 
+use super::column::unit_of;
 use super::{Column, Value, bucket_label};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -17,9 +18,37 @@ pub struct Schema {
     /// Of the values aggregated.
     pub unit: Option<Unit>,
     pub keys: Vec<Column>,
+    /// Set if the aggregation is a profile.
+    pub weighs: Option<Weighs>,
+}
+
+/// What the values of a profile measure.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Weighs {
+    /// Timer samples: it is a count whose name ends in `samples`.
+    Samples,
+    /// Anything else that is counted or summed by stack.
+    Stacks,
 }
 
 impl Schema {
+    /// `unit` is the one that the compiler found, if any.
+    pub fn new(name: &str, function: AggFunction, unit: Option<Unit>, keys: Vec<Column>) -> Self {
+        let by_stack = keys.iter().any(Column::is_stack);
+        let weighs = match function {
+            AggFunction::Count if name.ends_with("samples") => Some(Weighs::Samples),
+            AggFunction::Count | AggFunction::Sum if by_stack => Some(Weighs::Stacks),
+            _ => None,
+        };
+        Self {
+            name: name.into(),
+            function,
+            unit: unit_of(name, unit),
+            keys,
+            weighs,
+        }
+    }
+
     pub fn buckets(&self) -> Option<Buckets> {
         match self.function {
             AggFunction::Histogram(buckets) => Some(buckets),

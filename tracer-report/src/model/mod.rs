@@ -1,6 +1,7 @@
 //! Results in no particular format: decoded values, the items of a record, and aggregations.
 
 mod aggregation;
+mod column;
 mod distribution;
 mod order;
 mod value;
@@ -10,20 +11,13 @@ use std::time::SystemTime;
 use tracer_common::action::Shape;
 use tracer_common::format::Format;
 use tracer_common::probe::{ProbeId, ProbeName};
-use tracer_common::value::{Repr, Unit};
+use tracer_common::state::Loss;
 
-pub use self::aggregation::{Aggregation, Cell, Key, Schema};
+pub use self::aggregation::{Aggregation, Cell, Key, Schema, Weighs};
+pub use self::column::{Column, Role, unique_label};
 pub use self::distribution::{Distribution, bucket_label, coarse_edges, hdr_histogram};
 pub use self::order::{Joined, Order};
-pub use self::value::{Frame, Value};
-
-/// A record's field or an aggregation's key.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Column {
-    pub label: String,
-    pub unit: Option<Unit>,
-    pub repr: Repr,
-}
+pub use self::value::Value;
 
 /// What is known about the results before there are any.
 #[derive(Clone, Debug)]
@@ -76,7 +70,7 @@ pub struct Firing<'a> {
 }
 
 /// The thread that a probe fired for.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 pub struct Thread<'a> {
     pub pid: u32,
     pub tid: u32,
@@ -134,23 +128,18 @@ impl<'a> Report<'a> {
     }
 }
 
-/// The unit that the compiler found, or else the one that a name ends in.
-pub fn unit_of(name: &str, found: Option<Unit>) -> Option<Unit> {
-    found.or(match name.rsplit('_').next() {
-        Some("ns") => Some(Unit::Nanoseconds),
-        Some("bytes") => Some(Unit::Bytes),
-        _ => None,
-    })
+/// How a trace went.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Summary {
+    pub elapsed_ns: u64,
+    pub faults: u64,
+    pub lost: [u64; Loss::ALL.len()],
 }
 
-/// `label`, or else the first of `label_2`, `label_3`… that is not taken.
-pub fn unique_label(label: &str, taken: &mut std::collections::HashSet<String>) -> String {
-    let mut unique = label.to_owned();
-    for number in 2.. {
-        if taken.insert(unique.clone()) {
-            break;
-        }
-        unique = format!("{label}_{number}");
+impl Summary {
+    /// A warning to put in a file that has no place for the counters themselves.
+    pub(crate) fn caveat(&self) -> Option<String> {
+        let (lost, faults) = (self.lost.iter().sum::<u64>(), self.faults);
+        (lost > 0 || faults > 0).then(|| format!("Incomplete: {lost} events lost, {faults} faults"))
     }
-    unique
 }

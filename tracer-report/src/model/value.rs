@@ -1,9 +1,9 @@
 //! Traced values, once decoded.
 
 use std::borrow::Cow;
-use std::fmt;
 use std::sync::Arc;
 
+use tracer_common::frame::Frame;
 use tracer_common::value::IntType;
 
 use crate::page::put;
@@ -21,43 +21,6 @@ pub enum Value<'a> {
     /// Innermost first.
     Stack(Arc<[Frame]>),
     Symbol(Arc<Frame>),
-}
-
-/// A place in code. It holds no address once it has a name, so that the same place in two
-/// processes is the same key.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
-pub struct Frame {
-    pub module: Option<Arc<str>>,
-    pub function: Option<Arc<str>>,
-    /// From the start of the function, or the address if there is no function.
-    pub offset: Option<u64>,
-}
-
-impl Frame {
-    pub fn unnamed(address: u64) -> Self {
-        Self {
-            offset: Some(address),
-            ..Self::default()
-        }
-    }
-}
-
-/// ``module`function+0xoffset``, less the parts that are unknown.
-impl fmt::Display for Frame {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        if let Some(module) = &self.module {
-            f.write_str(module)?;
-            if self.function.is_some() || self.offset.is_some() {
-                f.write_str("`")?;
-            }
-        }
-        match (&self.function, self.offset) {
-            (Some(function), None | Some(0)) => f.write_str(function),
-            (Some(function), Some(offset)) => write!(f, "{function}+{offset:#x}"),
-            (None, Some(address)) => write!(f, "{address:#x}"),
-            (None, None) => Ok(()),
-        }
-    }
 }
 
 impl Value<'_> {

@@ -10,13 +10,14 @@ use serde::Deserialize;
 use serde_json::{Map, Value as Json};
 use tracer_common::aggregation::AggFunction;
 use tracer_common::buckets::{Buckets, HDR_BITS, LogLinear};
+use tracer_common::frame::Frame;
 use tracer_common::state::Loss;
 use tracer_common::value::{Handle, IntType, Repr, Unit};
 
 use super::totals;
 use tracer_report::Summary;
 use tracer_report::json::{VERSION, loss_name, type_name};
-use tracer_report::model::{Aggregation, Cell, Column, Frame, Schema, Value};
+use tracer_report::model::{Aggregation, Cell, Column, Schema, Value};
 use tracer_report::units;
 
 const LINE_LIMIT: u64 = 1 << 30;
@@ -224,13 +225,15 @@ fn aggregation(report: Report) -> Result<Aggregation> {
         Repr::Handle(Handle::UserStack),
         Repr::Handle(Handle::UserFunction),
     ];
-    let column = |((label, ty), key_unit): ((String, &String), &Option<String>)| Column {
-        label,
-        unit: unit(key_unit.as_deref()),
-        repr: reprs
-            .into_iter()
-            .find(|&repr| type_name(repr) == ty)
-            .unwrap_or(TEXT),
+    let column = |((label, ty), key_unit): ((String, &String), &Option<String>)| {
+        Column::new(
+            &label,
+            unit(key_unit.as_deref()),
+            reprs
+                .into_iter()
+                .find(|&repr| type_name(repr) == ty)
+                .unwrap_or(TEXT),
+        )
     };
     let keys: Vec<_> = report
         .key_names
@@ -240,12 +243,7 @@ fn aggregation(report: Report) -> Result<Aggregation> {
         .map(column)
         .collect();
     let mut aggregation = Aggregation::new(
-        Schema {
-            name: report.name,
-            function,
-            unit: unit(report.unit.as_deref()),
-            keys,
-        },
+        Schema::new(&report.name, function, unit(report.unit.as_deref()), keys),
         report.start_ns,
     );
     aggregation.divisor = report.divisor.filter(|&divisor| divisor != 0).unwrap_or(1);

@@ -6,16 +6,12 @@ use tracer_common::value::Repr;
 
 use super::first_start;
 use super::read::{self, Record, Run};
-use tracer_report::model::{Column, Contents, Firing, Item, ItemKind, Outline, Value, unit_of};
+use tracer_report::model::{Column, Contents, Firing, Item, ItemKind, Outline, Value};
 use tracer_report::{Page, Renderer};
 
 /// A record's fields, after its host unless an earlier merge has given it one.
 pub fn columns(record: &Record) -> Vec<Column> {
-    let column = |label: &str, repr| Column {
-        label: label.into(),
-        unit: unit_of(label, None),
-        repr,
-    };
+    let column = |label: &str, repr| Column::new(label, None, repr);
     let host = (!record.fields.contains_key("host"))
         .then(|| column("host", Repr::String { capacity: 16 }));
     host.into_iter()

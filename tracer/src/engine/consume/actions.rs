@@ -14,9 +14,9 @@ use super::plan::{Plan, Step};
 use super::redirect::Redirect;
 use super::speculation::Speculations;
 use super::{Kernel, WRITE_FAILED, shell};
+use tracer_report::display::printf::{self, Arguments};
 use tracer_report::model::{Firing, Item, ItemKind, Layout, Order, Report, Value};
 use tracer_report::notice;
-use tracer_report::text::printf::{self, Arguments};
 use tracer_report::{Page, Renderer, Style};
 
 /// All that actions change.

@@ -18,6 +18,7 @@ use std::time::SystemTime;
 
 use anyhow::{Context, Result};
 use tracer_common::aggregation::AggId;
+use tracer_common::frame::Frame;
 use tracer_common::manifest::Manifest;
 use tracer_common::options::Options;
 use tracer_common::state::Loss;
@@ -30,7 +31,7 @@ use self::redirect::Redirect;
 use self::speculation::Speculations;
 use crate::output::Destination;
 use crate::output::export::{Exporter, Listener};
-use tracer_report::model::{Frame, Layout, Value};
+use tracer_report::model::{Layout, Value};
 use tracer_report::notice;
 use tracer_report::notice::{Notice, Notices};
 use tracer_report::{Coverage, Format, Page, Style, Summary};

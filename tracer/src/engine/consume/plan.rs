@@ -13,7 +13,7 @@ use tracer_common::record::RecordLayout;
 use tracer_common::value::{Field, Repr};
 
 use super::{Reference, shell};
-use tracer_report::model::{Column, Contents, Outline, Schema, unique_label, unit_of};
+use tracer_report::model::{Column, Contents, Outline, Schema, unique_label};
 
 pub struct Plan {
     pub manifest: Arc<Manifest>,
@@ -57,11 +57,7 @@ fn slots(fields: &[Field]) -> Vec<Slot> {
 }
 
 fn column(field: &Field) -> Column {
-    Column {
-        label: field.label.clone(),
-        unit: unit_of(&field.label, field.unit),
-        repr: field.repr,
-    }
+    Column::new(&field.label, field.unit, field.repr)
 }
 
 /// Marks the plain addresses that a format wants as symbols.
@@ -94,7 +90,7 @@ impl Clause {
         let mut steps = Vec::new();
         for each in &layout.actions {
             let mut slots = slots(&each.fields);
-            let mut columns: Vec<_> = each.fields.iter().map(column).collect();
+            let mut fields = &each.fields[..];
             match &each.action {
                 Action::Printf(format) | Action::Freopen(format) => {
                     mark_addresses(format, &mut slots)
@@ -103,17 +99,19 @@ impl Clause {
                     shell::check(format)?;
                     mark_addresses(format, &mut slots);
                 }
-                Action::Tracemem => columns.truncate(1),
+                Action::Tracemem => fields = &fields[..fields.len().min(1)],
                 _ => {}
             }
-            if each.action.is_data() {
+            let column = |field: &Field| {
+                let mut column = column(field);
                 // Rows keep their labels, so that two in one clause share a heading.
-                for column in columns.iter_mut().filter(|_| each.action != Action::Row) {
+                if each.action != Action::Row {
                     column.label = unique_label(&column.label, &mut labels);
                 }
-            } else {
-                columns.clear();
-            }
+                column
+            };
+            let shown = fields.iter().filter(|_| each.action.is_data());
+            let columns = shown.map(column).collect();
             steps.push(Step {
                 action: each.action.clone(),
                 guard: each.guard,
@@ -185,11 +183,9 @@ impl Plan {
         start: SystemTime,
     ) -> Outline {
         let contents = || self.clauses.iter().map(|clause| clause.contents);
-        let schemas = self.manifest.aggregations.iter().map(|layout| Schema {
-            name: layout.name.clone(),
-            function: layout.function,
-            unit: unit_of(&layout.name, layout.unit),
-            keys: layout.keys.iter().map(column).collect(),
+        let schemas = self.manifest.aggregations.iter().map(|layout| {
+            let keys = layout.keys.iter().map(column).collect();
+            Schema::new(&layout.name, layout.function, layout.unit, keys)
         });
         let period = |hook: &Hook| match hook.trigger {
             Trigger::Timer {

@@ -10,9 +10,9 @@ use anyhow::{Result, ensure};
 use tracer_common::format::{Conversion, Format, Piece};
 
 use tracer_report::Style;
+use tracer_report::display::printf::{self, Arguments};
 use tracer_report::model::Value;
 use tracer_report::notice;
-use tracer_report::text::printf::{self, Arguments};
 
 /// Something that the shell has opened and not yet closed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

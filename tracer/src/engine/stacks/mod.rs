@@ -23,7 +23,7 @@ use tracer_common::value::Handle;
 use tracer_process::frames::Symbolizer;
 use tracer_process::kallsyms::KernelSymbols;
 use tracer_process::program::Expected;
-use tracer_report::model::{self, Value};
+use tracer_report::model::Value;
 use tracer_report::notice::{Notice, Notices, Topic, counted};
 
 use self::images::Images;
@@ -62,7 +62,7 @@ pub struct Stacks {
     kernel: OnceCell<KernelSymbols>,
     user: Symbolizer,
     /// The stacks whose names are final, by handle.
-    named: HashMap<u64, Arc<[model::Frame]>>,
+    named: HashMap<u64, Arc<[Frame]>>,
     notices: Notices,
 }
 
@@ -104,8 +104,8 @@ impl Stacks {
         use Handle::*;
         let (frame, handle) = match reference {
             Reference::Handle(KernelStack | UserStack) => return Value::Stack(self.stack(bits)),
-            Reference::UserAddress => return Value::Symbol(shown(Frame::unnamed(bits)).into()),
-            Reference::KernelAddress => return Value::Symbol(shown(self.kernel().at(bits)).into()),
+            Reference::UserAddress => return Value::Symbol(Frame::unnamed(bits).into()),
+            Reference::KernelAddress => return Value::Symbol(self.kernel().at(bits).into()),
             Reference::Handle(handle @ (KernelFunction | KernelModule)) => {
                 (self.kernel().at(bits), handle)
             }
@@ -122,7 +122,7 @@ impl Stacks {
             },
             _ => frame,
         };
-        Value::Symbol(shown(frame).into())
+        Value::Symbol(frame.into())
     }
 
     fn kernel(&self) -> &KernelSymbols {
@@ -155,14 +155,14 @@ impl Stacks {
         self.user.name(frames, &image)
     }
 
-    fn stack(&mut self, handle: u64) -> Arc<[model::Frame]> {
+    fn stack(&mut self, handle: u64) -> Arc<[Frame]> {
         match handle {
             stack::EMPTY => return [].into(),
-            stack::LOST => return [shown(marker("[lost]"))].into(),
+            stack::LOST => return [marker("[lost]")].into(),
             _ => {}
         }
         let Some(words) = self.inbox.as_ref().and_then(|inbox| inbox.stack(handle)) else {
-            return [shown(marker("[lost]"))].into();
+            return [marker("[lost]")].into();
         };
         if let Some(frames) = self.named.get(&handle) {
             return frames.clone();
@@ -179,7 +179,7 @@ impl Stacks {
         } else if ending == Ending::Truncated as u64 {
             frames.push(marker("[truncated]"));
         }
-        let frames: Arc<[_]> = frames.into_iter().map(shown).collect();
+        let frames: Arc<[_]> = frames.into();
         if is_final {
             self.named.insert(handle, frames.clone());
         }
@@ -221,20 +221,6 @@ impl Stacks {
             }
         }
         Ok(notices)
-    }
-}
-
-fn shown(
-    Frame {
-        module,
-        function,
-        offset,
-    }: Frame,
-) -> model::Frame {
-    model::Frame {
-        module,
-        function,
-        offset,
     }
 }
 

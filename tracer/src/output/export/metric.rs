@@ -7,9 +7,9 @@ use tracer_common::buckets::Buckets;
 use tracer_common::value::Unit;
 
 use super::Exposition;
+use tracer_report::display;
 use tracer_report::escape::Escape;
 use tracer_report::model::{Aggregation, Cell, Schema, unique_label};
-use tracer_report::text;
 
 /// The most series that one aggregation makes. Later keys share a row labelled `overflow`.
 const SERIES_LIMIT: usize = 10_000;
@@ -126,7 +126,7 @@ impl Metric {
         for (key, cell) in rows.by_ref().take(SERIES_LIMIT / (self.bounds.len() + 1)) {
             let spelled = key.iter().map(|value| {
                 let mut text = Vec::new();
-                text::value::inline(&mut text, Escape::OneLine, value);
+                display::value::inline(&mut text, Escape::OneLine, value);
                 String::from_utf8_lossy(&text).into_owned()
             });
             series

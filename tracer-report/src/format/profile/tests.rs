@@ -5,13 +5,12 @@ use std::time::SystemTime;
 use expect_test::expect;
 use prost::Message;
 use tracer_common::aggregation::AggFunction;
+use tracer_common::frame::Frame;
 use tracer_common::options::Options;
 use tracer_common::value::{Handle, Repr, Unit};
 
 use super::pprof::File;
-use crate::model::{
-    Aggregation, Cell, Column, Frame, Layout, Order, Outline, Report, Schema, Value,
-};
+use crate::model::{Aggregation, Cell, Column, Layout, Order, Outline, Report, Schema, Value};
 use crate::{Format, Page, Style, Summary};
 
 /// A process name, kernel frames, user frames, and a weight. Frames are innermost first.
@@ -33,21 +32,17 @@ fn stack(module: &str, names: &[&str]) -> Value<'static> {
 }
 
 fn aggregation(name: &str, function: AggFunction, rows: &[Row]) -> Aggregation {
-    let column = |label: &str, repr| Column {
-        label: label.into(),
-        unit: None,
-        repr,
-    };
-    let schema = Schema {
-        name: name.into(),
+    let column = |label: &str, repr| Column::new(label, None, repr);
+    let schema = Schema::new(
+        name,
         function,
-        unit: (function == AggFunction::Sum).then_some(Unit::Nanoseconds),
-        keys: vec![
+        (function == AggFunction::Sum).then_some(Unit::Nanoseconds),
+        vec![
             column("comm", Repr::String { capacity: 16 }),
             column("kernel", Repr::Handle(Handle::KernelStack)),
             column("user", Repr::Handle(Handle::UserStack)),
         ],
-    };
+    );
     let mut aggregation = Aggregation::new(schema, 0);
     for &(comm, kernel, user, weight) in rows {
         let comm = Value::Text(comm.as_bytes().to_vec().into());

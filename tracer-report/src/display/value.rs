@@ -1,9 +1,11 @@
 //! Values in their default forms.
 
+use tracer_common::frame::Frame;
+
 use super::dump;
 use crate::Style;
 use crate::escape::Escape;
-use crate::model::{Frame, Value};
+use crate::model::Value;
 use crate::page::{Align, padded, put, put_int, repeat};
 
 /// A value with no padding. A stack's frames are separated by semicolons.
@@ -25,6 +27,13 @@ pub fn inline(out: &mut Vec<u8>, escape: Escape, value: &Value) {
             }
         }
     }
+}
+
+/// The same as a string, with control characters escaped.
+pub fn one_line(value: &Value) -> String {
+    let mut out = Vec::new();
+    inline(&mut out, Escape::OneLine, value);
+    String::from_utf8_lossy(&out).into_owned()
 }
 
 /// Names come from files that other users control, so they are escaped wherever they go.

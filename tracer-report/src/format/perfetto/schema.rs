@@ -40,7 +40,7 @@ pub struct TrackEvent {
 
 /// `TrackEvent.Type`
 #[derive(Clone, Copy)]
-pub enum Kind {
+pub enum EventType {
     Begin = 1,
     End = 2,
     Instant = 3,
@@ -111,7 +111,7 @@ impl TrackEvent {
         }
     }
 
-    pub fn write(mut self, out: &mut Vec<u8>, kind: Kind, track: u64, time_ns: u64) {
+    pub fn write(mut self, out: &mut Vec<u8>, kind: EventType, track: u64, time_ns: u64) {
         (self.kind, self.track_uuid) = (kind as i32, track);
         let packet = TracePacket {
             timestamp: Some(time_ns),
@@ -122,8 +122,8 @@ impl TrackEvent {
     }
 
     pub fn write_slice(self, out: &mut Vec<u8>, track: u64, start_ns: u64, end_ns: u64) {
-        self.write(out, Kind::Begin, track, start_ns);
-        Self::default().write(out, Kind::End, track, end_ns);
+        self.write(out, EventType::Begin, track, start_ns);
+        Self::default().write(out, EventType::End, track, end_ns);
     }
 }
 

@@ -5,23 +5,18 @@ use std::sync::Arc;
 
 use indexmap::IndexMap;
 use tracer_common::aggregation::AggFunction;
-use tracer_common::value::{Handle, Repr, Unit};
+use tracer_common::frame::Frame;
+use tracer_common::value::Unit;
 
-use crate::escape::Escape;
-use crate::model::{Aggregation, Column, Frame, Outline, Report, Schema, Value};
-use crate::text::{is_stack, value};
-use crate::units::Human;
+use crate::display::value;
+use crate::model::{Aggregation, Column, Outline, Report, Role, Schema, Value, Weighs};
+use crate::units::{Human, without_ns};
 
 /// With fewer, a function's share is uncertain by ten points or more.
 const ENOUGH_SAMPLES: i128 = 100;
 
-pub fn is_profile(schema: &Schema) -> bool {
-    let adds_up = matches!(schema.function, AggFunction::Count | AggFunction::Sum);
-    adds_up && schema.keys.iter().any(is_stack) || counts_samples(schema)
-}
-
 fn counts_samples(schema: &Schema) -> bool {
-    schema.function == AggFunction::Count && schema.name.ends_with("samples")
+    schema.weighs == Some(Weighs::Samples)
 }
 
 /// One key of an aggregation.
@@ -70,40 +65,29 @@ pub struct Profile {
     negative: usize,
 }
 
-fn short_name(schema: &Schema) -> String {
-    let title = schema.title();
-    title.strip_suffix("_ns").unwrap_or(title).to_owned()
-}
-
 fn unit_of(schema: &Schema) -> Option<Unit> {
     schema.unit.filter(|_| schema.function == AggFunction::Sum)
 }
 
-/// Text that is safe on one line.
-pub fn clean(text: &str) -> String {
-    let mut out = Vec::new();
-    Escape::OneLine.write(&mut out, text.as_bytes());
-    String::from_utf8_lossy(&out).into_owned()
-}
-
 fn label(key: &Value) -> String {
-    let mut out = Vec::new();
     match key {
-        Value::Symbol(frame) if **frame == Frame::unnamed(0) => {}
-        _ => value::inline(&mut out, Escape::OneLine, key),
+        Value::Symbol(frame) if **frame == Frame::unnamed(0) => String::new(),
+        _ => value::one_line(key),
     }
-    String::from_utf8_lossy(&out).into_owned()
 }
 
 /// The positions of the keys that are labels, and of those that make frames, outermost first.
 fn arrange(columns: &[Column]) -> (Vec<usize>, Vec<usize>) {
-    let first = columns.iter().position(is_stack).unwrap_or(0);
-    let end = columns.iter().rposition(is_stack).map_or(0, |at| at + 1);
+    let first = columns.iter().position(Column::is_stack).unwrap_or(0);
+    let end = columns
+        .iter()
+        .rposition(Column::is_stack)
+        .map_or(0, |at| at + 1);
     let mut frames: Vec<_> = (first..end).collect();
     // User code calls the kernel, whichever of the two the script names first.
     if let [a, b, ..] = frames[..]
-        && columns[a].repr == Repr::Handle(Handle::KernelStack)
-        && columns[b].repr == Repr::Handle(Handle::UserStack)
+        && columns[a].role == Role::KernelStack
+        && columns[b].role == Role::UserStack
     {
         frames.swap(0, 1);
     }
@@ -131,14 +115,14 @@ impl Profile {
         let adds_up = |each: &&Aggregation| {
             matches!(each.schema.function, AggFunction::Count | AggFunction::Sum)
         };
-        if !is_profile(&first.schema) || !others.iter().all(adds_up) {
+        if first.schema.weighs.is_none() || !others.iter().all(adds_up) {
             return None;
         }
         let columns = report.keys();
         let (labels, frames) = arrange(columns);
         let mut schemas = report.aggregations.iter().map(|each| &each.schema);
         let mut profile = Self {
-            name: short_name(&first.schema),
+            name: without_ns(first.schema.title()).into(),
             unit: unit_of(&first.schema),
             sampled: outline.only_samples || schemas.any(counts_samples),
             period_ns: outline.sample_period_ns,
@@ -146,7 +130,7 @@ impl Profile {
             extras: others
                 .iter()
                 .map(|other| Extra {
-                    name: short_name(&other.schema),
+                    name: without_ns(other.schema.title()).into(),
                     unit: unit_of(&other.schema),
                     is_count: other.schema.function == AggFunction::Count,
                 })

@@ -7,10 +7,9 @@ mod flame;
 mod folded;
 mod functions;
 mod pprof;
-mod report;
-mod sheet;
 #[cfg(test)]
 mod tests;
+mod views;
 mod weights;
 
 use std::io;
@@ -20,12 +19,12 @@ use tracer_common::value::Unit;
 pub(super) use self::flame::FORMAT as FLAME;
 pub(super) use self::folded::FORMAT as FOLDED;
 pub(super) use self::pprof::FORMAT as PPROF;
-pub(super) use self::report::{FLAT, GRAPH, LIBRARIES, STACKS, overview};
-pub(super) use self::weights::{Profile, is_profile};
-use super::model::{Outline, Report};
-use super::text::is_stack;
-use super::units::Human;
-use super::{Coverage, Descriptor, Page, Renderer, Summary};
+pub(super) use self::views::{FLAT, GRAPH, LIBRARIES, STACKS, overview};
+pub(super) use self::weights::Profile;
+use crate::model::{Column, Outline, Report, Schema, Summary};
+use crate::page::Page;
+use crate::sink::{Coverage, Descriptor, Sink, require};
+use crate::units::Human;
 
 /// All the profiles of a trace. They have one unit.
 struct Collection {
@@ -38,7 +37,7 @@ impl Collection {
     /// What was traced, where, and for how long.
     fn scope(&self) -> String {
         let elapsed = Human(self.summary.elapsed_ns.into(), Some(Unit::Nanoseconds));
-        format!("{}, for {elapsed}", report::scope(&self.outline))
+        format!("{}, for {elapsed}", views::scope(&self.outline))
     }
 
     /// Each profile's name, total and unit.
@@ -74,14 +73,16 @@ struct Collector {
     write: Write,
 }
 
-const fn format(open: fn(&Outline, &mut Page) -> io::Result<Box<dyn Renderer>>) -> Descriptor {
+const fn format(open: fn(&Outline, &mut Page) -> io::Result<Box<dyn Sink>>) -> Descriptor {
     Descriptor {
         suits: |outline| {
-            let mut schemas = outline.aggregations.iter();
-            schemas
-                .any(|schema| is_profile(schema) && schema.keys.iter().any(is_stack))
-                .then_some(())
-                .ok_or("a count() or sum() with stack() or ustack() as a key")
+            let has_stacks =
+                |it: &Schema| it.weighs.is_some() && it.keys.iter().any(Column::is_stack);
+            let suits = outline.aggregations.iter().any(has_stacks);
+            require(
+                suits,
+                "a count() or sum() with stack() or ustack() as a key",
+            )
         },
         open,
         coverage: Coverage::Disjoint,
@@ -89,7 +90,7 @@ const fn format(open: fn(&Outline, &mut Page) -> io::Result<Box<dyn Renderer>>) 
     }
 }
 
-fn collector(outline: &Outline, write: Write) -> io::Result<Box<dyn Renderer>> {
+fn collector(outline: &Outline, write: Write) -> io::Result<Box<dyn Sink>> {
     let collection = Collection {
         outline: outline.clone(),
         profiles: Vec::new(),
@@ -98,7 +99,7 @@ fn collector(outline: &Outline, write: Write) -> io::Result<Box<dyn Renderer>> {
     Ok(Box::new(Collector { collection, write }))
 }
 
-impl Renderer for Collector {
+impl Sink for Collector {
     fn report(&mut self, _: &mut Page, report: &Report) -> io::Result<()> {
         let Collection {
             outline, profiles, ..

@@ -5,7 +5,7 @@ use std::collections::{HashMap, HashSet, VecDeque};
 
 use tracer_common::probe::{ProbeId, ProbeName};
 
-use super::schema::{Kind, TrackEvent};
+use super::schema::{EventType, TrackEvent};
 use crate::model::Firing;
 
 /// How many entries are held, for one thread and for all. The oldest become instants.
@@ -43,7 +43,8 @@ impl Call {
     }
 
     fn write_instant(self, out: &mut Vec<u8>, track: u64) {
-        self.event.write(out, Kind::Instant, track, self.start_ns);
+        self.event
+            .write(out, EventType::Instant, track, self.start_ns);
     }
 }
 
@@ -59,7 +60,7 @@ impl Calls {
         let probe = firing.probe;
         let syscall = probe.provider == "syscall";
         if syscall && matches!(&*probe.function, "exit" | "exit_group") {
-            event.write(out, Kind::Instant, track, firing.time_ns);
+            event.write(out, EventType::Instant, track, firing.time_ns);
             return self.leave_all(out, track, firing.time_ns);
         }
         let stack = self.threads.entry(track).or_default();
@@ -96,7 +97,7 @@ impl Calls {
         let mut ended = self.take_from_entry(track, firing).into_iter();
         let Some(mut call) = ended.next() else {
             event.name.extend_from_slice(b":return");
-            return event.write(out, Kind::Instant, track, firing.time_ns);
+            return event.write(out, EventType::Instant, track, firing.time_ns);
         };
         (call.event.debug_annotations).append(&mut event.debug_annotations);
         (call.event).write_slice(out, track, call.start_ns, firing.time_ns);

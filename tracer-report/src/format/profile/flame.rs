@@ -6,7 +6,7 @@ use inferno::flamegraph::color::{BasicPalette, Palette};
 use inferno::flamegraph::{self, Options, TextTruncateDirection};
 
 use super::{Collection, collector, folded, format};
-use crate::Descriptor;
+use crate::sink::Descriptor;
 
 pub const FORMAT: Descriptor = format(|outline, _| collector(outline, draw));
 

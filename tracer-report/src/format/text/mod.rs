@@ -1,14 +1,9 @@
 //! Text: DTrace's layouts, and the aligned tables of `row()` and `table()`.
 
-mod dump;
-mod histogram;
-mod number;
 mod prefix;
-pub mod printf;
 mod rows;
 mod screen;
 mod table;
-pub mod value;
 
 use std::io;
 use std::time::Duration;
@@ -17,18 +12,17 @@ use jiff::Timestamp;
 use jiff::tz::TimeZone;
 
 use self::prefix::Prefix;
-use self::printf::Arguments;
 use self::rows::Rows;
-pub(super) use self::rows::{Line, is_stack};
 use self::screen::Screen;
-use super::escape::Escape;
-use super::model::{Firing, Item, ItemKind, Layout, Outline, Report};
-use super::page::{Align, padded, put, put_int};
 use super::profile::{self, Profile};
-use super::{Coverage, Descriptor, Page, Renderer, Style, Summary};
+use crate::display::printf::{self, Arguments};
+use crate::display::{self, histogram, value};
+use crate::model::{Firing, Item, ItemKind, Layout, Outline, Report, Summary};
 use crate::notice;
+use crate::page::{Align, Page, padded, put, put_int};
+use crate::sink::{Coverage, Descriptor, Sink};
 
-pub(super) const FORMAT: Descriptor = Descriptor {
+pub const FORMAT: Descriptor = Descriptor {
     suits: |_| Ok(()),
     open: |outline, _| {
         Ok(Box::new(Text {
@@ -96,28 +90,7 @@ impl Text {
     }
 }
 
-/// An item as text. A row, which needs its neighbours for alignment, is just spaced out.
-pub(super) fn item(out: &mut Vec<u8>, style: Style, item: &Item) {
-    match item.kind {
-        ItemKind::Trace => item
-            .values
-            .iter()
-            .for_each(|value| value::traced(out, style, value)),
-        ItemKind::Printf(format) => printf::write(out, style, format, Arguments::new(item.values)),
-        ItemKind::Print(shape) => dump::typed(out, shape, item.values, style.printsize),
-        ItemKind::Row => {
-            for (index, value) in item.values.iter().enumerate() {
-                if index > 0 {
-                    out.push(b' ');
-                }
-                value::inline(out, Escape::OneLine, value);
-            }
-            out.push(b'\n');
-        }
-    }
-}
-
-impl Renderer for Text {
+impl Sink for Text {
     fn begin_record(&mut self, page: &mut Page, firing: &Firing) {
         if self.screen.begin_record(page, firing) {
             self.crowded = false;
@@ -139,7 +112,7 @@ impl Renderer for Text {
                 .write(&mut page.bytes, page.style, data, self.crowded);
             self.crowded = true;
         } else {
-            item(&mut page.bytes, page.style, data);
+            display::item(&mut page.bytes, page.style, data);
             // Text between tables is the script's own title or spacing.
             self.crowded = false;
         }

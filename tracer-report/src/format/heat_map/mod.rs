@@ -8,18 +8,16 @@ use std::collections::{BTreeMap, HashMap};
 use std::io;
 
 use self::grid::{Grid, Interval};
-use super::escape::Escape;
-use super::model::{Key, Outline, Report, Schema};
-use super::page::put;
-use super::{Coverage, Descriptor, Page, Renderer, Summary, text};
+use crate::display;
+use crate::escape::Escape;
+use crate::model::{Key, Outline, Report, Schema, Summary};
+use crate::page::{Page, put};
+use crate::sink::{Coverage, Descriptor, Sink, require};
 
-pub(super) const FORMAT: Descriptor = Descriptor {
+pub const FORMAT: Descriptor = Descriptor {
     suits: |outline| {
-        let mut schemas = outline.aggregations.iter();
-        schemas
-            .any(|schema| schema.buckets().is_some())
-            .then_some(())
-            .ok_or("a histogram, such as hdr() or quantize()")
+        let suits = outline.aggregations.iter().any(|it| it.buckets().is_some());
+        require(suits, "a histogram, such as hdr() or quantize()")
     },
     open: |outline, _| {
         Ok(Box::new(HeatMap {
@@ -51,7 +49,7 @@ fn title(schema: &Schema, key: &Key) -> Vec<u8> {
             if index == 0 { ":" } else { "," },
             column.label
         );
-        text::value::inline(&mut title, Escape::Nothing, value);
+        display::value::inline(&mut title, Escape::Nothing, value);
     }
     title
 }
@@ -90,7 +88,7 @@ fn panels(schema: &Schema, series: HashMap<Key, Vec<Interval>>) -> Vec<(Vec<u8>,
     panels
 }
 
-impl Renderer for HeatMap {
+impl Sink for HeatMap {
     fn report(&mut self, _: &mut Page, report: &Report) -> io::Result<()> {
         self.end_ns = self.end_ns.max(report.end_ns);
         let since_start = |time_ns: u64| time_ns.saturating_sub(self.outline.start_ns);

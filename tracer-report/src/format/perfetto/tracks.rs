@@ -68,7 +68,7 @@ impl Tracks {
         uuid
     }
 
-    /// Describes a track that is new or has a new name. An empty name is no news.
+    /// Describes a track that is new or has a new name. An empty name never replaces one.
     fn describe(
         &mut self,
         out: &mut Vec<u8>,

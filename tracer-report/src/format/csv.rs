@@ -5,15 +5,16 @@ use std::io;
 
 use tracer_common::buckets::Buckets;
 
-use super::escape::{self, Escape};
-use super::model::{
+use crate::display;
+use crate::escape::{self, Escape};
+use crate::model::{
     Aggregation, Cell, Column, Distribution, Firing, Item, ItemKind, Outline, Report, Schema,
     Value, unique_label,
 };
-use super::page::{put, put_int};
-use super::{Coverage, Descriptor, Page, Renderer, text};
+use crate::page::{Page, put, put_int};
+use crate::sink::{Coverage, Descriptor, Sink};
 
-pub(super) const FORMAT: Descriptor = Descriptor {
+pub const FORMAT: Descriptor = Descriptor {
     suits: |_| Ok(()),
     open,
     coverage: Coverage::Complete,
@@ -58,7 +59,7 @@ fn result_headings(schema: &Schema) -> Vec<String> {
     parts.iter().map(heading).collect()
 }
 
-fn open(outline: &Outline, page: &mut Page) -> io::Result<Box<dyn Renderer>> {
+fn open(outline: &Outline, page: &mut Page) -> io::Result<Box<dyn Sink>> {
     let mut csv = Csv::default();
     let keys = outline.aggregations.iter().flat_map(|schema| &schema.keys);
     let labels = || {
@@ -122,10 +123,10 @@ impl Csv {
             cell.clear();
             if let Value::Text(_) | Value::Stack(_) | Value::Symbol(_) = value {
                 self.scratch.clear();
-                text::value::inline(&mut self.scratch, Escape::Nothing, value);
+                display::value::inline(&mut self.scratch, Escape::Nothing, value);
                 escape::csv(cell, &self.scratch);
             } else {
-                text::value::inline(cell, Escape::Nothing, value);
+                display::value::inline(cell, Escape::Nothing, value);
             }
         }
     }
@@ -205,7 +206,7 @@ impl Csv {
     }
 }
 
-impl Renderer for Csv {
+impl Sink for Csv {
     fn begin_record(&mut self, _: &mut Page, firing: &Firing) {
         self.firing.iter_mut().for_each(Vec::clear);
         self.scratch.clear();
@@ -225,7 +226,7 @@ impl Renderer for Csv {
         self.pending = true;
         self.fill(item.columns, item.values);
         if let ItemKind::Printf(_) = item.kind {
-            text::item(&mut self.text, page.style.embedded(), item);
+            display::item(&mut self.text, page.style.embedded(), item);
         }
         if row {
             self.write_record(&mut page.bytes);

@@ -8,26 +8,25 @@ mod tracks;
 use std::io;
 
 use self::calls::Calls;
-use self::schema::{DebugAnnotation, Kind, TrackDescriptor, TrackEvent};
+use self::schema::{DebugAnnotation, EventType, TrackDescriptor, TrackEvent};
 use self::tracks::Tracks;
-use super::escape::Escape;
-use super::model::{Firing, Item, ItemKind, Outline, Report, Thread, Value};
-use super::{Coverage, Descriptor, Page, Renderer, Summary, text};
+use crate::display;
+use crate::escape::Escape;
+use crate::model::{Firing, Item, ItemKind, Outline, Report, Role, Summary, Thread, Value};
+use crate::page::Page;
+use crate::sink::{Coverage, Descriptor, Sink, require};
 
 /// The track that tells of losses.
 const NOTICES: u64 = 1 << 61;
 
-pub(super) const FORMAT: Descriptor = Descriptor {
-    suits: |outline| match outline.has_records {
-        true => Ok(()),
-        false => Err("a clause that records something"),
-    },
+pub const FORMAT: Descriptor = Descriptor {
+    suits: |outline| require(outline.has_records, "a clause that records something"),
     open,
     coverage: Coverage::AsScripted,
     times: true,
 };
 
-fn open(outline: &Outline, page: &mut Page) -> io::Result<Box<dyn Renderer>> {
+fn open(outline: &Outline, page: &mut Page) -> io::Result<Box<dyn Sink>> {
     if page.style.terminal {
         return Err(io::Error::other(
             "a Perfetto trace is not text: name a file with `-o trace.pftrace`",
@@ -52,37 +51,44 @@ struct Perfetto {
     printed: Vec<u8>,
 }
 
+/// The arguments of one event, each with the role of its column.
 #[derive(Default)]
-struct Fields(Vec<DebugAnnotation>);
+struct Fields {
+    annotations: Vec<DebugAnnotation>,
+    roles: Vec<Role>,
+}
 
 impl Fields {
     fn add(&mut self, item: &Item) {
-        let labels = item.columns.iter().map(|column| &column.label);
-        let fields = labels.zip(item.values);
-        (self.0).extend(fields.map(|(label, value)| annotation(label, value)));
+        for (column, value) in item.columns.iter().zip(item.values) {
+            self.annotations.push(annotation(&column.label, value));
+            self.roles.push(column.role);
+        }
     }
 
-    fn get(&self, label: &str) -> Option<&DebugAnnotation> {
-        self.0.iter().find(|field| field.name == label)
+    fn position(&self, role: Role) -> Option<usize> {
+        self.roles.iter().position(|&each| each == role)
     }
 
-    fn number<N: TryFrom<u64>>(&self, label: &str) -> Option<N> {
-        let field = self.get(label)?;
+    fn number<N: TryFrom<u64>>(&self, role: Role) -> Option<N> {
+        let field = &self.annotations[self.position(role)?];
         let signed = || field.int_value?.try_into().ok();
         field.uint_value.or_else(signed)?.try_into().ok()
     }
 
-    fn text(&self, label: &str) -> Option<&[u8]> {
-        self.get(label)?.string_value.as_deref()
+    fn text(&self, role: Role) -> Option<&[u8]> {
+        let field = &self.annotations[self.position(role)?];
+        field.string_value.as_deref()
     }
 
-    fn take_text(&mut self, label: &str) -> Option<Vec<u8>> {
-        let is_it = |field: &DebugAnnotation| field.name == label && field.string_value.is_some();
-        self.0.remove(self.0.iter().position(is_it)?).string_value
+    fn take_text(&mut self, role: Role) -> Option<Vec<u8>> {
+        let at = self.position(role)?;
+        self.roles.remove(at);
+        self.annotations.remove(at).string_value
     }
 
     /// The thread that these three columns name. Its process is by default that of `near`.
-    fn thread<'a>(&'a self, [tid, pid, name]: [&str; 3], near: Thread<'a>) -> Option<Thread<'a>> {
+    fn thread<'a>(&'a self, [tid, pid, name]: [Role; 3], near: Thread<'a>) -> Option<Thread<'a>> {
         let tid = self.number(tid)?;
         let own_name = if tid == near.tid { near.name } else { b"" };
         Some(Thread {
@@ -109,7 +115,7 @@ fn annotation(label: &str, value: &Value) -> DebugAnnotation {
         Value::Int(number, _) => field.uint_value = Some(number as u64),
         Value::Pointer(address) => field.pointer_value = Some(address),
         Value::Float(bits) => field.double_value = Some(f64::from_bits(bits)),
-        _ => text::value::inline(
+        _ => display::value::inline(
             field.string_value.insert(Vec::new()),
             Escape::OneLine,
             value,
@@ -121,21 +127,17 @@ fn annotation(label: &str, value: &Value) -> DebugAnnotation {
 impl Perfetto {
     fn event(&mut self, out: &mut Vec<u8>, firing: &Firing, mut fields: Fields) {
         let (probe, now) = (firing.probe, firing.time_ns);
-        let (title, group) = (fields.take_text("slice"), fields.take_text("track"));
-        let current = firing.thread.unwrap_or(Thread {
-            pid: 0,
-            tid: 0,
-            name: b"",
-        });
-        let thread = fields.thread(["tid", "pid", "comm"], current);
+        let (title, group) = (fields.take_text(Role::Slice), fields.take_text(Role::Track));
+        let current = firing.thread.unwrap_or_default();
+        let thread = fields.thread([Role::Tid, Role::Pid, Role::Comm], current);
         let thread = thread.unwrap_or(current);
         let own = self.tracks.of_thread(out, thread, firing.cpu);
-        let duration = fields.number::<u64>("duration_ns");
+        let duration = fields.number::<u64>(Role::Duration);
         let length = duration.unwrap_or(0);
-        let start = (fields.number("start_ns")).unwrap_or(now.saturating_sub(length));
+        let start = (fields.number(Role::Start)).unwrap_or(now.saturating_sub(length));
         let end = start.saturating_add(length);
 
-        let waker = fields.thread(["waker", "waker_pid", "waker_comm"], thread);
+        let waker = fields.thread([Role::WakerTid, Role::WakerPid, Role::WakerComm], thread);
         let flow = waker.filter(|waker| waker.tid != 0).map(|waker| {
             self.last_flow += 1;
             let origin = TrackEvent {
@@ -143,7 +145,7 @@ impl Perfetto {
                 ..TrackEvent::named(format!("wake {}", thread.tid).into())
             };
             let track = self.tracks.of_thread(out, waker, firing.cpu);
-            origin.write(out, Kind::Instant, track, start);
+            origin.write(out, EventType::Instant, track, start);
             self.last_flow
         });
 
@@ -155,7 +157,7 @@ impl Perfetto {
             function => text_of(format!("{function}:{}", probe.name).as_bytes()),
         });
         let event = TrackEvent {
-            debug_annotations: fields.0,
+            debug_annotations: fields.annotations,
             terminating_flow_id: flow,
             ..TrackEvent::named(name)
         };
@@ -165,12 +167,12 @@ impl Perfetto {
             "entry" if plain && is_call => self.calls.enter(out, track, firing, event),
             "return" if plain && is_call => self.calls.leave(out, track, firing, event),
             _ if duration.is_some() => event.write_slice(out, track, start, end),
-            _ => event.write(out, Kind::Instant, track, start),
+            _ => event.write(out, EventType::Instant, track, start),
         }
     }
 }
 
-impl Renderer for Perfetto {
+impl Sink for Perfetto {
     fn item(&mut self, page: &mut Page, item: &Item) {
         match item.kind {
             ItemKind::Row => {
@@ -180,7 +182,7 @@ impl Renderer for Perfetto {
             }
             ItemKind::Trace => self.loose.add(item),
             ItemKind::Printf(_) | ItemKind::Print(_) => {
-                text::item(&mut self.printed, page.style.embedded(), item);
+                display::item(&mut self.printed, page.style.embedded(), item);
             }
         }
     }
@@ -190,10 +192,10 @@ impl Renderer for Perfetto {
         let mut loose = std::mem::take(&mut self.loose);
         if !self.printed.is_empty() {
             let text = Value::Text(self.printed.trim_ascii_end().into());
-            loose.0.push(annotation("text", &text));
+            loose.annotations.push(annotation("text", &text));
             self.printed.clear();
         }
-        let loose = (!loose.0.is_empty() || firing.contents.bare).then_some(loose);
+        let loose = (!loose.annotations.is_empty() || firing.contents.bare).then_some(loose);
         for fields in std::mem::take(&mut self.rows).into_iter().chain(loose) {
             self.event(&mut page.bytes, firing, fields);
         }

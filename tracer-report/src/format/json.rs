@@ -8,17 +8,16 @@ use tracer_common::buckets::{Buckets, HDR_BITS, LogLinear};
 use tracer_common::state::Loss;
 use tracer_common::value::{Handle, Repr, Unit};
 
-use super::escape::{self, Escape};
-use super::model::{
-    Aggregation, Cell, Distribution, Firing, Item, ItemKind, Joined, Outline, Report, Value,
-};
-use super::page::{put, put_int};
-use super::{Coverage, Descriptor, Page, Renderer, Summary, text, units};
+use crate::escape::{self, Escape};
+use crate::model::*;
+use crate::page::{Page, put, put_int};
+use crate::sink::{Coverage, Descriptor, Sink};
+use crate::{display, units};
 
 /// Rises when a reader of the old format would misread the new.
 pub const VERSION: u32 = 1;
 
-pub(super) const FORMAT: Descriptor = Descriptor {
+pub const FORMAT: Descriptor = Descriptor {
     suits: |_| Ok(()),
     open,
     coverage: Coverage::Complete,
@@ -37,7 +36,7 @@ struct Json {
     scratch: Vec<u8>,
 }
 
-fn open(outline: &Outline, page: &mut Page) -> io::Result<Box<dyn Renderer>> {
+fn open(outline: &Outline, page: &mut Page) -> io::Result<Box<dyn Sink>> {
     let out = &mut page.bytes;
     put!(
         out,
@@ -91,7 +90,7 @@ impl Json {
     }
 }
 
-impl Renderer for Json {
+impl Sink for Json {
     fn begin_record(&mut self, _: &mut Page, firing: &Firing) {
         let Self { head, scratch, .. } = self;
         scratch.clear();
@@ -114,7 +113,7 @@ impl Renderer for Json {
             self.write_record(&mut page.bytes);
         }
         self.pending = true;
-        text::item(&mut self.text, page.style.embedded(), item);
+        display::item(&mut self.text, page.style.embedded(), item);
         for (column, each) in item.columns.iter().zip(item.values) {
             if !self.fields.is_empty() {
                 self.fields.push(b',');
@@ -211,12 +210,12 @@ fn value(out: &mut Vec<u8>, value: &Value) {
     match value {
         Value::Float(bits) if !f64::from_bits(*bits).is_finite() => put!(out, "null"),
         Value::Int(..) | Value::Pointer(_) | Value::Float(_) => {
-            text::value::inline(out, Escape::Nothing, value)
+            display::value::inline(out, Escape::Nothing, value)
         }
         Value::Text(text) => escape::json(out, text),
         Value::Bytes(_) => {
             out.push(b'"');
-            text::value::inline(out, Escape::Nothing, value);
+            display::value::inline(out, Escape::Nothing, value);
             out.push(b'"');
         }
         Value::Symbol(frame) => escape::json(out, frame.to_string().as_bytes()),

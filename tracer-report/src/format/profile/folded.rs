@@ -6,8 +6,8 @@ use tracer_common::value::{Repr, Unit};
 
 use super::weights::Path;
 use super::{Collection, Profile, collector, format, functions};
-use crate::Descriptor;
 use crate::page::put;
+use crate::sink::Descriptor;
 
 pub const FORMAT: Descriptor = format(|outline, _| {
     collector(outline, |collection, out| {

@@ -7,11 +7,11 @@ use flate2::Compression;
 use flate2::write::GzEncoder;
 use indexmap::IndexSet;
 use prost::Message;
+use tracer_common::frame::Frame;
 use tracer_common::value::Unit;
 
 use super::{Collection, Profile, collector, format, functions};
-use crate::Descriptor;
-use crate::model::Frame;
+use crate::sink::Descriptor;
 
 pub const FORMAT: Descriptor = format(|outline, _| collector(outline, write));
 

@@ -4,10 +4,10 @@ use std::cmp::Reverse;
 use std::collections::{HashMap, HashSet};
 
 use indexmap::IndexMap;
+use tracer_common::frame::Frame;
 
 use super::Profile;
-use super::weights::clean;
-use crate::model::Frame;
+use crate::escape::Escape;
 
 /// The function that a frame is in. All of a module's code that has no name counts as one.
 pub fn of(frame: &Frame) -> Frame {
@@ -28,14 +28,14 @@ pub fn library_of(frame: &Frame) -> Frame {
 /// The bare name of a frame's function, or else its module's in brackets.
 pub fn name(frame: &Frame) -> String {
     match (&frame.function, &frame.module) {
-        (Some(function), _) => clean(function),
-        (None, Some(module)) => format!("[{}]", clean(module)),
+        (Some(function), _) => Escape::one_line(&**function),
+        (None, Some(module)) => format!("[{}]", Escape::one_line(&**module)),
         (None, None) => "[unknown]".into(),
     }
 }
 
 pub fn library(frame: &Frame) -> String {
-    frame.module.as_deref().map_or_else(|| "-".into(), clean)
+    Escape::one_line(frame.module.as_deref().unwrap_or("-"))
 }
 
 #[derive(Default)]

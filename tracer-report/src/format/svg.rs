@@ -1,8 +1,9 @@
 //! SVG: a flame graph if the script weighs stacks, and otherwise a heat map.
 
-use super::{Descriptor, heat_map, profile};
+use super::{heat_map, profile};
+use crate::sink::Descriptor;
 
-pub(super) const FORMAT: Descriptor = Descriptor {
+pub const FORMAT: Descriptor = Descriptor {
     suits: |outline| {
         (profile::FLAME.suits)(outline)
             .or((heat_map::FORMAT.suits)(outline))

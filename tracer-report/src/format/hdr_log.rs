@@ -7,20 +7,14 @@ use hdrhistogram::serialization::V2DeflateSerializer;
 use hdrhistogram::serialization::interval_log::{IntervalLogWriterBuilder, Tag};
 use tracer_common::buckets::Buckets;
 
-use super::escape::Escape;
-use super::model::{Joined, Order, Outline, Report, Schema, Value, hdr_histogram};
-use super::page::put;
-use super::{Coverage, Descriptor, Page, Renderer, Summary, text};
+use crate::display;
+use crate::escape::Escape;
+use crate::model::{Joined, Order, Outline, Report, Schema, Summary, Value, hdr_histogram};
+use crate::page::{Page, put};
+use crate::sink::{Coverage, Descriptor, Sink, require};
 
-pub(super) const FORMAT: Descriptor = Descriptor {
-    suits: |outline| {
-        outline
-            .aggregations
-            .iter()
-            .any(is_hdr)
-            .then_some(())
-            .ok_or("an hdr() aggregation")
-    },
+pub const FORMAT: Descriptor = Descriptor {
+    suits: |outline| require(count_hdr(outline) > 0, "an hdr() aggregation"),
     open,
     coverage: Coverage::Disjoint,
     times: false,
@@ -40,7 +34,11 @@ fn is_hdr(schema: &Schema) -> bool {
     schema.buckets() == Some(Buckets::Hdr)
 }
 
-fn open(outline: &Outline, page: &mut Page) -> io::Result<Box<dyn Renderer>> {
+fn count_hdr(outline: &Outline) -> usize {
+    outline.aggregations.iter().filter(|it| is_hdr(it)).count()
+}
+
+fn open(outline: &Outline, page: &mut Page) -> io::Result<Box<dyn Sink>> {
     let mut serializer = V2DeflateSerializer::new();
     IntervalLogWriterBuilder::new()
         .add_comment("[Histogram log format version 1.3]")
@@ -50,12 +48,7 @@ fn open(outline: &Outline, page: &mut Page) -> io::Result<Box<dyn Renderer>> {
     put!(&mut page.bytes, "{LEGEND}\n");
     Ok(Box::new(HdrLog {
         start_ns: outline.start_ns,
-        several: outline
-            .aggregations
-            .iter()
-            .filter(|schema| is_hdr(schema))
-            .count()
-            > 1,
+        several: count_hdr(outline) > 1,
         serializer,
     }))
 }
@@ -69,12 +62,12 @@ impl HdrLog {
             .then(|| Value::Text(schema.name.as_bytes().into()));
         let encoded = |value: &Value| {
             let mut text = Vec::new();
-            text::value::inline(&mut text, Escape::Nothing, value);
-            let spell = |&byte: &u8| match byte {
+            display::value::inline(&mut text, Escape::Nothing, value);
+            let encode = |&byte: &u8| match byte {
                 b'!'..=b'~' if !b",/%\"".contains(&byte) => char::from(byte).to_string(),
                 _ => format!("%{byte:02X}"),
             };
-            text.iter().map(spell).collect::<String>()
+            text.iter().map(encode).collect::<String>()
         };
         name.iter()
             .chain(key)
@@ -84,7 +77,7 @@ impl HdrLog {
     }
 }
 
-impl Renderer for HdrLog {
+impl Sink for HdrLog {
     fn report(&mut self, page: &mut Page, report: &Report) -> io::Result<()> {
         let order = Order {
             by_key: true,

@@ -6,13 +6,13 @@ use std::io;
 use indexmap::IndexMap;
 
 use super::functions::{self, Tallies, library, name};
-use super::sheet::Sheet;
-use super::weights::clean;
 use super::{Collection, Profile, collector, format};
-use crate::Descriptor;
+use crate::display::table::Table;
+use crate::display::value;
+use crate::escape::Escape;
 use crate::model::Outline;
 use crate::page::put;
-use crate::text::value;
+use crate::sink::Descriptor;
 
 pub const FLAT: Descriptor =
     format(|outline, _| collector(outline, |all, out| whole(all, out, flat)));
@@ -33,7 +33,7 @@ const FRAME_INDENT: usize = 8;
 type Section = fn(&mut Vec<u8>, &Profile, usize);
 
 pub fn scope(outline: &Outline) -> String {
-    clean(&format!("{} on {}", outline.scope, outline.host))
+    Escape::one_line(format!("{} on {}", outline.scope, outline.host))
 }
 
 fn share(part: i128, whole: i128) -> String {
@@ -109,97 +109,88 @@ fn rest(out: &mut Vec<u8>, profile: &Profile, weights: impl Iterator<Item = i128
     }
 }
 
+/// A table with this heading line, in capitals.
+fn headed(headings: &[&str]) -> Table {
+    let mut table = Table::default();
+    table.row(
+        &headings
+            .iter()
+            .map(|it| it.to_uppercase())
+            .collect::<Vec<_>>(),
+    );
+    table
+}
+
+/// The weight of each combination of the keys that are not stacks.
 fn keys(out: &mut Vec<u8>, profile: &Profile, most: usize) {
     let mut weights = IndexMap::<&[String], i128>::new();
     for (path, weight) in profile.weighted() {
         *weights.entry(&path.labels).or_default() += weight;
     }
     weights.sort_by_cached_key(|&labels, &weight| (Reverse(weight), labels));
-    let columns = profile.label_columns.iter();
-    let headings: Vec<_> = columns.map(|column| column.label.as_str()).collect();
-    let (mut sheet, total) = (
-        Sheet::new(&["share", &profile.name], &headings),
-        profile.total(),
-    );
+    let mut headings = vec!["share", &profile.name];
+    headings.extend(profile.label_columns.iter().map(|it| it.label.as_str()));
+    let (mut table, total) = (headed(&headings), profile.total());
     for (labels, &weight) in weights.iter().take(most) {
         let shown = |label: &String| if label.is_empty() { "-" } else { label }.to_owned();
-        let figures = [share(weight, total), profile.human(weight)];
-        sheet.row(figures.into_iter().chain(labels.iter().map(shown)));
+        let mut cells = vec![share(weight, total), profile.human(weight)];
+        cells.extend(labels.iter().map(shown));
+        table.row(&cells);
     }
-    sheet.write(out);
+    table.write(out, &[0, 1]);
     rest(out, profile, weights.values().skip(most).copied(), "csv");
 }
 
 fn flat(out: &mut Vec<u8>, profile: &Profile, most: usize) {
     let (tallies, total) = (Tallies::new(profile, functions::of), profile.total());
     let ranked = tallies.ranked(|tally| (tally.own, tally.total));
-    let mut sheet = Sheet::new(&["self", "total", &profile.name], &["library", "function"]);
+    let mut table = headed(&["self", "total", &profile.name, "library", "function"]);
     for (frame, tally) in ranked.iter().take(most) {
         let (own, under) = (share(tally.own, total), share(tally.total, total));
-        sheet.row([
-            own,
-            under,
-            profile.human(tally.own),
-            library(frame),
-            name(frame),
-        ]);
+        let weight = profile.human(tally.own);
+        table.row(&[own, under, weight, library(frame), name(frame)]);
     }
-    sheet.write(out);
+    table.write(out, &[0, 1, 2]);
     let others = ranked.iter().skip(most).map(|(_, tally)| tally.own);
     rest(out, profile, others, "flat");
 }
 
 fn libraries(out: &mut Vec<u8>, profile: &Profile, most: usize) {
-    let (tallies, total) = (
-        Tallies::new(profile, functions::library_of),
-        profile.total(),
-    );
-    let mut sheet = Sheet::new(&["self", "total", &profile.name], &["library"]);
-    for (frame, tally) in tallies
-        .ranked(|tally| (tally.own, tally.total))
-        .iter()
-        .take(most)
-    {
+    let tallies = Tallies::new(profile, functions::library_of);
+    let ranked = tallies.ranked(|tally| (tally.own, tally.total));
+    let mut table = headed(&["self", "total", &profile.name, "library"]);
+    let total = profile.total();
+    for (frame, tally) in ranked.iter().take(most) {
         let (own, under) = (share(tally.own, total), share(tally.total, total));
-        sheet.row([own, under, profile.human(tally.own), library(frame)]);
+        table.row(&[own, under, profile.human(tally.own), library(frame)]);
     }
-    sheet.write(out);
+    table.write(out, &[0, 1, 2]);
 }
 
 /// As in gprof, each function has its callers above it and its callees below.
 fn graph(out: &mut Vec<u8>, profile: &Profile, most: usize) {
     let (tallies, total) = (Tallies::new(profile, functions::of), profile.total());
-    let mut sheet = Sheet::new(&["total", "self", &profile.name], &["library", "function"]);
-    for (frame, tally) in tallies
-        .ranked(|tally| (tally.total, tally.own))
-        .iter()
-        .take(most)
-    {
-        let calls = |sheet: &mut Sheet, weights, arrow| {
-            for (other, weight) in tallies.calls(weights) {
-                let (part, text) = (share(weight, total), format!("  {arrow} {}", name(other)));
-                sheet.row([
-                    part,
-                    String::new(),
-                    profile.human(weight),
-                    library(other),
-                    text,
-                ]);
-            }
-        };
-        sheet.row([]);
-        calls(&mut sheet, &tally.callers, "from");
+    let ranked = tallies.ranked(|tally| (tally.total, tally.own));
+    let mut table = headed(&["total", "self", &profile.name, "library", "function"]);
+    let mut row = |cells: &[String]| table.row(cells);
+    let call = |(other, weight), arrow: &str| {
+        let (part, text) = (share(weight, total), format!("  {arrow} {}", name(other)));
+        let weight = profile.human(weight);
+        [part, String::new(), weight, library(other), text]
+    };
+    for (frame, tally) in ranked.iter().take(most) {
+        row(&[]);
+        for caller in tallies.calls(&tally.callers) {
+            row(&call(caller, "from"));
+        }
         let (under, own) = (share(tally.total, total), share(tally.own, total));
-        sheet.row([
-            under,
-            own,
-            profile.human(tally.total),
-            library(frame),
-            name(frame),
-        ]);
-        calls(&mut sheet, &tally.callees, "calls");
+        let weight = profile.human(tally.total);
+        row(&[under, own, weight, library(frame), name(frame)]);
+        for callee in tallies.calls(&tally.callees) {
+            row(&call(callee, "calls"));
+        }
     }
-    sheet.write(out);
+    table.write(out, &[0, 1, 2]);
 }
 
 fn stacks(out: &mut Vec<u8>, profile: &Profile, most: usize) {

@@ -1,3 +1,0 @@
-//! The events that the kernel names alike on every CPU.
-
-pub use tracer_common::perf_event::*;
