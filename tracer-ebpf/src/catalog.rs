@@ -11,7 +11,7 @@ use tracer_lang::env::{
     Unmatched,
 };
 
-use crate::kernel::btf::Kind;
+use crate::kernel::btf::BtfKind;
 use crate::kernel::{Kernel, Machine, types};
 use crate::lower::Generator;
 use crate::providers::{self, Enabled, Probe, Provider, pattern};
@@ -138,7 +138,8 @@ impl Catalog {
 
 impl Environment for Catalog {
     fn libraries(&self) -> Vec<(&'static str, &'static str)> {
-        providers::LIBRARIES.to_vec()
+        let arch = &self.kernel.machine.architecture;
+        [providers::LIBRARIES, &[(arch.name, arch.library)]].concat()
     }
 
     fn find_probes(&mut self, description: &ProbeName) -> Result<Vec<ProbeId>, Unmatched> {
@@ -184,7 +185,7 @@ impl Environment for Catalog {
         let ty = self
             .kernel
             .btf
-            .find(Kind::Variable, name)
+            .find(BtfKind::Variable, name)
             .map(|variable| TypeRef::Kernel(variable.target().unqualified().id));
         Some(KernelSymbol {
             address: symbol.address,

@@ -1,12 +1,12 @@
-//! The built-ins behind `fileinfo_t` and `devinfo_t`. For file references, see `kernel::file`.
+//! The built-ins behind `fileinfo_t` and `devinfo_t`. For file references, see `read::file`.
 
 use super::Builtin;
 use crate::build::Text;
 use crate::ir::Operand;
-use crate::kernel::device::{self, MINOR_BITS};
-use crate::kernel::file::{NoPath, Tag};
-use crate::kernel::path::PathPart;
 use crate::lower::{Lowerer, Value};
+use crate::read::device::{self, MINOR_BITS};
+use crate::read::file::{NoPath, Tag};
+use crate::read::path::PathPart;
 
 /// The longest name of a file system type.
 const TYPE_SIZE: u32 = 32;

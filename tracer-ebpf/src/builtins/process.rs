@@ -3,10 +3,10 @@
 use super::Builtin;
 use crate::build::{Builder, Text};
 use crate::ir::{Operand, Width, helpers};
-use crate::kernel::access::Pointer;
-use crate::kernel::task::TASK_DEAD;
 use crate::kernel::{CpuPlace, Kernel};
 use crate::lower::{Lowerer, Value};
+use crate::read::access::Pointer;
+use crate::read::task::TASK_DEAD;
 
 /// Ends arguments that do not all fit.
 const ELLIPSIS: &[u8] = b"...\0";
@@ -45,6 +45,9 @@ pub const ALL: &[Builtin] = &[
     Builtin::new("string __task_arguments(uintptr_t)", arguments),
     Builtin::new("int __task_state(uintptr_t)", state),
     Builtin::new("string errnoname(int)", error_name).at_most(ERROR_NAME_SIZE),
+    Builtin::new("int __page_kib", |l, _| {
+        Operand::from(l.b.kernel.machine.page_size >> 10).into()
+    }),
     Builtin::new("int __cpu_socket(int)", |l, cpu| {
         let table = by_cpu(l.b.kernel, |place| place.socket, u32::MAX);
         l.b.table_entry(&table, cpu[0].number()).into()

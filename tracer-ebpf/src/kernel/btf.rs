@@ -11,7 +11,7 @@ const MAGIC: u32 = 0xeb9f;
 const HEADER_SIZE: usize = 12;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Kind {
+pub enum BtfKind {
     Void,
     Int,
     Pointer,
@@ -35,27 +35,27 @@ pub enum Kind {
 }
 
 /// Each kind by its number, with the bytes that follow its header: once, and for each item.
-const KINDS: [(Kind, usize, usize); 20] = [
-    (Kind::Void, 0, 0),
-    (Kind::Int, 4, 0),
-    (Kind::Pointer, 0, 0),
-    (Kind::Array, 12, 0),
-    (Kind::Struct, 0, 12),
-    (Kind::Union, 0, 12),
-    (Kind::Enum, 0, 8),
-    (Kind::Forward, 0, 0),
-    (Kind::Typedef, 0, 0),
-    (Kind::Volatile, 0, 0),
-    (Kind::Const, 0, 0),
-    (Kind::Restrict, 0, 0),
-    (Kind::Function, 0, 0),
-    (Kind::Prototype, 0, 8),
-    (Kind::Variable, 4, 0),
-    (Kind::Section, 0, 12),
-    (Kind::Float, 0, 0),
-    (Kind::DeclarationTag, 4, 0),
-    (Kind::TypeTag, 0, 0),
-    (Kind::Enum64, 0, 12),
+const KINDS: [(BtfKind, usize, usize); 20] = [
+    (BtfKind::Void, 0, 0),
+    (BtfKind::Int, 4, 0),
+    (BtfKind::Pointer, 0, 0),
+    (BtfKind::Array, 12, 0),
+    (BtfKind::Struct, 0, 12),
+    (BtfKind::Union, 0, 12),
+    (BtfKind::Enum, 0, 8),
+    (BtfKind::Forward, 0, 0),
+    (BtfKind::Typedef, 0, 0),
+    (BtfKind::Volatile, 0, 0),
+    (BtfKind::Const, 0, 0),
+    (BtfKind::Restrict, 0, 0),
+    (BtfKind::Function, 0, 0),
+    (BtfKind::Prototype, 0, 8),
+    (BtfKind::Variable, 4, 0),
+    (BtfKind::Section, 0, 12),
+    (BtfKind::Float, 0, 0),
+    (BtfKind::DeclarationTag, 4, 0),
+    (BtfKind::TypeTag, 0, 0),
+    (BtfKind::Enum64, 0, 12),
 ];
 
 /// The types of the kernel proper, and of the modules added since. A module's types get IDs of
@@ -89,7 +89,7 @@ pub struct Type<'b> {
     file: &'b File,
     start: usize,
     pub id: TypeId,
-    pub kind: Kind,
+    pub kind: BtfKind,
 }
 
 #[derive(Clone, Copy)]
@@ -178,30 +178,30 @@ impl Btf {
                 file,
                 start: file.bytes.len(),
                 id: TypeId(0),
-                kind: Kind::Void,
+                kind: BtfKind::Void,
             },
         }
     }
 
-    pub fn all(&self, kind: Kind) -> impl Iterator<Item = Type<'_>> {
+    pub fn all(&self, kind: BtfKind) -> impl Iterator<Item = Type<'_>> {
         self.by_kind[kind as usize].iter().map(|&id| self.get(id))
     }
 
-    pub fn find(&self, kind: Kind, name: &str) -> Option<Type<'_>> {
+    pub fn find(&self, kind: BtfKind, name: &str) -> Option<Type<'_>> {
         self.all(kind).find(|ty| ty.is_named(ty.word(0), name))
     }
 
     /// Where one of the kernel's per-CPU variables is among them.
     pub fn per_cpu_offset(&self, name: &str) -> Option<u32> {
-        let section = self.find(Kind::Section, ".data..percpu")?;
+        let section = self.find(BtfKind::Section, ".data..percpu")?;
         let mut items = section.items();
         let item = items.find(|&item| section.reference(item).name() == name)?;
         Some(section.word(item + 4))
     }
 
     pub fn enumerator(&self, name: &str) -> Option<i64> {
-        self.all(Kind::Enum)
-            .chain(self.all(Kind::Enum64))
+        self.all(BtfKind::Enum)
+            .chain(self.all(BtfKind::Enum64))
             .find_map(|ty| {
                 ty.items()
                     .find(|&item| ty.is_named(ty.word(item), name))
@@ -277,7 +277,7 @@ impl<'b> Type<'b> {
     /// What a pointer, typedef, qualifier, function or variable refers to; an array's element; a
     /// prototype's result.
     pub fn target(self) -> Self {
-        self.reference(if self.kind == Kind::Array {
+        self.reference(if self.kind == BtfKind::Array {
             HEADER_SIZE
         } else {
             8
@@ -285,21 +285,26 @@ impl<'b> Type<'b> {
     }
 
     pub fn unqualified(self) -> Self {
-        self.skipping(&[Kind::Volatile, Kind::Const, Kind::Restrict, Kind::TypeTag])
+        self.skipping(&[
+            BtfKind::Volatile,
+            BtfKind::Const,
+            BtfKind::Restrict,
+            BtfKind::TypeTag,
+        ])
     }
 
     /// Without typedefs and qualifiers.
     pub fn resolved(self) -> Self {
         self.skipping(&[
-            Kind::Typedef,
-            Kind::Volatile,
-            Kind::Const,
-            Kind::Restrict,
-            Kind::TypeTag,
+            BtfKind::Typedef,
+            BtfKind::Volatile,
+            BtfKind::Const,
+            BtfKind::Restrict,
+            BtfKind::TypeTag,
         ])
     }
 
-    fn skipping(self, kinds: &[Kind]) -> Self {
+    fn skipping(self, kinds: &[BtfKind]) -> Self {
         let mut chain = std::iter::successors(Some(self), |ty| Some(ty.target())).take(64);
         chain
             .find(|ty| !kinds.contains(&ty.kind))
@@ -315,11 +320,11 @@ impl<'b> Type<'b> {
         let (mut ty, mut count) = (self.resolved(), 1u32);
         for _ in 0..64 {
             match ty.kind {
-                Kind::Array => {
+                BtfKind::Array => {
                     (ty, count) = (ty.target().resolved(), count.saturating_mul(ty.length()))
                 }
-                Kind::Pointer => return count.saturating_mul(8),
-                Kind::Void | Kind::Forward | Kind::Function | Kind::Prototype => break,
+                BtfKind::Pointer => return count.saturating_mul(8),
+                BtfKind::Void | BtfKind::Forward | BtfKind::Function | BtfKind::Prototype => break,
                 _ => return count.saturating_mul(ty.word(8)),
             }
         }
@@ -329,8 +334,8 @@ impl<'b> Type<'b> {
     pub fn is_signed(self) -> bool {
         let ty = self.resolved();
         match ty.kind {
-            Kind::Int => ty.word(HEADER_SIZE) >> 24 & 1 != 0,
-            Kind::Enum | Kind::Enum64 => ty.flag(),
+            BtfKind::Int => ty.word(HEADER_SIZE) >> 24 & 1 != 0,
+            BtfKind::Enum | BtfKind::Enum64 => ty.flag(),
             _ => false,
         }
     }
@@ -345,9 +350,12 @@ impl<'b> Type<'b> {
 
     /// The members of a struct or union, or the parameters of a prototype.
     pub fn members(self) -> impl Iterator<Item = Member<'b>> {
-        let has_members = matches!(self.kind, Kind::Struct | Kind::Union | Kind::Prototype);
+        let has_members = matches!(
+            self.kind,
+            BtfKind::Struct | BtfKind::Union | BtfKind::Prototype
+        );
         self.items().filter(move |_| has_members).map(move |item| {
-            let place = if self.kind == Kind::Prototype {
+            let place = if self.kind == BtfKind::Prototype {
                 0
             } else {
                 self.word(item + 8)
@@ -374,7 +382,7 @@ impl<'b> Type<'b> {
     fn enumerator_value(self, item: usize) -> i64 {
         let low = self.word(item + 4);
         match self.kind {
-            Kind::Enum64 => i64::from(self.word(item + 8)) << 32 | i64::from(low),
+            BtfKind::Enum64 => i64::from(self.word(item + 8)) << 32 | i64::from(low),
             _ if self.flag() => (low as i32).into(),
             _ => low.into(),
         }

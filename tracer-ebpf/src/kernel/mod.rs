@@ -1,20 +1,16 @@
-//! The running kernel: its types, and code that reads its structures.
+//! What the compiler knows of the kernel that it compiles for: its types, and its machine.
 
-pub mod access;
 pub mod arch;
 pub mod btf;
-pub mod calls;
-pub mod device;
-pub mod file;
-pub mod path;
-pub mod task;
+pub mod members;
 pub mod types;
 
 use std::borrow::Cow;
 use std::cell::{OnceCell, RefCell};
 use std::collections::{BTreeMap, HashMap};
 
-use btf::{Btf, Kind, Type, TypeId};
+use arch::Architecture;
+use btf::{Btf, BtfKind, Type, TypeId};
 use tracer_common::process::{KernelSymbol, Processes};
 
 use crate::Error;
@@ -49,6 +45,9 @@ pub struct CpuPlace {
 
 /// What the compiler must know about the machine, besides the kernel's types.
 pub struct Machine {
+    pub architecture: Architecture,
+    /// In bytes: a power of two. Some architectures have kernels of several page sizes.
+    pub page_size: u32,
     /// How many CPUs there can be.
     pub cpus: u32,
     /// Whether the tracer is in the first PID namespace, where numbers need no translation.
@@ -62,7 +61,7 @@ pub struct Kernel {
     pub btf: Btf,
     pub machine: Machine,
     structs: RefCell<HashMap<String, Option<TypeId>>>,
-    byte_view: OnceCell<Option<access::ByteView>>,
+    byte_view: OnceCell<Option<members::ByteView>>,
 }
 
 impl Kernel {
@@ -96,14 +95,14 @@ impl Kernel {
         let mut structs = self.structs.borrow_mut();
         let id = *structs
             .entry(name.into())
-            .or_insert_with(|| self.btf.find(Kind::Struct, name).map(|ty| ty.id));
+            .or_insert_with(|| self.btf.find(BtfKind::Struct, name).map(|ty| ty.id));
         id.map(|id| self.btf.get(id))
     }
 
     /// `vmlinux`, or the loaded module that has the tracepoint.
     pub fn tracepoint_module(&self, name: &str) -> Option<&str> {
         self.btf
-            .find(Kind::Typedef, &format!("btf_trace_{name}"))
+            .find(BtfKind::Typedef, &format!("btf_trace_{name}"))
             .map(Type::module)
     }
 
@@ -111,7 +110,7 @@ impl Kernel {
     pub fn tracepoint(&self, name: &str) -> Option<Vec<Type<'_>>> {
         let prototype = self
             .btf
-            .find(Kind::Typedef, &format!("btf_trace_{name}"))?
+            .find(BtfKind::Typedef, &format!("btf_trace_{name}"))?
             .target()
             .target();
         Some(

@@ -2,14 +2,14 @@
 
 use tracer_lang::env::{KernelMember, KernelType, KernelTypeId, Namespace};
 
-use super::btf::{Btf, Kind, Type};
+use super::btf::{Btf, BtfKind, Type};
 
 pub fn find(btf: &Btf, namespace: Namespace, name: &str) -> Option<KernelTypeId> {
-    let kinds: &[Kind] = match namespace {
-        Namespace::Struct => &[Kind::Struct],
-        Namespace::Union => &[Kind::Union],
-        Namespace::Enum => &[Kind::Enum, Kind::Enum64],
-        Namespace::Typedef => &[Kind::Typedef],
+    let kinds: &[BtfKind] = match namespace {
+        Namespace::Struct => &[BtfKind::Struct],
+        Namespace::Union => &[BtfKind::Union],
+        Namespace::Enum => &[BtfKind::Enum, BtfKind::Enum64],
+        Namespace::Typedef => &[BtfKind::Typedef],
     };
     kinds
         .iter()
@@ -21,28 +21,28 @@ pub fn describe(ty: Type) -> KernelType {
     let ty = ty.unqualified();
     let (name, target) = (ty.name().to_owned(), || ty.target().unqualified().id);
     match ty.kind {
-        Kind::Int if ty.size() > 8 => KernelType::Record {
+        BtfKind::Int if ty.size() > 8 => KernelType::Record {
             name,
             union: false,
             size: ty.size(),
             members: Vec::new(),
         },
         // The kernel is built with unsigned chars, and D's strings are made of signed ones.
-        Kind::Int => KernelType::Int {
+        BtfKind::Int => KernelType::Int {
             bytes: ty.size() as u8,
             signed: ty.is_signed() || name == "char",
             name,
         },
-        Kind::Float => KernelType::Float {
+        BtfKind::Float => KernelType::Float {
             name,
             bytes: ty.size() as u8,
         },
-        Kind::Pointer => KernelType::Pointer(target()),
-        Kind::Array => KernelType::Array {
+        BtfKind::Pointer => KernelType::Pointer(target()),
+        BtfKind::Array => KernelType::Array {
             element: target(),
             length: ty.length(),
         },
-        Kind::Struct | Kind::Union => {
+        BtfKind::Struct | BtfKind::Union => {
             let members = ty.members().map(|member| KernelMember {
                 name: member.name.into(),
                 ty: member.ty.unqualified().id,
@@ -51,16 +51,16 @@ pub fn describe(ty: Type) -> KernelType {
             });
             KernelType::Record {
                 name,
-                union: ty.kind == Kind::Union,
+                union: ty.kind == BtfKind::Union,
                 size: ty.size(),
                 members: members.collect(),
             }
         }
-        Kind::Forward => KernelType::Forward {
+        BtfKind::Forward => KernelType::Forward {
             name,
             union: ty.flag(),
         },
-        Kind::Enum | Kind::Enum64 => KernelType::Enum {
+        BtfKind::Enum | BtfKind::Enum64 => KernelType::Enum {
             name,
             bytes: ty.size() as u8,
             values: ty
@@ -68,11 +68,11 @@ pub fn describe(ty: Type) -> KernelType {
                 .map(|(name, value)| (name.into(), value))
                 .collect(),
         },
-        Kind::Typedef => KernelType::Typedef {
+        BtfKind::Typedef => KernelType::Typedef {
             name,
             target: target(),
         },
-        Kind::Function | Kind::Prototype => KernelType::Function,
+        BtfKind::Function | BtfKind::Prototype => KernelType::Function,
         _ => KernelType::Void,
     }
 }
@@ -80,17 +80,17 @@ pub fn describe(ty: Type) -> KernelType {
 pub fn spell(ty: Type) -> String {
     let ty = ty.unqualified();
     match ty.kind {
-        Kind::Void => "void".into(),
-        Kind::Pointer => match spell(ty.target()) {
+        BtfKind::Void => "void".into(),
+        BtfKind::Pointer => match spell(ty.target()) {
             pointer if pointer.ends_with('*') => pointer + "*",
             other => other + " *",
         },
-        Kind::Array => format!("{} [{}]", spell(ty.target()), ty.length()),
-        Kind::Union => format!("union {}", ty.name()),
-        Kind::Forward if ty.flag() => format!("union {}", ty.name()),
-        Kind::Struct | Kind::Forward => format!("struct {}", ty.name()),
-        Kind::Enum | Kind::Enum64 => format!("enum {}", ty.name()),
-        Kind::Prototype => format!("{} ()", spell(ty.target())),
+        BtfKind::Array => format!("{} [{}]", spell(ty.target()), ty.length()),
+        BtfKind::Union => format!("union {}", ty.name()),
+        BtfKind::Forward if ty.flag() => format!("union {}", ty.name()),
+        BtfKind::Struct | BtfKind::Forward => format!("struct {}", ty.name()),
+        BtfKind::Enum | BtfKind::Enum64 => format!("enum {}", ty.name()),
+        BtfKind::Prototype => format!("{} ()", spell(ty.target())),
         _ => ty.name().into(),
     }
 }

@@ -1,5 +1,6 @@
 /* Files: the one behind an I/O, and those that a process has open. */
 
+/* The architecture defines the other flags, such as O_DIRECT. */
 inline int O_ACCMODE = 03;
 inline int O_RDONLY = 00;
 inline int O_WRONLY = 01;
@@ -12,10 +13,6 @@ inline int O_APPEND = 02000;
 inline int O_NONBLOCK = 04000;
 inline int O_NDELAY = 04000;
 inline int O_DSYNC = 010000;
-inline int O_DIRECT = 040000;
-inline int O_LARGEFILE = 0100000;
-inline int O_DIRECTORY = 0200000;
-inline int O_NOFOLLOW = 0400000;
 inline int O_NOATIME = 01000000;
 inline int O_CLOEXEC = 02000000;
 inline int O_SYNC = 04010000;

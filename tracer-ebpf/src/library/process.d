@@ -88,7 +88,7 @@ translator psinfo_t < struct task_struct *T > {
 	pr_gid = T->real_cred->gid.val;
 	pr_egid = T->real_cred->egid.val;
 	pr_addr = (uintptr_t)T->group_leader;
-	pr_size = T->mm ? T->mm->total_vm * 4 : 0;
+	pr_size = T->mm ? T->mm->total_vm * __page_kib : 0;
 	pr_dmodel = T->mm && T->mm->task_size <= 1UL << 32 ? PR_MODEL_ILP32 : PR_MODEL_LP64;
 	pr_ttydev = T->signal->tty ? (T->signal->tty->driver->major << 20 |
 	    T->signal->tty->driver->minor_start) + T->signal->tty->index : -1;

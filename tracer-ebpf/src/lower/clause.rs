@@ -18,7 +18,7 @@ use super::{Firing, Generator, walk};
 use crate::Error;
 use crate::build::{Builder, Label, Var};
 use crate::ir::Operand;
-use crate::kernel::access::Pointer;
+use crate::read::access::Pointer;
 
 /// A clause's probes are recognised by comparisons if their IDs form up to this many ranges, and
 /// otherwise by a table.

@@ -30,7 +30,7 @@ use tracer_lang::hir;
 
 use crate::build::{Builder, Exclusion, Late};
 use crate::ir::Operand;
-use crate::kernel::access::Pointer;
+use crate::read::access::Pointer;
 use crate::{Catalog, Error, Heeds, Settings};
 
 /// Builds one object file.

@@ -6,9 +6,9 @@ use super::triggers::tracepoint;
 use super::{Enabled, Probe, Provider, native, translated};
 use crate::build::{Builder, Label};
 use crate::ir::{AtomicOp, Operand, Width, helpers};
-use crate::kernel::access::Pointer;
-use crate::kernel::{Kernel, arch};
+use crate::kernel::Kernel;
 use crate::lower::{Arguments, Generator};
+use crate::read::access::Pointer;
 
 const NAMES: [&str; 12] = [
     "create",
@@ -25,6 +25,8 @@ const NAMES: [&str; 12] = [
     "signal-handle",
 ];
 const FORKS: &[&str] = &["fork", "vfork", "clone", "clone3"];
+/// The calls that run a program, and which argument is its path.
+const EXECS: &[(&[&str], u32)] = &[(&["execve"], 0), (&["execveat"], 1)];
 const PATH_MAX: u32 = 4096;
 /// The task storage that is 1 while a thread's `exec` probe has yet to fire.
 const EXEC_OWED: &str = "exec_owed";
@@ -80,21 +82,6 @@ impl Provider for Proc {
         hooks.exit();
         hooks.signals();
     }
-}
-
-/// Goes to `other` unless the current thread's system call, of this number, is one of these.
-pub(super) fn unless_call(b: &Builder, number: Operand, names: &[&str], other: Label) {
-    let known = arch::syscalls();
-    b.block(|found| {
-        for abi in 0..2 {
-            for call in names.iter().filter_map(|name| known.get(name)?[abi]) {
-                b.when(number.is(call), || {
-                    b.goto_if(b.in_compat_syscall(b.current_task()).is(abi), found)
-                });
-            }
-        }
-        b.goto(other);
-    });
 }
 
 struct Hooks<'h> {
@@ -187,19 +174,8 @@ impl Hooks<'_> {
     /// address is the caller's, so that using it is a fault. Goes to `other` for any other call.
     fn exec_path(&self, context: Operand, number: Operand, other: Label) -> (Operand, Operand) {
         let (b, registers) = (self.b, self.b.tracepoint_pointer(context, 0, "pt_regs"));
-        let compat = || b.in_compat_syscall(b.current_task());
-        let given = b.var(0);
-        b.block(|found| {
-            for (call, position) in [("execve", 0), ("execveat", 1)] {
-                b.block(|next| {
-                    unless_call(b, number, &[call], next);
-                    b.assign(given, b.syscall_argument(registers, compat(), position));
-                    b.goto(found);
-                });
-            }
-            b.goto(other);
-        });
-        let (given, copy) = (b.read(given), b.scratch(PATH_MAX));
+        let given = b.argument_of_syscalls((number, registers), EXECS, other, |path| path);
+        let copy = b.scratch(PATH_MAX);
         let outcome = b.call(
             helpers::PROBE_READ_USER_STR,
             &[copy, PATH_MAX.into(), given],
@@ -232,7 +208,7 @@ impl Hooks<'_> {
             if starts {
                 b.block(|other| {
                     b.goto_if(result.nonzero(), other);
-                    unless_call(b, number, FORKS, other);
+                    b.unless_syscall(number, FORKS, other);
                     self.when_first_thread(b.current_task(), || self.fire("start", context, &[]));
                     self.fire("lwp-start", context, &[]);
                 });

@@ -9,7 +9,7 @@ use super::{Enabled, Probe, Provider, pattern};
 use crate::build::Builder;
 use crate::ir::{Operand, Width};
 use crate::kernel::Kernel;
-use crate::kernel::btf::{Kind, Type, TypeId};
+use crate::kernel::btf::{BtfKind, Type, TypeId};
 use crate::lower::{Event, Generator};
 
 /// Each tracepoint has a typedef for its handlers, named so.
@@ -89,7 +89,7 @@ fn matching(kernel: &Kernel, description: &ProbeName) -> Vec<Probe> {
             ..Probe::new("sdt", ty.module(), "", name)
         })
     };
-    let mut probes: Vec<_> = kernel.btf.all(Kind::Typedef).filter_map(probe).collect();
+    let mut probes: Vec<_> = kernel.btf.all(BtfKind::Typedef).filter_map(probe).collect();
     probes.sort_by(|a, b| a.name.name.cmp(&b.name.name));
     probes
 }
@@ -110,7 +110,7 @@ impl Event for Hit<'_> {
         let Some(ty) = self.types.get(index as usize).map(|ty| ty.resolved()) else {
             return 0.into();
         };
-        if ty.kind == Kind::Pointer {
+        if ty.kind == BtfKind::Pointer {
             // The verifier lets a program load few kinds of pointer from its context, and do
             // nothing with one that may be NULL. As plain memory they are all numbers.
             return b.peek(b.scalar(self.context), 8 * index, Width::W64);

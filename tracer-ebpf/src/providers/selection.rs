@@ -5,9 +5,9 @@ use tracer_common::process::Pid;
 use super::triggers::tracepoint;
 use crate::build::{Builder, Label, Text};
 use crate::ir::{AtomicOp, Operand, Width};
-use crate::kernel::access::Pointer;
-use crate::kernel::task::Own;
 use crate::lower::Generator;
+use crate::read::access::Pointer;
+use crate::read::task::Own;
 
 /// Two bits for each process ID, as the kernel numbers it: 0 until the process is looked at or
 /// born. A table takes one load, and remembers a descendant after its parent has exited.

@@ -8,9 +8,9 @@ use super::{Enabled, Probe, Provider, native};
 use crate::build::{Builder, Label};
 use crate::ir::Operand;
 use crate::kernel::Kernel;
-use crate::kernel::access::Pointer;
-use crate::kernel::arch::{self, SYSCALL_LIMIT, SyscallNumbers};
+use crate::kernel::arch::SYSCALL_LIMIT;
 use crate::lower::{Event, Firing, Generator};
+use crate::read::access::Pointer;
 
 /// Stands for every number that has no name, so that totals are whole on a newer kernel.
 const UNKNOWN: &str = "unknown";
@@ -50,8 +50,9 @@ const ALIASES: [(&str, &[&str]); 22] = [
 pub struct Syscall;
 
 impl Provider for Syscall {
-    fn probes(&self, _: &Kernel) -> Vec<Probe> {
-        let calls: Vec<_> = arch::syscalls().into_keys().chain([UNKNOWN]).collect();
+    fn probes(&self, kernel: &Kernel) -> Vec<Probe> {
+        let known = kernel.machine.architecture.syscalls.numbers();
+        let calls: Vec<_> = known.into_keys().chain([UNKNOWN]).collect();
         let probe = |call: &str, name| Probe {
             aliases: ALIASES
                 .iter()
@@ -124,7 +125,7 @@ fn identify(
     returning: bool,
     other: Label,
 ) -> (Operand, Operand) {
-    let known = arch::syscalls();
+    let known = b.arch().syscalls.numbers();
     let id_of = |name: &str| {
         calls
             .iter()
@@ -135,7 +136,7 @@ fn identify(
     let row = SYSCALL_LIMIT as usize + 2;
     let mut table = vec![id_of(UNKNOWN); 2 * row];
     for (name, numbers) in &known {
-        let (id, numbers): (_, &SyscallNumbers) = (id_of(name), numbers);
+        let id = id_of(name);
         numbers.iter().enumerate().for_each(|(abi, number)| {
             number
                 .iter()
@@ -161,7 +162,7 @@ fn identify(
             b.goto(other);
         });
     }
-    let compat = b.in_compat_syscall(b.current_task());
+    let compat = b.in_compat_syscall();
     let id = b.table_entry(
         &table,
         b.add(b.bound(position, row - 1), b.mul(compat, row)),

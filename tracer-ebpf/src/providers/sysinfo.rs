@@ -4,7 +4,6 @@
 
 use tracer_lang::env::ArgumentType;
 
-use super::proc::unless_call;
 use super::triggers::tracepoint;
 use super::{Enabled, Probe, Provider, native};
 use crate::kernel::Kernel;
@@ -63,20 +62,11 @@ impl Provider for Sysinfo {
                 };
                 b.block(|other| {
                     b.goto_if(bytes.less(0), other);
-                    let descriptor = b.var(0);
-                    b.block(|found| {
-                        for &(names, position) in calls {
-                            b.block(|next| {
-                                unless_call(b, number, names, next);
-                                let compat = b.in_compat_syscall(b.current_task());
-                                let word = b.syscall_argument(registers, compat, position);
-                                b.assign(descriptor, b.bits(word, 0, 32, true));
-                                b.goto(found);
-                            });
-                        }
-                        b.goto(other);
-                    });
-                    let arguments = [bytes, b.read(descriptor)];
+                    let descriptor =
+                        b.argument_of_syscalls((number, registers), calls, other, |word| {
+                            b.bits(word, 0, 32, true)
+                        });
+                    let arguments = [bytes, descriptor];
                     generator.fire_one(Some(probe), context, &Arguments(&arguments));
                 });
             }

@@ -10,8 +10,8 @@ use super::{Enabled, Probe, Provider, translated};
 use crate::build::Builder;
 use crate::ir::{AtomicOp, MapKind, Operand, Width};
 use crate::kernel::Kernel;
-use crate::kernel::access::Pointer;
 use crate::lower::{Event, Generator};
+use crate::read::access::Pointer;
 
 const NAMES: [&str; 7] = [
     "state-change",

@@ -3,7 +3,7 @@
 use tracer_common::manifest::{Trampoline, Trigger};
 
 use crate::kernel::Kernel;
-use crate::kernel::btf::{Kind, Type};
+use crate::kernel::btf::{BtfKind, Type};
 use crate::lower::Nesting;
 
 /// A word for the program's name, its ELF section, and how it nests.
@@ -44,10 +44,10 @@ pub fn describe(kernel: &Kernel, trigger: &Trigger) -> (String, String, Nesting)
 /// The BTF ID of what a program with a typed context attaches to.
 pub fn type_id(kernel: &Kernel, trigger: &Trigger) -> Option<u32> {
     let ty = match trigger {
-        Trigger::Tracepoint { name } => {
-            kernel.btf.find(Kind::Typedef, &format!("btf_trace_{name}"))
-        }
-        Trigger::Tasks { .. } => kernel.btf.find(Kind::Function, "bpf_iter_task"),
+        Trigger::Tracepoint { name } => kernel
+            .btf
+            .find(BtfKind::Typedef, &format!("btf_trace_{name}")),
+        Trigger::Tasks { .. } => kernel.btf.find(BtfKind::Function, "bpf_iter_task"),
         Trigger::Trampoline(trampoline) => return Some(trampoline.type_id),
         _ => None,
     };

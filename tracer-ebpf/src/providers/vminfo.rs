@@ -11,11 +11,10 @@ use super::{Enabled, Probe, Provider, io, native, translated};
 use crate::build::Builder;
 use crate::ir::{Operand, Width};
 use crate::kernel::Kernel;
-use crate::kernel::access::Pointer;
-use crate::kernel::arch::PAGE_SHIFT;
-use crate::kernel::file::{NoPath, Tag};
 use crate::lower::{Arguments, Event, Generator};
-use crate::stack::vma::{self, VM_SHARED, VM_WRITE};
+use crate::read::access::Pointer;
+use crate::read::file::{NoPath, Tag};
+use crate::read::vma::{self, VM_SHARED, VM_WRITE};
 
 const FAULTS: [&str; 3] = ["as_fault", "prot_fault", "cow_fault"];
 /// Each is a probe for an operation, one for its pages, and one each for the pages of files and
@@ -27,9 +26,6 @@ const RECLAIM: [&str; 3] = ["scan", "dfree", "pgrrun"];
 /// `PERF_TYPE_SOFTWARE` and `PERF_COUNT_SW_PAGE_FAULTS_MAJ`
 const SOFTWARE: u32 = 1;
 const MAJOR_FAULTS: u64 = 6;
-/// In a fault's error code.
-const PRESENT: u32 = 1;
-const WRITING: u32 = 2;
 
 #[derive(Default)]
 pub struct Vminfo {}
@@ -107,10 +103,16 @@ impl Hooks<'_> {
 
     fn faults(&self) {
         let b = self.b;
-        for source in ["page_fault_user", "page_fault_kernel"] {
+        if !self.enabled.any(&FAULTS) {
+            return;
+        }
+        let Some(faults) = b.require(b.arch().page_faults, "trace page faults") else {
+            return;
+        };
+        for source in [faults.in_user, faults.in_kernel] {
             self.hook(source, &FAULTS, |context| {
                 let [address, code] = [0, 2].map(|index| b.tracepoint_argument(context, index));
-                if source == "page_fault_kernel" {
+                if source == faults.in_kernel {
                     // The kernel faults a process's pages in as it copies to and from them,
                     // except where it has turned that off, as a probe's `copyin` does.
                     b.return_if(address.less(0), 0);
@@ -120,10 +122,10 @@ impl Hooks<'_> {
                 let fire =
                     |name| (self.generator).fire_one(self.enabled.named(name), context, &fault);
                 fire("as_fault");
-                b.return_if(b.and(code, PRESENT).zero(), 0);
+                b.return_if(b.and(code, faults.present).zero(), 0);
                 fire("prot_fault");
                 if self.enabled.any(&["cow_fault"]) {
-                    b.return_if(b.and(code, WRITING).zero(), 0);
+                    b.return_if(b.and(code, faults.writing).zero(), 0);
                     let flags = b.field(fault.mapping(b), "vm_flags");
                     b.return_if(b.and(flags, VM_WRITE | VM_SHARED).differs(VM_WRITE), 0);
                     fire("cow_fault");
@@ -179,9 +181,12 @@ impl Hooks<'_> {
                 b.return_if(b.has_no_path(file), 0);
                 b.return_if(!b.has_tag(file, Tag::Inode), 0);
             });
-            let bytes = b.add(b.field(bio, "bi_iter.bi_size"), (1 << PAGE_SHIFT) - 1);
+            let bytes = b.add(
+                b.field(bio, "bi_iter.bi_size"),
+                b.kernel.machine.page_size - 1,
+            );
             let swap = b.truth(file.is(NoPath::Swap));
-            self.paging(PAGE_INS, context, b.lshr(bytes, PAGE_SHIFT), swap);
+            self.paging(PAGE_INS, context, b.lshr(bytes, b.page_shift()), swap);
         });
     }
 
@@ -240,7 +245,10 @@ impl Event for Fault {
             }
             3 => {
                 let registers = b.user_registers(b.current_task());
-                b.field(b.typed_pointer(registers, "pt_regs"), "ip")
+                b.field(
+                    b.typed_pointer(registers, "pt_regs"),
+                    b.arch().program_counter,
+                )
             }
             _ => 0.into(),
         }
@@ -249,7 +257,7 @@ impl Event for Fault {
     fn fact(&self, b: &Builder, name: &str) -> Option<Operand> {
         (name == "file_offset").then(|| {
             let mapping = self.mapping(b);
-            let start = b.shl(b.field(mapping, "vm_pgoff"), PAGE_SHIFT);
+            let start = b.shl(b.field(mapping, "vm_pgoff"), b.page_shift());
             b.add(start, b.sub(self.address, b.field(mapping, "vm_start")))
         })
     }

@@ -4,11 +4,10 @@
 use tracer_common::stack::{ImageKind, MAX_IMAGES, TABLES, Table, UserFrame, image_message};
 
 use super::intern;
-use super::vma::{self, VM_EXEC, VM_SHARED};
 use crate::build::Builder;
 use crate::ir::{AtomicOp, MapKind, Operand, Width};
-use crate::kernel::access::Pointer;
-use crate::kernel::arch::PAGE_SHIFT;
+use crate::read::access::Pointer;
+use crate::read::vma::{self, VM_EXEC, VM_SHARED};
 
 /// A map from an image's identity to its number, and to the last process that announced it.
 pub(super) const NUMBERS: &str = "stack_images";
@@ -163,13 +162,13 @@ fn identify(b: &Builder, task: Pointer, vma: Pointer, to: Operand, mapping: Mapp
                     b.field(inode, "i_mtime_nsec|__i_mtime.tv_nsec|i_mtime.tv_nsec"),
                 ),
             ];
-            let offset = b.shl(b.field(vma, "vm_pgoff"), PAGE_SHIFT);
+            let offset = b.shl(b.field(vma, "vm_pgoff"), b.page_shift());
             is(ImageKind::File, identity, b.sub(offset, start));
         });
         // No file has a negative size.
         b.block(|generated| {
             b.goto_if(start.below(COMPAT_LIMIT), generated);
-            let vdso = b.field(b.follow(vma, "vm_mm"), "context.vdso");
+            let vdso = b.field(b.follow(vma, "vm_mm"), b.arch().vdso_member);
             b.goto_if(start.differs(vdso), generated);
             is(ImageKind::Vdso, [Operand::Imm(-1); 4], b.sub(0, start));
         });

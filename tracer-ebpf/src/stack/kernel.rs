@@ -85,9 +85,13 @@ fn tracing_frames(l: &Lowerer, frames: Operand) -> Operand {
     if is_sampled(l) {
         return 0.into();
     }
+    let Some(prefix) = b.require(b.arch().kernel_code_prefix, "find `caller` or `stackdepth`")
+    else {
+        return 0.into();
+    };
     b.routine("tracing_frames", [frames], |[frames]| {
         let frames = b.scratch_at(frames, 8 * TRACING_FRAMES);
-        let (edges, count) = (ordinary_code(b.kernel), b.cell(0));
+        let (edges, count) = (ordinary_code(b.kernel, prefix), b.cell(0));
         b.repeat(TRACING_FRAMES, |turn| {
             let index = b.bound(turn.index, TRACING_FRAMES - 1);
             let address = b.load_word(b.add(frames, b.shl(index, 3)), 0);
@@ -113,12 +117,12 @@ fn is_between(b: &Builder, edges: &[u32], address: Operand) -> Operand {
     b.and(position, 1)
 }
 
-/// Where the kernel's and the modules' code starts and stops, less the tracing functions. All code
-/// is in the last 4 GiB, so the low halves of the addresses are enough.
-fn ordinary_code(kernel: &Kernel) -> Vec<u32> {
+/// Where the kernel's and the modules' code starts and stops, less the tracing functions. The upper
+/// half of every such address is `prefix`, so the low halves are enough.
+fn ordinary_code(kernel: &Kernel, prefix: u32) -> Vec<u32> {
     let mut symbols: Vec<_> = kernel
         .symbols()
-        .filter(|symbol| symbol.address >> 32 == u64::from(u32::MAX))
+        .filter(|symbol| symbol.address >> 32 == u64::from(prefix))
         .collect();
     symbols.sort_by_key(|symbol| symbol.address);
     let last: HashMap<_, _> = symbols.iter().map(|s| (s.module, s.address)).collect();

@@ -5,15 +5,14 @@ mod intern;
 pub mod kernel;
 mod step;
 pub mod user;
-pub mod vma;
 
 use tracer_common::manifest::Trigger;
 use tracer_common::stack::{ANSWER, MAX_FRAMES};
 pub use user::Wanted;
 
-use crate::kernel::file::Tag;
-use crate::kernel::path::PathPart;
 use crate::lower::Generator;
+use crate::read::file::Tag;
+use crate::read::path::PathPart;
 
 const PATH_SIZE: u32 = 4096;
 /// The commands of the control program are below this, and addresses are not.

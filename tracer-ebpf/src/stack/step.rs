@@ -1,22 +1,12 @@
-//! One step from an x86-64 frame to its caller's: by an unwind table, or by the frame pointer.
+//! One step from a frame to its caller's: by an unwind table, or by the frame pointer.
 
 use tracer_common::stack::{Ending, NODES, Rule, Step, Table, UserFrame, node};
 
 use crate::build::Builder;
 use crate::ir::{MapKind, Operand, Width, helpers};
-use crate::kernel::access::Pointer;
+use crate::kernel::arch::Unwinding;
+use crate::read::access::Pointer;
 
-/// The members of `pt_regs`, in the order of DWARF's numbers.
-const REGISTER_NAMES: [&str; Rule::REGISTERS as usize] = [
-    "ax", "dx", "cx", "bx", "si", "di", "bp", "sp", "r8", "r9", "r10", "r11", "r12", "r13", "r14",
-    "r15",
-];
-/// Where a `ucontext_t` has its general registers, and each one's place there. `rip` follows them.
-const SIGNAL_REGISTERS: u32 = 40;
-const SIGNAL_ORDER: [u32; Rule::REGISTERS as usize] =
-    [13, 12, 14, 11, 9, 8, 10, 15, 0, 1, 2, 3, 4, 5, 6, 7];
-/// `__USER32_CS`
-const COMPAT_CODE_SEGMENT: u32 = 0x23;
 /// The registers that are followed from frame to frame. The rest are known only in the first.
 const FOLLOWED: u32 = 1 << Rule::BX | 1 << Rule::BP | 1 << Rule::SP;
 
@@ -48,16 +38,21 @@ impl Cursor {
     const SIZE: u32 = 8 * (CursorField::Guessed as u32 + 1);
 
     /// At the place where `task` entered the kernel. `registers` is the address of a `pt_regs`.
-    pub fn start(b: &Builder, task: Pointer, registers: Operand) -> Self {
+    pub fn start(b: &Builder, arch: &Unwinding, task: Pointer, registers: Operand) -> Self {
         let cursor = Self(b.scratch(Self::SIZE));
         let saved = b.scratch(b.size_of("pt_regs"));
         b.read_kernel(saved, b.size_of("pt_regs"), registers);
         let register = |name, width| b.load(saved, b.offset_of("pt_regs", name), width);
-        for (name, number) in REGISTER_NAMES.into_iter().zip(0..) {
+        for (name, number) in arch.registers.into_iter().zip(0..) {
             b.store_word(cursor.0, 8 * number, register(name, Width::W64));
         }
-        cursor.set(b, CursorField::Pc, register("ip", Width::W64));
-        let narrow = register("cs", Width::W16).is(COMPAT_CODE_SEGMENT);
+        cursor.set(
+            b,
+            CursorField::Pc,
+            register(b.arch().program_counter, Width::W64),
+        );
+        let (mode, compat) = arch.compat_register;
+        let narrow = register(mode, Width::W16).is(compat);
         cursor.set(b, CursorField::Narrow, b.truth(narrow));
         let first_sp = b.field(b.follow(task, "mm"), "start_stack");
         cursor.set(b, CursorField::FirstSp, first_sp);
@@ -148,7 +143,13 @@ pub fn by_frame_pointer(b: &Builder, cursor: Cursor) -> Operand {
 }
 
 /// As [`by_frame_pointer`], by what `table` says of the code at the [`UserFrame`] `place`.
-pub fn by_table(b: &Builder, cursor: Cursor, table: Operand, place: Operand) -> Operand {
+pub fn by_table(
+    b: &Builder,
+    arch: &Unwinding,
+    cursor: Cursor,
+    table: Operand,
+    place: Operand,
+) -> Operand {
     let arguments = [cursor.0, table, place];
     b.routine("step_by_table", arguments, |[cursor, table, place]| {
         let cursor = Cursor(b.scratch_at(cursor, Cursor::SIZE));
@@ -201,7 +202,7 @@ pub fn by_table(b: &Builder, cursor: Cursor, table: Operand, place: Operand) -> 
                 b.ret(1);
             });
             on(Step::Signal, &|| {
-                leave_signal_handler(b, cursor);
+                leave_signal_handler(b, arch, cursor);
                 b.ret(1);
             });
             b.ret(0);
@@ -226,12 +227,12 @@ fn pop_frame(b: &Builder, cursor: Cursor, cfa: Operand, saved: [Operand; 2]) {
     cursor.arrive(b, word(1.into()), cfa, 0);
 }
 
-fn leave_signal_handler(b: &Builder, cursor: Cursor) {
+fn leave_signal_handler(b: &Builder, arch: &Unwinding, cursor: Cursor) {
     let count = u32::from(Rule::REGISTERS);
     let saved = b.scratch(8 * (count + 1));
-    let context = b.add(cursor.get(b, CursorField::Sp), SIGNAL_REGISTERS);
+    let context = b.add(cursor.get(b, CursorField::Sp), arch.signal_offset);
     read(b, saved, 8 * (count + 1), context);
-    for (place, number) in SIGNAL_ORDER.into_iter().chain([count]).zip(0..) {
+    for (place, number) in arch.signal_order.into_iter().chain([count]).zip(0..) {
         let value = b.load_word(saved, 8 * place);
         b.store_word(cursor.0, 8 * number, value);
     }

@@ -7,8 +7,9 @@ use super::step::{self, Cursor, CursorField};
 use super::{Depth, intern};
 use crate::build::{Builder, Cell, Label};
 use crate::ir::Operand;
-use crate::kernel::access::Pointer;
+use crate::kernel::arch::Unwinding;
 use crate::lower::Lowerer;
+use crate::read::access::Pointer;
 
 /// More return probes than the kernel lets a thread have pending.
 const PENDING_RETURNS: u32 = 65;
@@ -26,6 +27,9 @@ const CHOSEN_DEPTH: u32 = 1 << 8;
 
 pub fn walk(l: &Lowerer, depth: Depth, wanted: Wanted) -> Operand {
     let (b, task) = (l.b, l.task());
+    let Some(arch) = b.require(b.arch().unwinding.as_ref(), "walk user stacks") else {
+        return EMPTY.into();
+    };
     let tables = !l.generator.program.options.frame_pointers;
     let registers = b.user_registers(task);
     let depth = depth.frames | if depth.chosen { CHOSEN_DEPTH } else { 0 };
@@ -41,7 +45,7 @@ pub fn walk(l: &Lowerer, depth: Depth, wanted: Wanted) -> Operand {
         |[task, registers, depth, wanted]| {
             let task = b.pointer(task, "task_struct");
             return_unless_in_user_code(b, task);
-            let walk = Walk::new(b, task, registers, b.and(depth, MAX_FRAMES), tables);
+            let walk = Walk::new(b, arch, task, registers, b.and(depth, MAX_FRAMES), tables);
             b.repeat(MAX_FRAMES + 1, |turn| walk.frame(turn.stop));
 
             let count = b.get(walk.count);
@@ -79,6 +83,7 @@ fn count_ending(b: &Builder, ending: Operand) {
 
 struct Walk<'b> {
     b: &'b Builder<'b>,
+    arch: &'b Unwinding,
     tables: bool,
     task: Cell,
     limit: Cell,
@@ -98,12 +103,13 @@ struct Walk<'b> {
 impl<'b> Walk<'b> {
     fn new(
         b: &'b Builder<'b>,
+        arch: &'b Unwinding,
         task: Pointer,
         registers: Operand,
         limit: Operand,
         tables: bool,
     ) -> Self {
-        let cursor = Cursor::start(b, task, registers);
+        let cursor = Cursor::start(b, arch, task, registers);
         // As for the kernel's I/O workers, which share a process's memory and run none of it.
         b.return_if(cursor.get(b, CursorField::Pc).zero(), EMPTY);
         let mappings = b.scratch(2 * Mapping::SIZE);
@@ -118,6 +124,7 @@ impl<'b> Walk<'b> {
         let own_memory = b.field(b.current_task(), "mm");
         Self {
             b,
+            arch,
             tables,
             task: b.cell(b.address(task)),
             limit: b.cell(limit),
@@ -151,7 +158,7 @@ impl<'b> Walk<'b> {
         b.goto_if(b.get(self.readable).zero(), stop);
         let moved = if self.tables {
             let table = mapping.get(b, MappingField::Table);
-            step::by_table(b, cursor, table, b.sub(frame, returns))
+            step::by_table(b, self.arch, cursor, table, b.sub(frame, returns))
         } else {
             step::by_frame_pointer(b, cursor)
         };
@@ -214,7 +221,7 @@ impl<'b> Walk<'b> {
                 let call = b.pointer(b.get(self.pending_return), "return_instance");
                 b.goto_if(b.is_null(call), turn.stop);
                 b.set(self.pending_return, b.field(call, "next"));
-                let caller_sp = b.add(b.field(call, "stack"), 8);
+                let caller_sp = b.add(b.field(call, "stack"), b.arch().calls.pushed);
                 b.goto_if(caller_sp.differs(cursor.get(b, CursorField::Sp)), turn.next);
                 cursor.set(b, CursorField::Pc, b.field(call, "orig_ret_vaddr"));
                 b.goto(turn.stop);

@@ -9,6 +9,7 @@ use tracer_common::process::{
     KernelSymbol, Location, Pid, Place, Processes, Site, UserFile, UserProbe,
 };
 use tracer_common::value::IntType;
+use tracer_ebpf::arch::Architecture;
 use tracer_ebpf::{CpuPlace, Machine, System};
 
 use crate::case::{TARGET, path};
@@ -29,6 +30,8 @@ const FUNCTIONS: &str = "do_exit\nvfs_fsync\nvfs_open\nvfs_read\nvfs_statfs\nvfs
 
 pub fn machine() -> Machine {
     Machine {
+        architecture: Architecture::named("x86_64").unwrap(),
+        page_size: 4096,
         cpus: 4,
         root_pid_namespace: true,
         wall_clock_offset_ns: 1_700_000_000_000_000_000,

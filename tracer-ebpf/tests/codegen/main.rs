@@ -6,6 +6,7 @@
 //!   behind a changed hash, do that before and after the change, and compare with `diff -r`.
 //! - [`trim`] says how to refresh the saved types.
 
+mod architectures;
 mod case;
 mod checks;
 mod machine;

@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 use std::cell::OnceCell;
 use std::collections::BTreeMap;
+use std::env::consts::ARCH;
 use std::io;
 
 use anyhow::{Context, Result, anyhow};
@@ -10,6 +11,7 @@ use rustix::time::{ClockId, clock_gettime};
 use tracer_common::process::{KernelSymbol, Processes};
 use tracer_counters::linux::Linux;
 use tracer_counters::topology::{Scope, Topology};
+use tracer_ebpf::arch::Architecture;
 use tracer_ebpf::{CpuPlace, Machine, System};
 use tracer_process::kallsyms::KernelSymbols;
 use tracer_process::proc::{self, Namespace};
@@ -32,6 +34,9 @@ pub fn read_btf() -> Result<Cow<'static, [u8]>> {
 pub fn describe(target: Option<&Target>, notices: &Notices) -> Result<Machine> {
     let pending = target.and_then(|target| Some((target.id(), target.program()?.to_owned())));
     Ok(Machine {
+        architecture: Architecture::named(ARCH)
+            .with_context(|| format!("tracing is not supported on {ARCH}"))?,
+        page_size: rustix::param::page_size() as u32,
         cpus: aya::util::nr_cpus().map_err(unreadable)? as u32,
         root_pid_namespace: proc::is_in_first(Namespace::Pid)
             .context("cannot read /proc/self/ns/pid (is /proc mounted?)")?,

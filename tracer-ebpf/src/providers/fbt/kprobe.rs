@@ -7,9 +7,8 @@ use tracer_common::manifest::{KernelFunction, Kprobes, Trigger};
 use super::Wanted;
 use crate::build::Builder;
 use crate::ir::{Operand, Width};
-use crate::kernel::arch::{ARGUMENT_REGISTERS, RESULT_REGISTER, STACK_POINTER};
-use crate::kernel::calls::{FRAME, Sites};
 use crate::lower::{Event, Firing, Generator};
+use crate::read::calls::{FRAME, Sites};
 
 pub fn generate(generator: &Generator, wanted: &[Wanted]) {
     let b = generator.b;
@@ -107,19 +106,20 @@ struct Call<'c> {
 impl Event for Call<'_> {
     fn argument(&self, b: &Builder, index: u32) -> Operand {
         let register = |name| b.saved_register(self.context, name);
-        let word = match (self.returning, ARGUMENT_REGISTERS.get(index as usize)) {
+        let calls = b.arch().calls;
+        let word = match (self.returning, calls.arguments.get(index as usize)) {
             (true, _) if index == 0 => return (-1).into(),
             (true, _) if index == 1 => {
                 let void = self
                     .sites
                     .property(b, |site| site.signature.returns_nothing.into());
-                b.and(register(RESULT_REGISTER), b.sub(void, 1))
+                b.and(register(calls.result), b.sub(void, 1))
             }
             (true, _) => return 0.into(),
             (false, Some(name)) => register(name),
             (false, None) => {
-                let past_return_address = 8 * (index + 1 - ARGUMENT_REGISTERS.len() as u32);
-                b.peek(register(STACK_POINTER), past_return_address, Width::W64)
+                let offset = calls.pushed + 8 * (index - calls.arguments.len() as u32);
+                b.peek(register(b.arch().stack_pointer), offset, Width::W64)
             }
         };
         self.sites.narrow(b, word, |site| {
@@ -129,7 +129,12 @@ impl Event for Call<'_> {
 
     /// Where the return address is, or was.
     fn fact(&self, b: &Builder, name: &str) -> Option<Operand> {
-        let popped = if self.returning { 8 } else { 0 };
-        (name == FRAME).then(|| b.sub(b.saved_register(self.context, STACK_POINTER), popped))
+        let popped = b.arch().calls.pushed * u32::from(self.returning);
+        (name == FRAME).then(|| {
+            b.sub(
+                b.saved_register(self.context, b.arch().stack_pointer),
+                popped,
+            )
+        })
     }
 }

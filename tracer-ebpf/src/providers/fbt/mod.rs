@@ -16,7 +16,7 @@ use tracer_lang::env::ArgumentType;
 use self::signature::Signature;
 use super::{Enabled, Probe, Provider, pattern, user};
 use crate::kernel::Kernel;
-use crate::kernel::btf::{Kind, TypeId};
+use crate::kernel::btf::{BtfKind, TypeId};
 use crate::lower::Generator;
 
 const NAMES: [&str; 2] = ["entry", "return"];
@@ -112,8 +112,9 @@ impl Provider for Fbt {
         });
         let names = enabled.0.iter().map(|(_, probe)| &probe.name.function);
         let functions: BTreeSet<_> = names.collect();
-        let (direct, shared): (Vec<_>, Vec<_>) = wanted
-            .partition(|probe| functions.len() <= MOST_TRAMPOLINES && trampoline::suits(probe));
+        let (direct, shared): (Vec<_>, Vec<_>) = wanted.partition(|probe| {
+            functions.len() <= MOST_TRAMPOLINES && trampoline::suits(generator.b, probe)
+        });
         for probe in &direct {
             trampoline::generate(generator, probe);
         }
@@ -154,7 +155,7 @@ fn matching(kernel: &mut Kernel, list: &str, description: &ProbeName) -> Vec<Fun
         .iter()
         .for_each(|module| _ = kernel.load_module(module));
     let mut types = HashMap::new();
-    for ty in kernel.btf.all(Kind::Function) {
+    for ty in kernel.btf.all(BtfKind::Function) {
         if modules.contains(ty.module()) && ty.name().starts_with(start) {
             // A name that has several types gets none.
             let known = types.entry((ty.name(), ty.module()));

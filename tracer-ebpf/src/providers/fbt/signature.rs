@@ -4,8 +4,7 @@ use tracer_common::value::IntType;
 use tracer_lang::env::{ArgumentType, TypeRef};
 
 use crate::kernel::Kernel;
-use crate::kernel::arch::ARGUMENT_REGISTERS;
-use crate::kernel::btf::{Kind, Type, TypeId};
+use crate::kernel::btf::{BtfKind, Type, TypeId};
 use crate::providers::native;
 
 const WORD: IntType = IntType {
@@ -50,7 +49,10 @@ impl Slot {
 
 fn is_scalar(ty: Type) -> bool {
     let kind = ty.resolved().kind;
-    matches!(kind, Kind::Int | Kind::Enum | Kind::Enum64 | Kind::Pointer) && ty.size() <= 8
+    matches!(
+        kind,
+        BtfKind::Int | BtfKind::Enum | BtfKind::Enum64 | BtfKind::Pointer
+    ) && ty.size() <= 8
 }
 
 impl Signature {
@@ -58,10 +60,11 @@ impl Signature {
         let Some(prototype) = function.map(|id| kernel.btf.get(id).target()) else {
             return Self::default();
         };
-        let (result, registers) = (prototype.target(), ARGUMENT_REGISTERS.len() as u32);
-        let returns_nothing = result.resolved().kind == Kind::Void;
+        let calls = kernel.machine.architecture.calls;
+        let (result, registers) = (prototype.target(), calls.arguments.len() as u32);
+        let returns_nothing = result.resolved().kind == BtfKind::Void;
         // A large result is written through a hidden first argument.
-        let mut word = u32::from(result.size() > 16);
+        let mut word = u32::from(result.size() > 16 && calls.result_address_is_argument);
         let mut parameters = Vec::new();
         for ty in prototype.members().map(|parameter| parameter.ty) {
             let words = ty.size().div_ceil(8);

@@ -5,15 +5,14 @@ use tracer_common::manifest::{Trampoline, Trigger};
 use super::Wanted;
 use crate::build::Builder;
 use crate::ir::{Operand, helpers};
-use crate::kernel::calls::FRAME;
+use crate::kernel::arch::SyscallAbi;
 use crate::lower::{Event, Generator};
+use crate::read::calls::FRAME;
 
 /// The verifier refuses these: the trampoline itself calls them, or they never return.
-const REFUSED: [&str; 13] = [
-    "__ia32_sys_exit",
+const REFUSED: [&str; 11] = [
     "__module_put_and_kthread_exit",
     "__rcu_read_",
-    "__x64_sys_exit",
     "do_exit",
     "do_group_exit",
     "do_task_dead",
@@ -26,11 +25,13 @@ const REFUSED: [&str; 13] = [
 ];
 
 /// The answer is the same for a function's entry and its return, so that their frames agree.
-pub fn suits(probe: &Wanted) -> bool {
+pub fn suits(b: &Builder, probe: &Wanted) -> bool {
     let name = &probe.function.name;
+    let exits = |abi: &SyscallAbi| name.starts_with(&format!("{}sys_exit", abi.function_prefix));
     probe.function.unique
         && probe.signature.plain
         && !REFUSED.iter().any(|start| name.starts_with(start))
+        && !b.arch().syscalls.abis.iter().any(exits)
 }
 
 pub fn generate(generator: &Generator, probe: &Wanted) {

@@ -5,9 +5,9 @@ use super::stacking::{Stacking, disk_number};
 use super::{Facts, file, origin};
 use crate::build::Builder;
 use crate::ir::Operand;
-use crate::kernel::access::Pointer;
-use crate::kernel::device::MINOR_BITS;
 use crate::lower::Generator;
+use crate::read::access::Pointer;
+use crate::read::device::MINOR_BITS;
 
 /// `REQ_OP_MASK`
 const OPERATION_MASK: u32 = 0xff;

@@ -12,9 +12,9 @@ use super::IoEvent;
 use super::flight::{ERROR, Flight, REMAINING};
 use crate::build::{Builder, Cell, Label};
 use crate::ir::{AtomicOp, MapKind, Operand, Width};
-use crate::kernel::access::Pointer;
 use crate::lower::Generator;
 use crate::providers::triggers::tracepoint;
+use crate::read::access::Pointer;
 
 /// How many times a piece of a bio may itself have been split.
 const SPLIT_DEPTH: u32 = 3;

@@ -7,9 +7,8 @@ use super::bio::{flag, operation};
 use super::origin::Origin;
 use crate::build::{Builder, Label, Test};
 use crate::ir::Operand;
-use crate::kernel::access::Pointer;
-use crate::kernel::arch::PAGE_SHIFT;
-use crate::kernel::file::{NoPath, Tag};
+use crate::read::access::Pointer;
+use crate::read::file::{NoPath, Tag};
 
 /// `BDEVFS_MAGIC`: the file system of block devices' own page caches.
 const BLOCK_DEVICE_MAGIC: u32 = 0x6264_6576;
@@ -17,7 +16,7 @@ const BTRFS_MAGIC: u32 = 0x9123_683e;
 /// `PAGE_MAPPING_FLAGS`: set in `mapping` when it is not a file's.
 const NOT_A_FILE: u32 = 3;
 
-/// The bio's [file reference](crate::kernel::file).
+/// The bio's [file reference](crate::read::file).
 pub fn word(b: &Builder, bio: Pointer) -> Operand {
     b.stable_routine("bio_file", [b.address(bio)], |[bio]| {
         let bio = b.pointer(bio, "bio");
@@ -103,7 +102,7 @@ pub fn offset(b: &Builder, bio: Pointer) -> Operand {
             b.field(bio, "bi_iter.bi_bvec_done|bi_iter.bi_offset"),
         );
         b.add(
-            b.shl(b.add(b.field(folio, "index"), pages), PAGE_SHIFT),
+            b.shl(b.add(b.field(folio, "index"), pages), b.page_shift()),
             within,
         )
     })
@@ -168,7 +167,7 @@ fn btrfs_inode(b: &Builder, bio: Pointer, other: Label) -> Pointer {
     } else {
         b.pointer(0.into(), "inode")
     };
-    b.goto_if(b.address(inode).below(1 << PAGE_SHIFT), other);
+    b.goto_if(b.address(inode).below(b.kernel.machine.page_size), other);
     b.goto_if(
         b.field(b.follow(inode, "i_mapping"), "host")
             .differs(b.address(inode)),

@@ -7,12 +7,11 @@ use super::origin::{self, Origin};
 use super::{Facts, IoEvent};
 use crate::ir::Operand;
 use crate::kernel::Kernel;
-use crate::kernel::access::Pointer;
-use crate::kernel::arch::PAGE_SHIFT;
-use crate::kernel::device::SECTOR_SHIFT;
-use crate::kernel::file::Tag;
 use crate::lower::Generator;
 use crate::providers::triggers::tracepoint;
+use crate::read::access::Pointer;
+use crate::read::device::SECTOR_SHIFT;
+use crate::read::file::Tag;
 
 const HEADER: &str = "nfs_pgio_header";
 
@@ -105,7 +104,7 @@ impl Facts for Call<'_> {
                 } else {
                     0.into()
                 },
-                page: b.lshr(offset, PAGE_SHIFT),
+                page: b.lshr(offset, b.page_shift()),
                 bytes: b.field(header, "args.count"),
             })?,
         })

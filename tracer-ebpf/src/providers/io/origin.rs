@@ -4,11 +4,10 @@ use tracer_common::state::Loss;
 
 use crate::build::Builder;
 use crate::ir::{MapKind, Operand};
-use crate::kernel::access::Pointer;
-use crate::kernel::arch::PAGE_SHIFT;
 use crate::lower::Generator;
 use crate::providers::selection;
 use crate::providers::triggers::tracepoint;
+use crate::read::access::Pointer;
 
 /// The last process to dirty each stretch of each file. The least recently used are forgotten.
 const DIRTIERS: &str = "dirtiers";
@@ -52,7 +51,7 @@ fn dirtier_trait(b: &Builder, index: usize, origin: [Operand; 3]) -> Operand {
             1 | 2 => i64::from_le_bytes(name.as_chunks().0[index - 1]),
             _ => 0,
         };
-        let last = b.add(page, b.lshr(b.sub(bytes, 1), PAGE_SHIFT));
+        let last = b.add(page, b.lshr(b.sub(bytes, 1), b.page_shift()));
         let more = b.sub(b.lshr(last, STRETCH_SHIFT), b.lshr(page, STRETCH_SHIFT));
         let (result, first_pid) = (b.cell(0), b.cell(0));
         b.repeat(b.add(more, 1), |turn| {

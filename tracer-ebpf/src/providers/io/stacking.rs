@@ -9,10 +9,10 @@ use tracer_common::state::Loss;
 use super::flight::Flight;
 use crate::build::{Builder, Late, Var};
 use crate::ir::{MapKind, Operand};
-use crate::kernel::access::Pointer;
-use crate::kernel::device::SECTOR_SHIFT;
 use crate::lower::Generator;
 use crate::providers::triggers::tracepoint;
+use crate::read::access::Pointer;
+use crate::read::device::SECTOR_SHIFT;
 
 /// From a bio about to be passed down, to the device and sector above that it serves.
 const REMAPPED: &str = "remapped_bios";

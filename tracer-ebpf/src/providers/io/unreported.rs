@@ -8,8 +8,8 @@ use tracer_common::manifest::Trigger;
 
 use super::flight::Flight;
 use crate::build::{Builder, Label};
-use crate::kernel::access::Pointer;
 use crate::lower::Generator;
+use crate::read::access::Pointer;
 
 /// `with_nfs` says that the table also holds calls to a server, which are not bios.
 pub fn generate(generator: &Generator, flight: &Flight, with_nfs: bool) {

@@ -8,10 +8,10 @@ use super::flight::Flight;
 use super::{Facts, IoEvent};
 use crate::build::Builder;
 use crate::ir::Operand;
-use crate::kernel::access::Pointer;
 use crate::lower::{Event, Generator};
 use crate::providers::selection;
 use crate::providers::triggers::tracepoint;
+use crate::read::access::Pointer;
 
 /// A thread's words: its last I/O, whether it is waiting, and a copy of that I/O's entry, which
 /// is gone by the time that the thread resumes.

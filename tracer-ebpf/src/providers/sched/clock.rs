@@ -7,7 +7,7 @@ use tracer_common::state::Loss;
 
 use crate::build::{Builder, Label, Test};
 use crate::ir::{AtomicOp, Operand, Width};
-use crate::kernel::access::Pointer;
+use crate::read::access::Pointer;
 
 const STORAGE: &str = "sched_clock";
 /// A [`Reading`].

@@ -7,9 +7,9 @@ use super::Plan;
 use super::clock::{Spell, State};
 use crate::build::Builder;
 use crate::ir::Operand;
-use crate::kernel::access::Pointer;
 use crate::lower::{Arguments, Event};
 use crate::providers::selection;
+use crate::read::access::Pointer;
 
 /// The thread that probes are about to fire as, in the program with this context.
 #[derive(Clone, Copy)]

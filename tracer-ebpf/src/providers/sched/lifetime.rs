@@ -10,9 +10,9 @@ use super::event::Thread;
 use super::switch::finish_running;
 use crate::build::{Builder, Label, Test};
 use crate::ir::{Operand, Width};
-use crate::kernel::access::Pointer;
-use crate::kernel::task::TASK_DEAD;
 use crate::providers::triggers::tracepoint;
+use crate::read::access::Pointer;
+use crate::read::task::TASK_DEAD;
 
 /// The kernel's `PF_EXITING`.
 const EXITING: i64 = 4;

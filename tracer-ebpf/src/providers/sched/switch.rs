@@ -9,13 +9,10 @@ use super::Plan;
 use super::clock::{Clock, Edge, Reading, Spell, State, is_idle};
 use super::event::Thread;
 use crate::build::{Builder, Var};
-use crate::ir::{Operand, Width};
-use crate::kernel::access::Pointer;
-use crate::kernel::task::TASK_DEAD;
+use crate::ir::Operand;
 use crate::providers::triggers::tracepoint;
-
-/// In `preempt_count`: `SOFTIRQ_OFFSET`, and the counts of hard interrupts and NMIs.
-const INTERRUPT_BITS: i64 = 0x7fff_0100;
+use crate::read::access::Pointer;
+use crate::read::task::TASK_DEAD;
 
 pub fn generate(plan: &Plan) {
     let (generator, b) = (plan.generator, plan.generator.b);
@@ -46,26 +43,10 @@ pub fn generate(plan: &Plan) {
     if plan.any(&["wakeup"]) {
         generator.hook(tracepoint("sched_waking"), |context| {
             let woken = b.address(woken(context));
-            let by_interrupt = in_interrupt(b).unwrap_or(0.into());
+            let by_interrupt = b.in_interrupt().unwrap_or(0.into());
             Thread::current(plan, context).fire("wakeup", &[woken, woken, by_interrupt]);
         });
     }
-}
-
-/// 1 if the CPU is serving an interrupt, hard or soft, else 0. The kernel keeps that in a per-CPU
-/// variable, which is a known distance from the current thread's run queue.
-fn in_interrupt(b: &Builder) -> Option<Operand> {
-    let (kernel, btf) = (b.kernel, &b.kernel.btf);
-    if !kernel.has("task_struct", "se.cfs_rq") || !kernel.has("cfs_rq", "rq") {
-        return None;
-    }
-    let in_struct =
-        || Some(btf.per_cpu_offset("pcpu_hot")? + b.offset_of("pcpu_hot", "preempt_count"));
-    let counter = btf.per_cpu_offset("__preempt_count").or_else(in_struct)?;
-    let distance = i64::from(counter) - i64::from(btf.per_cpu_offset("runqueues")?);
-    let queue = b.field(b.follow(b.current_task(), "se.cfs_rq"), "rq");
-    let count = b.peek(b.add(queue, distance), 0, Width::W32);
-    Some(b.truth(b.and(count, INTERRUPT_BITS).nonzero()))
 }
 
 /// The time of a switch. It is read at most once, and only on a path that needs it.

@@ -8,10 +8,9 @@ use tracer_common::state::Loss;
 use crate::Error;
 use crate::build::Builder;
 use crate::ir::{Operand, Width, helpers};
-use crate::kernel::arch::STACK_POINTER;
-use crate::kernel::calls::{FRAME, Sites};
 use crate::lower::{Event, Firing, Generator};
 use crate::providers::selection;
+use crate::read::calls::{FRAME, Sites};
 
 /// `MAX_URETPROBE_DEPTH`: a thread with this many returns pending gets no more, silently.
 const PENDING_RETURNS: u32 = 64;
@@ -151,8 +150,9 @@ impl Event for Hit<'_> {
     /// Where the return address is, or was.
     fn fact(&self, b: &Builder, name: &str) -> Option<Operand> {
         (name == FRAME).then(|| {
-            let popped = |placed: &Placed| 8 * u32::from(placed.site.after_return);
-            let top = b.saved_register(self.context, STACK_POINTER);
+            let popped =
+                |placed: &Placed| b.arch().calls.pushed * u32::from(placed.site.after_return);
+            let top = b.saved_register(self.context, b.arch().stack_pointer);
             b.sub(top, self.sites.property(b, popped))
         })
     }

@@ -3,11 +3,11 @@
 //! A read that faults gives 0. Members are named by paths such as `bi_iter.bi_size`; where kernels
 //! differ, alternatives are separated by `|`.
 
-use super::btf::{Kind, Type, TypeId};
-use super::{Kernel, arch};
 use crate::Error;
 use crate::build::{Builder, Test};
 use crate::ir::{Callee, Operand, Width};
+use crate::kernel::btf::{BtfKind, TypeId};
+use crate::kernel::members::{Found, find};
 
 /// A pointer to a kernel structure: `offset` bytes past `base`.
 #[derive(Clone, Copy, Debug)]
@@ -24,79 +24,6 @@ impl Pointer {
     pub fn operand(self) -> Operand {
         self.base
     }
-}
-
-/// `bpf_rdonly_cast` to a struct that is one long array of bytes lets any kernel address be read
-/// with plain loads, several times faster than through a helper.
-#[derive(Clone, Copy)]
-pub(super) struct ByteView {
-    cast: u32,
-    ty: u32,
-    size: u32,
-}
-
-#[derive(Clone, Copy)]
-struct Found<'k> {
-    ty: Type<'k>,
-    bit_offset: u32,
-    bits: Option<u8>,
-    /// The verifier sees only a union's first member.
-    in_union: bool,
-}
-
-impl Kernel {
-    fn byte_view(&self) -> Option<ByteView> {
-        *self.byte_view.get_or_init(|| {
-            let ty = self.structure(arch::BYTE_ARRAY_STRUCT)?;
-            let size = ty
-                .members()
-                .next()
-                .filter(|array| array.ty.kind == Kind::Array)?
-                .ty
-                .size();
-            Some(ByteView {
-                cast: self.btf.find(Kind::Function, "bpf_rdonly_cast")?.id.0,
-                ty: ty.id.0,
-                size,
-            })
-        })
-    }
-
-    /// Whether `struct structure` has such a member.
-    pub fn has(&self, structure: &str, path: &str) -> bool {
-        self.structure(structure)
-            .and_then(|ty| find(ty, path))
-            .is_some()
-    }
-}
-
-fn find<'k>(ty: Type<'k>, paths: &str) -> Option<Found<'k>> {
-    let start = Found {
-        ty,
-        bit_offset: 0,
-        bits: None,
-        in_union: false,
-    };
-    paths
-        .split('|')
-        .find_map(|path| path.split('.').try_fold(start, member))
-}
-
-fn member<'k>(outer: Found<'k>, name: &str) -> Option<Found<'k>> {
-    let record = outer.ty.resolved();
-    record.members().find_map(|candidate| {
-        let found = Found {
-            ty: candidate.ty,
-            bit_offset: outer.bit_offset + candidate.bit_offset,
-            bits: candidate.bits,
-            in_union: outer.in_union || record.kind == Kind::Union,
-        };
-        if candidate.name.is_empty() {
-            member(found, name)
-        } else {
-            (candidate.name == name).then_some(found)
-        }
-    })
 }
 
 impl<'k> Builder<'k> {
@@ -229,8 +156,8 @@ impl<'k> Builder<'k> {
         let kind = found.ty.resolved().kind;
         // For a plain load of a pointer, the verifier searches all the kernel's types to learn
         // whether to trust it, which takes milliseconds.
-        let is_slow = kind == Kind::Pointer && self.peeks_cheaply();
-        let plain = !found.in_union && found.bits.is_none() && kind != Kind::Struct && !is_slow;
+        let is_slow = kind == BtfKind::Pointer && self.peeks_cheaply();
+        let plain = !found.in_union && found.bits.is_none() && kind != BtfKind::Struct && !is_slow;
         let offset = found.bit_offset / (8 * width as u32) * width as u32;
         let value = match found.bits {
             None if plain && pointer.typed => {
@@ -242,7 +169,7 @@ impl<'k> Builder<'k> {
                 return self.bits(unit, (found.bit_offset - 8 * offset) as u8, bits, ty.signed);
             }
         };
-        let is_pointer = pointer.typed && plain && kind == Kind::Pointer;
+        let is_pointer = pointer.typed && plain && kind == BtfKind::Pointer;
         if is_pointer {
             self.scalar(value)
         } else {
@@ -258,8 +185,8 @@ impl<'k> Builder<'k> {
         // cannot know; and all refuse to follow pointers tagged `__user` or `__percpu`.
         let typed = pointer.typed
             && !found.in_union
-            && pointee.kind != Kind::TypeTag
-            && pointee.resolved().kind == Kind::Struct
+            && pointee.kind != BtfKind::TypeTag
+            && pointee.resolved().kind == BtfKind::Struct
             && !self.peeks_cheaply();
         let base = if typed {
             self.load_stable(
@@ -271,7 +198,7 @@ impl<'k> Builder<'k> {
             self.field(pointer, path)
         };
         let ty = match pointee.resolved() {
-            forward if forward.kind == Kind::Forward => self.structure(forward.name()),
+            forward if forward.kind == BtfKind::Forward => self.structure(forward.name()),
             ty => ty.id,
         };
         Pointer {

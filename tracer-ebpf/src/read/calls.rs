@@ -4,7 +4,7 @@
 use tracer_common::value::IntType;
 
 use crate::build::Builder;
-use crate::ir::{Operand, Width, helpers};
+use crate::ir::{Operand, helpers};
 
 /// The name of the fact that tells one call of a function from the others under way.
 pub const FRAME: &str = "frame";
@@ -50,12 +50,5 @@ impl<'s, T> Sites<'s, T> {
             b.ashr(raised, spare),
             b.lshr(raised, spare),
         )
-    }
-}
-
-impl Builder<'_> {
-    /// A register, from the context of a kprobe or a uprobe.
-    pub fn saved_register(&self, context: Operand, name: &str) -> Operand {
-        self.load_stable(context, self.offset_of("pt_regs", name), Width::W64)
     }
 }

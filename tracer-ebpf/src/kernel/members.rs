@@ -1,0 +1,78 @@
+//! Finding the members of kernel structures, and a type through which to read any address.
+
+use super::Kernel;
+use super::btf::{BtfKind, Type};
+
+/// `bpf_rdonly_cast` to a struct that is one long array of bytes lets any kernel address be read
+/// with plain loads, several times faster than through a helper.
+#[derive(Clone, Copy)]
+pub struct ByteView {
+    pub cast: u32,
+    pub ty: u32,
+    pub size: u32,
+}
+
+#[derive(Clone, Copy)]
+pub struct Found<'k> {
+    pub ty: Type<'k>,
+    pub bit_offset: u32,
+    pub bits: Option<u8>,
+    /// The verifier sees only a union's first member.
+    pub in_union: bool,
+}
+
+impl Kernel {
+    pub fn byte_view(&self) -> Option<ByteView> {
+        *self.byte_view.get_or_init(|| {
+            let ty = self.structure(self.machine.architecture.byte_array_struct?)?;
+            let size = ty
+                .members()
+                .next()
+                .filter(|array| array.ty.kind == BtfKind::Array)?
+                .ty
+                .size();
+            Some(ByteView {
+                cast: self.btf.find(BtfKind::Function, "bpf_rdonly_cast")?.id.0,
+                ty: ty.id.0,
+                size,
+            })
+        })
+    }
+
+    /// Whether `struct structure` has such a member.
+    pub fn has(&self, structure: &str, path: &str) -> bool {
+        self.structure(structure)
+            .and_then(|ty| find(ty, path))
+            .is_some()
+    }
+}
+
+/// The member at a path such as `bi_iter.bi_size`. Alternatives are separated by `|`.
+pub fn find<'k>(ty: Type<'k>, paths: &str) -> Option<Found<'k>> {
+    let start = Found {
+        ty,
+        bit_offset: 0,
+        bits: None,
+        in_union: false,
+    };
+    paths
+        .split('|')
+        .find_map(|path| path.split('.').try_fold(start, member))
+}
+
+fn member<'k>(outer: Found<'k>, name: &str) -> Option<Found<'k>> {
+    let record = outer.ty.resolved();
+    record.members().find_map(|candidate| {
+        let found = Found {
+            ty: candidate.ty,
+            bit_offset: outer.bit_offset + candidate.bit_offset,
+            bits: candidate.bits,
+            in_union: outer.in_union || record.kind == BtfKind::Union,
+        };
+        if candidate.name.is_empty() {
+            member(found, name)
+        } else {
+            (candidate.name == name).then_some(found)
+        }
+    })
+}

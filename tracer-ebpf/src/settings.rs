@@ -1,0 +1,45 @@
+//! How a program will be run, as far as its code depends on that.
+
+use tracer_common::process::Pid;
+
+/// How the program will be run.
+#[derive(Clone, Debug, Default)]
+pub struct Settings {
+    /// The process that will become the command: tracing begins when it calls `exec`.
+    pub launched: Option<Pid>,
+    /// Whether every record needs its time.
+    pub record_times: bool,
+    /// Whether the consumer reads aggregations while probes fire, even if no clause asks it to.
+    pub live_aggregations: bool,
+    /// Whether to log each clause that fires.
+    pub debug: bool,
+    /// The process that `$target` names.
+    pub target: Option<Pid>,
+    pub filter: Filter,
+}
+
+/// What `selected` asks of a thread, and `b_selected` of an I/O, besides that it be the target's.
+#[derive(Clone, Debug, Default)]
+pub struct Filter {
+    /// The thread's name.
+    pub comm: Option<Vec<u8>>,
+    /// The ID of a version 2 cgroup that the thread is in or below: its folder's inode number.
+    pub cgroup: Option<u64>,
+    /// A disk or a partition.
+    pub device: Option<DeviceNumber>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct DeviceNumber {
+    pub major: u32,
+    pub minor: u32,
+}
+
+/// Which parts of the [`Filter`] a script consults. Any other part would be silently ignored.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Heeds {
+    /// `comm` and `cgroup`, through `selected` or `b_selected`.
+    pub threads: bool,
+    /// `device`, through `b_selected`.
+    pub device: bool,
+}
