@@ -13,39 +13,37 @@ use tracer_lang::env::{
 
 use crate::kernel::btf::BtfKind;
 use crate::kernel::{Kernel, Machine, types};
-use crate::lower::Generator;
-use crate::providers::{self, Enabled, Probe, Provider, pattern};
+use crate::lower::{self, Cause, Definitions, Generator};
+use crate::providers::{self, AnyProvider, Listed, pattern};
 use crate::{Error, builtins};
 
 pub struct Catalog {
     pub(crate) kernel: Kernel,
-    providers: Vec<Box<dyn Provider>>,
+    providers: Vec<Box<dyn AnyProvider>>,
+    builtins: HashMap<&'static str, &'static lower::Builtin>,
     /// In order of ID, each with the index of its provider.
-    probes: Vec<(usize, Probe)>,
+    probes: Vec<(usize, Listed<usize>)>,
     discovered: HashMap<ProbeName, ProbeId>,
     matches: HashMap<ProbeName, Result<Vec<ProbeId>, Unmatched>>,
     /// How many probes exist without being asked for.
     fixed: usize,
 }
 
+fn all_builtins() -> impl Iterator<Item = &'static lower::Builtin> {
+    builtins::all().chain(providers::descriptors().flat_map(|it| it.builtins))
+}
+
 impl Catalog {
     pub fn new(btf: impl Into<Cow<'static, [u8]>>, machine: Machine) -> Result<Self, Error> {
-        let (kernel, providers) = (Kernel::new(btf, machine)?, providers::all());
-        let of = |(index, provider): (usize, &dyn Provider)| {
-            provider
-                .probes(&kernel)
-                .into_iter()
-                .map(move |probe| (index, probe))
-        };
-        let probes: Vec<_> = providers
-            .iter()
-            .map(Box::as_ref)
-            .enumerate()
-            .flat_map(of)
-            .collect();
+        let (kernel, mut providers) = (Kernel::new(btf, machine)?, providers::all());
+        let mut probes = Vec::new();
+        for (index, provider) in providers.iter_mut().enumerate() {
+            probes.extend(provider.probes(&kernel).into_iter().map(|it| (index, it)));
+        }
         Ok(Self {
             kernel,
             providers,
+            builtins: all_builtins().map(|it| (it.name(), it)).collect(),
             fixed: probes.len(),
             probes,
             discovered: HashMap::new(),
@@ -59,36 +57,35 @@ impl Catalog {
     }
 
     pub fn name(&self, id: ProbeId) -> &ProbeName {
-        &self.probe(id).name
+        &self.probes[id.0 as usize - 1].1.name
     }
 
-    /// The types of a probe's `args[]`, as D spells them.
+    /// The types of a probe's `args[]`, as they are written in D.
     pub fn argument_names(&self, id: ProbeId) -> Vec<String> {
-        let spell = |argument: ArgumentType| match (argument.translated, argument.native) {
+        let c_name = |argument: ArgumentType| match (argument.translated, argument.native) {
             (Some(name), _) => name.into(),
             (None, TypeRef::Named(name)) => name,
-            (None, TypeRef::Kernel(id)) => types::spell(self.kernel.btf.get(id)),
+            (None, TypeRef::Kernel(id)) => types::c_name(self.kernel.btf.get(id)),
         };
-        self.probe_arguments(id).into_iter().map(spell).collect()
+        self.probe_arguments(id).into_iter().map(c_name).collect()
     }
 
-    fn probe(&self, id: ProbeId) -> &Probe {
-        &self.probes[id.0 as usize - 1].1
+    /// The probe's provider, and its number there.
+    fn provider_of(&self, id: ProbeId) -> (&dyn AnyProvider, usize) {
+        let (provider, listed) = &self.probes[id.0 as usize - 1];
+        (&*self.providers[*provider], listed.probe)
     }
 
     /// Has each provider build the programs for its enabled probes.
     pub(crate) fn generate(&self, generator: &Generator) {
-        providers::control::generate(generator);
         let mut enabled = vec![Vec::new(); self.providers.len()];
         for id in generator.enabled() {
-            let (provider, probe) = &self.probes[id.0 as usize - 1];
-            enabled[*provider].push((id, probe));
+            let (provider, listed) = &self.probes[id.0 as usize - 1];
+            enabled[*provider].push((id, listed.probe));
         }
         for (provider, probes) in self.providers.iter().zip(enabled) {
-            provider.generate(generator, &Enabled(probes));
+            provider.generate(generator, &probes);
         }
-        providers::selection::generate(generator);
-        crate::stack::generate(generator);
     }
 
     fn search(&mut self, description: &ProbeName) -> Result<Vec<ProbeId>, Unmatched> {
@@ -110,15 +107,11 @@ impl Catalog {
                     .iter()
                     .filter(|(provider, _)| *provider == index);
                 if !known.any(|(_, known)| known.name == probe.name) {
-                    found.push(
-                        *self
-                            .discovered
-                            .entry(probe.name.clone())
-                            .or_insert_with(|| {
-                                self.probes.push((index, probe));
-                                ProbeId(self.probes.len() as u32)
-                            }),
-                    );
+                    let id = self.discovered.entry(probe.name.clone());
+                    found.push(*id.or_insert_with(|| {
+                        self.probes.push((index, probe));
+                        ProbeId(self.probes.len() as u32)
+                    }));
                 }
             }
         }
@@ -126,7 +119,7 @@ impl Catalog {
         found.dedup();
         if found.is_empty() {
             Err(Unmatched {
-                hint: providers::substitute(&description.provider)
+                hint: suggest::substitute(description)
                     .or(hint)
                     .or_else(|| self.suggest(description)),
             })
@@ -136,10 +129,31 @@ impl Catalog {
     }
 }
 
+impl Definitions for Catalog {
+    fn probe_name(&self, probe: ProbeId) -> &ProbeName {
+        self.name(probe)
+    }
+
+    fn cause(&self, probe: ProbeId) -> Cause {
+        let (provider, probe) = self.provider_of(probe);
+        provider.cause(probe)
+    }
+
+    fn find_builtin(&self, name: &str) -> Option<&'static lower::Builtin> {
+        self.builtins.get(name).copied()
+    }
+
+    fn has_fact(&self, name: &str) -> bool {
+        (self.providers.iter()).any(|it| it.descriptor().facts.contains(&name))
+    }
+}
+
 impl Environment for Catalog {
     fn libraries(&self) -> Vec<(&'static str, &'static str)> {
         let arch = &self.kernel.machine.architecture;
-        [providers::LIBRARIES, &[(arch.name, arch.library)]].concat()
+        let mut all = [&[(arch.name, arch.library)], builtins::LIBRARIES].concat();
+        all.extend(providers::descriptors().filter_map(|it| it.library));
+        all
     }
 
     fn find_probes(&mut self, description: &ProbeName) -> Result<Vec<ProbeId>, Unmatched> {
@@ -151,19 +165,19 @@ impl Environment for Catalog {
     }
 
     fn probe_arguments(&self, id: ProbeId) -> Vec<ArgumentType> {
-        let (provider, probe) = &self.probes[id.0 as usize - 1];
-        self.providers[*provider].arguments(&self.kernel, probe)
+        let (provider, probe) = self.provider_of(id);
+        provider.arguments(&self.kernel, probe)
     }
 
     fn builtin(&self, name: &str) -> Option<Builtin> {
-        builtins::find(name).map(|builtin| Builtin {
+        self.find_builtin(name).map(|builtin| Builtin {
             signature: builtin.signature,
             destructive: builtin.destructive,
         })
     }
 
     fn builtin_names(&self) -> Vec<&'static str> {
-        builtins::all().map(builtins::Builtin::name).collect()
+        all_builtins().map(lower::Builtin::name).collect()
     }
 
     fn find_kernel_type(&self, namespace: Namespace, name: &str) -> Option<KernelTypeId> {
@@ -191,5 +205,16 @@ impl Environment for Catalog {
             address: symbol.address,
             ty,
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn no_two_builtins_have_one_name() {
+        let mut names = std::collections::HashSet::new();
+        for builtin in super::all_builtins() {
+            assert!(names.insert(builtin.name()), "{}", builtin.signature);
+        }
     }
 }

@@ -3,22 +3,35 @@
 //! The [`Catalog`] tells the type checker what exists. Each provider then builds a program for
 //! each kernel hook that it needs, `lower` fills in the clauses, and `backend` makes instructions.
 
+/// The name and the text of a file in `library/`.
+macro_rules! library {
+    ($name:literal) => {
+        (
+            $name,
+            include_str!(concat!(env!("CARGO_MANIFEST_DIR"), "/src/library/", $name)),
+        )
+    };
+}
+
 pub mod backend;
 mod build;
 mod builtins;
 mod catalog;
+mod control;
 mod error;
 pub mod ir;
 mod kernel;
 mod lower;
 mod providers;
 mod read;
+mod selection;
 mod settings;
 mod stack;
 
 pub use catalog::Catalog;
 pub use error::Error;
 pub use kernel::{CpuPlace, Machine, System, arch};
+pub use providers::{Trial, trials};
 pub use settings::{DeviceNumber, Filter, Heeds, Settings};
 use tracer_common::manifest::Manifest;
 use tracer_lang::hir;
@@ -41,7 +54,10 @@ pub fn compile(
     let program = instrumented.as_ref().unwrap_or(program);
     let builder = build::Builder::new(&catalog.kernel);
     let generator = lower::Generator::new(&builder, program, catalog, settings);
+    control::generate(&generator);
     catalog.generate(&generator);
+    selection::generate(&generator);
+    stack::generate(&generator);
     let heeds = generator.heeds.take();
     let manifest = generator.finish();
     Ok(Object {

@@ -83,11 +83,7 @@ fn file_system(l: &mut Lowerer, file: &[Value]) -> Value {
 fn offset(l: &mut Lowerer, file: &[Value]) -> Value {
     let (b, file) = (l.b, file[0].number());
     let position = || {
-        let of_io = l
-            .firing
-            .event
-            .fact(b, "file_offset")
-            .unwrap_or(Operand::Imm(-1));
+        let of_io = l.firing.event.file_offset(b).unwrap_or(Operand::Imm(-1));
         b.choose(
             b.has_tag(file, Tag::Open),
             || b.field(b.untagged(file, "file"), "f_pos"),

@@ -4,7 +4,7 @@ use tracer_common::probe::Part;
 
 use super::Builtin;
 use crate::build::Text;
-use crate::ir::helpers;
+use crate::ir::{Operand, helpers};
 use crate::lower::{Lowerer, Value};
 
 pub const ALL: &[Builtin] = &[
@@ -18,13 +18,11 @@ pub const ALL: &[Builtin] = &[
     Builtin::new("int64_t arg7", argument::<7>),
     Builtin::new("int64_t arg8", argument::<8>),
     Builtin::new("int64_t arg9", argument::<9>),
-    Builtin::new("int errno", |l, _| fact(l, "errno")),
-    Builtin::new("int64_t __fact(string)", |l, name| {
-        match name[0].string().text {
-            Text::Literal(name) => fact(l, &String::from_utf8_lossy(&name)),
-            _ => Value::VOID,
-        }
+    Builtin::new("int errno", |l, _| or_zero(l.firing.event.errno(l.b))),
+    Builtin::new("int64_t __call_frame", |l, _| {
+        or_zero(l.firing.event.call_frame(l.b))
     }),
+    Builtin::new("int64_t __fact(string)", fact),
     Builtin::new("uint_t id", |l, _| l.firing.id.into()),
     Builtin::new("uint_t epid", |l, _| l.firing.id.into()),
     Builtin {
@@ -60,17 +58,25 @@ fn argument<const INDEX: u32>(l: &mut Lowerer, _: &[Value]) -> Value {
     l.firing.event.argument(l.b, INDEX).into()
 }
 
-/// 0 at a probe that has no such fact.
-fn fact(l: &Lowerer, name: &str) -> Value {
-    l.firing
-        .event
-        .fact(l.b, name)
-        .map_or(Value::VOID, Value::from)
+fn or_zero(value: Option<Operand>) -> Value {
+    value.map_or(Value::VOID, Value::from)
+}
+
+/// A fact that some provider declares. It is 0 at the probes of any other.
+fn fact(l: &mut Lowerer, name: &[Value]) -> Value {
+    let Text::Literal(name) = name[0].string().text else {
+        return l.refuse("`__fact()` takes a string literal");
+    };
+    let name = String::from_utf8_lossy(&name);
+    if !l.generator.definitions.has_fact(&name) {
+        return l.refuse(format!("no provider has a fact named `{name}`"));
+    }
+    or_zero(l.firing.event.fact(l.b, &name))
 }
 
 fn name(l: &mut Lowerer, part: Part) -> Value {
     let b = l.b;
-    let text = |probe| l.generator.catalog.name(probe).part(part).as_bytes();
+    let text = |probe| l.generator.probe_name(probe).part(part).as_bytes();
     let (first, last) = (l.probes[0], l.probes[l.probes.len() - 1]);
     if l.probes.iter().all(|&probe| text(probe) == text(first)) {
         return Text::literal(text(first)).into();

@@ -67,13 +67,11 @@ fn state(l: &mut Lowerer, of: &[Value]) -> Value {
     let (mut bits, mut on_cpu) = (b.field(task, "__state"), b.field(task, "on_cpu"));
     // During a context switch the task's own fields mislead: `on_cpu` has not been updated yet, and
     // a preempted thread may already have marked itself asleep.
-    if let Some(known) = l.firing.event.fact(b, "thread_state") {
+    if let Some(known) = l.firing.event.scheduling() {
         let is_firing = b.address(task).is(b.address(l.task()));
-        bits = b.select(is_firing, known, bits);
-        match l.generator.catalog.name(l.probes[0]).name.as_str() {
-            "off-cpu" | "preempt" => on_cpu = b.select(is_firing, 0, on_cpu),
-            "on-cpu" => on_cpu = b.select(is_firing, 1, on_cpu),
-            _ => {}
+        bits = b.select(is_firing, known.state, bits);
+        if let Some(known) = known.on_cpu {
+            on_cpu = b.select(is_firing, u8::from(known), on_cpu);
         }
     }
     let awake = b.select(

@@ -2,7 +2,7 @@
 
 use super::Builtin;
 use crate::lower::{Lowerer, Value};
-use crate::providers::selection;
+use crate::selection;
 
 pub const ALL: &[Builtin] = &[
     Builtin::new("string execname", |l, _| l.b.task_name(l.task()).into()).at_most(16),

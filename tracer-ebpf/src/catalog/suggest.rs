@@ -4,13 +4,28 @@ use tracer_common::glob;
 use tracer_common::probe::{Part, ProbeName};
 
 use super::Catalog;
-use crate::providers::pattern;
+use crate::providers::{self, pattern};
 
 const PARTS: [Part; 4] = [Part::Provider, Part::Module, Part::Function, Part::Name];
 /// A provider with up to this many probes has them all named.
 const LISTED: usize = 16;
-/// Those whose probes exist only once they are asked for.
-const ON_DEMAND: [&str; 3] = ["sdt", "fbt", "cpc"];
+
+/// What to use in place of a provider or a probe that only other tracers have.
+pub(super) fn substitute(description: &ProbeName) -> Option<String> {
+    let (provider, name) = (description.provider.as_str(), description.name.as_str());
+    // A process ID may follow the provider's name.
+    let stem = provider.trim_end_matches(|c: char| c.is_ascii_digit() || c == '*');
+    providers::descriptors().find_map(|own| {
+        if own.name == provider {
+            let (_, hint) = own.lacks.iter().find(|(all, _)| all.contains(&name))?;
+            return Some(hint.to_string());
+        }
+        let mut replaced = own.replaces.iter();
+        let (_, nearest) =
+            replaced.find(|(all, _)| all.contains(&provider) || all.contains(&stem))?;
+        Some(format!("there is no such provider here; try {nearest}"))
+    })
+}
 
 impl Catalog {
     pub(super) fn suggest(&mut self, description: &ProbeName) -> Option<String> {
@@ -60,8 +75,14 @@ impl Catalog {
             let wanted = Some(description.part(part)).filter(|wanted| !wanted.is_empty())?;
             let wider = pattern::with_part(description, part, "");
             let mut names = self.names(&wider);
-            if part == Part::Name && wider.provider.is_empty() && wanted.contains('_') {
-                names.extend(self.names(&pattern::with_part(&wider, Part::Provider, "sdt")));
+            if part == Part::Name && wider.provider.is_empty() {
+                for owner in providers::descriptors().filter(|it| (it.might_own)(wanted)) {
+                    names.extend(self.names(&pattern::with_part(
+                        &wider,
+                        Part::Provider,
+                        owner.name,
+                    )));
+                }
             }
             let words = names.iter().map(|name| name.part(part).into()).collect();
             let nearest = pattern::nearest(wanted, words).into_iter();
@@ -72,17 +93,13 @@ impl Catalog {
     /// The few probes that the provider has, or the nearest provider.
     fn about_provider(&self, description: &ProbeName) -> Option<String> {
         let wanted = &description.provider;
-        let fixed = || {
-            self.probes[..self.fixed]
-                .iter()
-                .map(|(_, probe)| &probe.name)
-        };
-        let own = fixed().filter(|name| name.provider == *wanted);
+        let fixed = self.probes[..self.fixed].iter().map(|(_, it)| &it.name);
+        let own = fixed.filter(|name| name.provider == *wanted);
         let own: Vec<_> = own.map(|name| name.name.as_str()).collect();
         if (1..=LISTED).contains(&own.len()) {
             return Some(format!("`{wanted}` has these probes: {}", own.join(", ")));
         }
-        let all = fixed().map(|name| name.provider.as_str()).chain(ON_DEMAND);
+        let all = providers::descriptors().map(|it| it.name);
         let nearest = pattern::nearest(wanted, all.map(String::from).collect());
         nearest.first().map(|nearest| match nearest == wanted {
             true => format!("`tracer -l -P {wanted}` lists its probes"),

@@ -77,20 +77,20 @@ pub fn describe(ty: Type) -> KernelType {
     }
 }
 
-pub fn spell(ty: Type) -> String {
+pub fn c_name(ty: Type) -> String {
     let ty = ty.unqualified();
     match ty.kind {
         BtfKind::Void => "void".into(),
-        BtfKind::Pointer => match spell(ty.target()) {
+        BtfKind::Pointer => match c_name(ty.target()) {
             pointer if pointer.ends_with('*') => pointer + "*",
             other => other + " *",
         },
-        BtfKind::Array => format!("{} [{}]", spell(ty.target()), ty.length()),
+        BtfKind::Array => format!("{} [{}]", c_name(ty.target()), ty.length()),
         BtfKind::Union => format!("union {}", ty.name()),
         BtfKind::Forward if ty.flag() => format!("union {}", ty.name()),
         BtfKind::Struct | BtfKind::Forward => format!("struct {}", ty.name()),
         BtfKind::Enum | BtfKind::Enum64 => format!("enum {}", ty.name()),
-        BtfKind::Prototype => format!("{} ()", spell(ty.target())),
+        BtfKind::Prototype => format!("{} ()", c_name(ty.target())),
         _ => ty.name().into(),
     }
 }

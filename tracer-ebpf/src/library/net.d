@@ -1,4 +1,4 @@
-/* The tcp provider's arguments. */
+/* The tcp provider's arguments. `TcpFact` in providers/tcp.rs says what each __fact() is. */
 
 inline int TH_FIN = 0x01;
 inline int TH_SYN = 0x02;

@@ -7,7 +7,7 @@
 inline int SPELL_EARLIER = 1;
 inline int SPELL_UNFINISHED = 2;
 
-inline int __thread_state = __fact("thread_state");
+inline int __thread_state = __scheduler_state;
 
 /* The letter that ps(1) would show for the thread, in the sched provider's probes. */
 inline string threadstate =

@@ -9,7 +9,7 @@ use complexity::Complexity;
 use tracer_common::action::Action;
 use tracer_common::probe::ProbeId;
 use tracer_common::state::Phase;
-use tracer_lang::hir::{Clause, Expr, ExprKind, Span, Stmt, TempId};
+use tracer_lang::hir::{Clause, Expr, ExprKind, Program, Span, Stmt, TempId};
 
 use super::expr::{Held, Value};
 use super::record::OpenRecord;
@@ -284,6 +284,10 @@ pub(super) fn can_run(clause: &Clause) -> bool {
             ..
         })
     )
+}
+
+pub(super) fn live(program: &Program) -> impl Iterator<Item = &Clause> {
+    program.clauses.iter().filter(|clause| can_run(clause))
 }
 
 fn exits(clause: &Clause) -> bool {

@@ -4,21 +4,19 @@
 use tracer_common::process::Pid;
 use tracer_lang::hir::{Clause, CompareOp, Expr, ExprKind, Program};
 
-use super::clause;
-use crate::Catalog;
+use super::{Cause, Definitions, clause};
 
-/// Other providers' probes can fire for a thread after it has exited, or from another thread.
-pub fn to_process(program: &Program, catalog: &Catalog, pid: Pid) -> bool {
+/// Other probes can fire for a thread after it has exited, or from another thread.
+pub fn to_process(program: &Program, definitions: &dyn Definitions, pid: Pid) -> bool {
     let is_confined = |clause: &Clause| {
         let is_guarded = (clause.predicate.as_ref()).is_some_and(|it| starts_by_testing(it, pid));
-        (clause.probes.iter()).all(|&probe| match catalog.name(probe).provider.as_str() {
-            "dtrace" => true,
-            "syscall" => is_guarded,
+        (clause.probes.iter()).all(|&probe| match definitions.cause(probe) {
+            Cause::Tracer => true,
+            Cause::SystemCall => is_guarded,
             _ => false,
         })
     };
-    let clauses = program.clauses.iter();
-    clauses.filter(|it| clause::can_run(it)).all(is_confined)
+    clause::live(program).all(is_confined)
 }
 
 /// Whether a predicate gives up on any other process before it does anything else.

@@ -288,7 +288,7 @@ impl Lowerer<'_> {
     }
 
     fn builtin(&mut self, name: &str, arguments: &[Expr], expr: &Expr) -> Value {
-        let Some(builtin) = crate::builtins::find(name) else {
+        let Some(builtin) = self.generator.definitions.find_builtin(name) else {
             return Value::VOID;
         };
         let values = self.arguments(arguments);

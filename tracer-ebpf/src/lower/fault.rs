@@ -8,7 +8,7 @@ use tracer_common::record::{fault, header};
 use tracer_common::state::{self, Fault};
 
 use super::ring::Urgency;
-use super::{Arguments, Firing, Generator, Lowerer};
+use super::{Firing, Generator, Lowerer};
 use crate::build::Test;
 use crate::ir::{AtomicOp, Operand, Width};
 
@@ -57,7 +57,7 @@ impl Lowerer<'_> {
                     generator.fire(&Firing {
                         probes: &[ProbeId::ERROR],
                         id,
-                        event: &Arguments(&arguments),
+                        event: &arguments,
                         context: None,
                     });
                 }

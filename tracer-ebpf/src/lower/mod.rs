@@ -3,9 +3,11 @@
 
 mod aggregate;
 mod buckets;
+mod builtin;
 mod clause;
 mod condition;
 mod confined;
+mod event;
 mod expr;
 mod fault;
 mod key_cache;
@@ -15,33 +17,49 @@ mod pointer;
 mod record;
 mod ring;
 mod speculation;
+mod triggers;
 mod variable;
 mod walk;
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeSet;
 
+pub use builtin::Builtin;
 pub use clause::Lowerer;
+pub use event::{Cause, Event, Firing, Scheduling};
 pub use expr::Value;
 use tracer_common::manifest::{Hook, Manifest, Trigger};
-use tracer_common::probe::ProbeId;
+use tracer_common::probe::{ProbeId, ProbeName};
 use tracer_common::state::{self, Phase};
 use tracer_lang::hir;
+use triggers::Nesting;
+pub use triggers::tracepoint;
 
 use crate::build::{Builder, Exclusion, Late};
 use crate::ir::Operand;
-use crate::read::access::Pointer;
-use crate::{Catalog, Error, Heeds, Settings};
+use crate::{Error, Heeds, Settings};
+
+/// The probes and built-ins that a program refers to. The lowering knows them only through this.
+pub trait Definitions {
+    fn probe_name(&self, probe: ProbeId) -> &ProbeName;
+
+    fn cause(&self, probe: ProbeId) -> Cause;
+
+    fn find_builtin(&self, name: &str) -> Option<&'static Builtin>;
+
+    /// Whether some provider has a fact of this name, for `__fact()`.
+    fn has_fact(&self, name: &str) -> bool;
+}
 
 /// Builds one object file.
 pub struct Generator<'g> {
     pub b: &'g Builder<'g>,
     pub program: &'g hir::Program,
-    pub catalog: &'g Catalog,
+    pub definitions: &'g dyn Definitions,
     pub settings: &'g Settings,
     /// Code that consults a filter for the script says so here.
     pub heeds: RefCell<Heeds>,
-    layout: layout::Layout,
+    layout: layout::Layout<'g>,
     manifest: RefCell<Manifest>,
     faults: RefCell<fault::FaultSites>,
     last_fault_site: Late,
@@ -50,79 +68,24 @@ pub struct Generator<'g> {
     hook: Cell<(usize, Nesting)>,
 }
 
-/// How a program's firings can overlap others on one CPU.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Nesting {
-    /// The consumer runs it while no probe fires.
-    Alone,
-    /// It can be interrupted, but not by itself.
-    Ordinary,
-    /// It also interrupts other programs at any instruction.
-    Interrupting,
-    /// Another thread can preempt it and run it too.
-    Preemptible,
-}
-
-/// The facts of one firing, which only its provider knows. Each method builds the code for one,
-/// at the place where a clause first needs it.
-pub trait Event {
-    /// The native argument: `arg0` and so on, and what `args[]` is translated from.
-    fn argument(&self, b: &Builder, index: u32) -> Operand;
-
-    /// A number that the provider's D library asks for with `__fact("name")`.
-    fn fact(&self, _b: &Builder, _name: &str) -> Option<Operand> {
-        None
-    }
-
-    /// The thread on whose behalf the probe fires.
-    fn task(&self, b: &Builder) -> Pointer {
-        b.current_task()
-    }
-}
-
-/// An event that is nothing but its arguments.
-pub struct Arguments<'a>(pub &'a [Operand]);
-
-impl Event for Arguments<'_> {
-    fn argument(&self, _: &Builder, index: u32) -> Operand {
-        self.0
-            .get(index as usize)
-            .copied()
-            .unwrap_or(Operand::Imm(0))
-    }
-}
-
-pub struct Firing<'f> {
-    /// The enabled probes that can fire here, in order.
-    pub probes: &'f [ProbeId],
-    /// Which of them it is.
-    pub id: Operand,
-    pub event: &'f dyn Event,
-    /// The program's context, which ERROR does not have.
-    pub context: Option<Operand>,
-}
-
 impl<'g> Generator<'g> {
     pub fn new(
         b: &'g Builder<'g>,
         program: &'g hir::Program,
-        catalog: &'g Catalog,
+        definitions: &'g dyn Definitions,
         settings: &'g Settings,
     ) -> Self {
-        let layout = layout::Layout::new(b, program, catalog, settings);
-        let enabled: BTreeSet<_> = program
-            .clauses
-            .iter()
-            .filter(|clause| clause::can_run(clause))
+        let layout = layout::Layout::new(b, program, definitions, settings);
+        let enabled: BTreeSet<_> = clause::live(program)
             .flat_map(|clause| &clause.probes)
             .collect();
         let manifest = Manifest {
             probes: enabled
                 .into_iter()
-                .map(|&id| (id, catalog.name(id).clone()))
+                .map(|&id| (id, definitions.probe_name(id).clone()))
                 .collect(),
             ends_with_target: (settings.target)
-                .is_some_and(|pid| confined::to_process(program, catalog, pid)),
+                .is_some_and(|pid| confined::to_process(program, definitions, pid)),
             ..Manifest::default()
         };
         let writers = program
@@ -133,7 +96,7 @@ impl<'g> Generator<'g> {
         Self {
             b,
             program,
-            catalog,
+            definitions,
             settings,
             heeds: RefCell::default(),
             layout,
@@ -150,15 +113,14 @@ impl<'g> Generator<'g> {
         self.manifest.borrow().probes.keys().copied().collect()
     }
 
+    pub fn probe_name(&self, probe: ProbeId) -> &ProbeName {
+        self.definitions.probe_name(probe)
+    }
+
     /// Whether any clause uses this built-in.
     pub fn uses(&self, builtin: &str) -> bool {
         let mut used = false;
-        for clause in self
-            .program
-            .clauses
-            .iter()
-            .filter(|clause| clause::can_run(clause))
-        {
+        for clause in clause::live(self.program) {
             walk::expressions(clause, &mut |expr| {
                 used |=
                     matches!(&expr.kind, hir::ExprKind::Builtin { name, .. } if name == builtin);
@@ -184,11 +146,7 @@ impl<'g> Generator<'g> {
             });
             guarded && clause.predicate.is_some()
         };
-        let live = self
-            .program
-            .clauses
-            .iter()
-            .filter(|clause| clause::can_run(clause));
+        let live = clause::live(self.program);
         let mut own = live.filter(|clause| clause.probes.iter().copied().any(&is_one));
         self.uses("selected") && own.all(is_guarded)
     }
@@ -204,8 +162,7 @@ impl<'g> Generator<'g> {
 
     /// Adds a program that runs whenever it is attached.
     pub fn ungated_hook(&self, trigger: Trigger, body: impl FnOnce(Operand)) {
-        let (stem, section, nesting) =
-            crate::providers::triggers::describe(self.b.kernel, &trigger);
+        let (stem, section, nesting) = triggers::describe(self.b.kernel, &trigger);
         let index = self.manifest.borrow().hooks.len();
         let program = format!("d{index}_{stem}");
         self.hook.set((index, nesting));
@@ -217,7 +174,7 @@ impl<'g> Generator<'g> {
         self.b.program(&program, &section, exclusion, body);
         self.manifest.borrow_mut().hooks.push(Hook {
             program,
-            type_id: crate::providers::triggers::type_id(self.b.kernel, &trigger),
+            type_id: triggers::type_id(self.b.kernel, &trigger),
             trigger,
         });
     }
@@ -229,11 +186,8 @@ impl<'g> Generator<'g> {
     /// Runs the clauses of whichever probe `firing.id` names.
     pub fn fire(&self, firing: &Firing) {
         let b = self.b;
-        // These fire on whichever CPU is at hand.
-        let is_unbound = |&probe: &ProbeId| {
-            let name = self.catalog.name(probe);
-            name.provider == "dtrace" || name.name.starts_with("tick-")
-        };
+        let is_unbound =
+            |&probe: &ProbeId| matches!(self.definitions.cause(probe), Cause::Tracer | Cause::Tick);
         let run = || b.scope(|| Lowerer::new(self, firing).clauses());
         match self.program.options.cpu {
             Some(cpu) if cpu >= b.kernel.machine.cpus => {
@@ -249,16 +203,14 @@ impl<'g> Generator<'g> {
         }
     }
 
-    /// Runs the clauses of one probe, if it is enabled.
-    pub fn fire_one(&self, probe: Option<ProbeId>, context: Operand, event: &dyn Event) {
-        if let Some(probe) = probe {
-            self.fire(&Firing {
-                probes: &[probe],
-                id: probe.0.into(),
-                event,
-                context: Some(context),
-            });
-        }
+    /// Runs the clauses of one enabled probe.
+    pub fn fire_one(&self, probe: ProbeId, context: Operand, event: &dyn Event) {
+        self.fire(&Firing {
+            probes: &[probe],
+            id: probe.0.into(),
+            event,
+            context: Some(context),
+        });
     }
 
     pub fn finish(self) -> Manifest {

@@ -80,7 +80,7 @@ impl Lowerer<'_> {
     pub(super) fn declare_locals(&mut self, clause: &Clause) {
         let (b, generator) = (self.b, self.generator);
         walk::expressions(clause, &mut |expr| {
-            if self.locals.arena.is_none() && needs_arena(expr) {
+            if self.locals.arena.is_none() && needs_arena(generator, expr) {
                 self.locals.arena = Some(self.open_arena());
             }
             let Some(&Root::Variable { id, .. }) = walk::place_of(expr).map(|place| &place.root)
@@ -220,11 +220,12 @@ impl Lowerer<'_> {
     }
 }
 
-fn needs_arena(expr: &Expr) -> bool {
+fn needs_arena(generator: &Generator, expr: &Expr) -> bool {
     match &expr.kind {
-        ExprKind::Builtin { name, .. } => {
-            crate::builtins::find(name).is_some_and(|builtin| builtin.uses_arena)
-        }
+        ExprKind::Builtin { name, .. } => generator
+            .definitions
+            .find_builtin(name)
+            .is_some_and(|builtin| builtin.uses_arena),
         ExprKind::Assign { place, .. } | ExprKind::Update { place, .. } => {
             matches!(place.root, Root::Memory { .. })
         }

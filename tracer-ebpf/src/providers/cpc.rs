@@ -5,9 +5,9 @@ use tracer_common::manifest::{Counter, Trigger};
 use tracer_common::perf_event::{self, RAW, SOFTWARE};
 use tracer_common::probe::ProbeName;
 
-use super::{Enabled, Probe, Provider, pattern};
+use super::{Descriptor, Found, Hooks, Provider, Trial, pattern};
 use crate::kernel::Kernel;
-use crate::lower::{Arguments, Generator};
+use crate::lower::Cause;
 
 /// Below these the kernel would throttle the interrupts, and firings would go missing.
 const FEWEST_HARDWARE_EVENTS: u64 = 5_000;
@@ -22,13 +22,19 @@ const PRESETS: [(&str, &str); 4] = [
 ];
 
 #[derive(Default)]
-pub struct Cpc {}
+pub struct Cpc;
 
 impl Provider for Cpc {
+    const DESCRIPTOR: Descriptor = Descriptor {
+        replaces: &[(&["hardware", "software"], "the `cpc` provider")],
+        ..Descriptor::new("cpc", Trial::Enable("cpc:::cycles-all-10000000"))
+    };
+    type Probe = Counter;
+
     /// A glob finds an example for each event. Any other probe comes into being when it is named.
-    fn discover(&mut self, _: &mut Kernel, description: &ProbeName) -> Result<Vec<Probe>, String> {
+    fn discover(&mut self, _: &mut Kernel, description: &ProbeName) -> Found<Counter> {
         let name = &description.name;
-        if !glob::matches(&description.provider, "cpc") {
+        if !Self::DESCRIPTOR.matches(description) {
             return Ok(Vec::new());
         }
         let names = match counter(name) {
@@ -42,22 +48,21 @@ impl Provider for Cpc {
                 };
                 events.into_iter().map(example).collect()
             }
-            Err(why) if description.provider == "cpc" => return Err(why),
+            Err(why) if description.provider == Self::DESCRIPTOR.name => return Err(why),
             Err(_) => Vec::new(),
         };
-        let probes = names.iter().map(|name| Probe::new("cpc", "", "", name));
+        let list = |name: &String| Some(Self::DESCRIPTOR.list(["", "", name], counter(name).ok()?));
+        let probes = names.iter().filter_map(list);
         Ok(probes.filter(|probe| probe.matches(description)).collect())
     }
 
-    fn generate(&self, generator: &Generator, enabled: &Enabled) {
-        for &(id, probe) in &enabled.0 {
-            let Ok(counter) = counter(&probe.name.name) else {
-                continue;
-            };
-            generator.hook(Trigger::Counter(counter), |context| {
-                let counters = generator.b.sampled_counters(context);
-                generator.fire_one(Some(id), context, &Arguments(&counters));
-            });
+    fn cause(_: &Counter) -> Cause {
+        Cause::Sample
+    }
+
+    fn generate(&self, hooks: &Hooks<Counter>) {
+        for &(id, counter) in &hooks.enabled {
+            hooks.sample(id, Trigger::Counter(counter.clone()));
         }
     }
 }

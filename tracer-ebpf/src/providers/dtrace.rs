@@ -2,25 +2,38 @@
 
 use tracer_common::manifest::Trigger;
 
-use super::{Enabled, Probe, Provider};
+use super::{Descriptor, Hooks, Listed, Provider, Trial};
 use crate::kernel::Kernel;
-use crate::lower::{Arguments, Generator};
+use crate::lower::Cause;
 
+named! {
+    pub enum Probe {
+        Begin = "BEGIN",
+        End = "END",
+        Error = "ERROR",
+    }
+}
+
+#[derive(Default)]
 pub struct Dtrace;
 
 impl Provider for Dtrace {
-    fn probes(&self, _: &Kernel) -> Vec<Probe> {
-        ["BEGIN", "END", "ERROR"]
-            .map(|name| Probe::new("dtrace", "", "", name))
-            .into()
+    const DESCRIPTOR: Descriptor = Descriptor::new("dtrace", Trial::Enable("END"));
+    type Probe = Probe;
+
+    fn probes(&self, _: &Kernel) -> Vec<Listed<Probe>> {
+        Self::DESCRIPTOR.list_all("")
     }
 
-    fn generate(&self, generator: &Generator, enabled: &Enabled) {
-        for (name, trigger) in [("BEGIN", Trigger::Begin), ("END", Trigger::End)] {
-            if let probe @ Some(_) = enabled.named(name) {
-                generator.ungated_hook(trigger, |context| {
-                    generator.fire_one(probe, context, &Arguments(&[]))
-                });
+    fn cause(_: &Probe) -> Cause {
+        Cause::Tracer
+    }
+
+    fn generate(&self, hooks: &Hooks<Probe>) {
+        for (probe, trigger) in [(Probe::Begin, Trigger::Begin), (Probe::End, Trigger::End)] {
+            if hooks.any(&[probe]) {
+                let fire = |context| hooks.fire(probe, context, &[]);
+                hooks.generator.ungated_hook(trigger, fire);
             }
         }
     }

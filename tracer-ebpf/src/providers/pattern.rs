@@ -10,6 +10,14 @@ pub fn module_matches(pattern: &str, module: &str) -> bool {
     matches(pattern, module) || (module == "vmlinux" && matches!(pattern, "genunix" | "unix"))
 }
 
+/// The process, or 0, of the provider `function$target`, which stands for both `fbt` and `pid`.
+pub fn any_function(provider: &str) -> Option<u32> {
+    match provider.strip_prefix("function")? {
+        "" => Some(0),
+        digits => digits.parse().ok(),
+    }
+}
+
 pub fn with_part(description: &ProbeName, part: Part, text: &str) -> ProbeName {
     let [provider, module, function, name] =
         [Part::Provider, Part::Module, Part::Function, Part::Name].map(|each| {

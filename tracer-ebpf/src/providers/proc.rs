@@ -2,28 +2,31 @@
 
 use tracer_lang::env::ArgumentType;
 
-use super::triggers::tracepoint;
-use super::{Enabled, Probe, Provider, native, translated};
-use crate::build::{Builder, Label};
+use self::Probe::*;
+use super::{Descriptor, Hooks, Listed, Provider, Trial, native, translated};
+use crate::build::Label;
 use crate::ir::{AtomicOp, Operand, Width, helpers};
 use crate::kernel::Kernel;
-use crate::lower::{Arguments, Generator};
+use crate::lower::tracepoint;
 use crate::read::access::Pointer;
 
-const NAMES: [&str; 12] = [
-    "create",
-    "lwp-create",
-    "start",
-    "lwp-start",
-    "exec",
-    "exec-success",
-    "exec-failure",
-    "exit",
-    "lwp-exit",
-    "signal-send",
-    "signal-discard",
-    "signal-handle",
-];
+named! {
+    pub enum Probe {
+        Create = "create",
+        LwpCreate = "lwp-create",
+        Start = "start",
+        LwpStart = "lwp-start",
+        Exec = "exec",
+        ExecSuccess = "exec-success",
+        ExecFailure = "exec-failure",
+        Exit = "exit",
+        LwpExit = "lwp-exit",
+        SignalSend = "signal-send",
+        SignalDiscard = "signal-discard",
+        SignalHandle = "signal-handle",
+    }
+}
+
 const FORKS: &[&str] = &["fork", "vfork", "clone", "clone3"];
 /// The calls that run a program, and which argument is its path.
 const EXECS: &[(&[&str], u32)] = &[(&["execve"], 0), (&["execveat"], 1)];
@@ -43,25 +46,26 @@ const IGNORED: u32 = 1;
 const QUEUE_FULL: u32 = 3;
 
 #[derive(Default)]
-pub struct Proc {}
+pub struct Proc;
 
 impl Provider for Proc {
-    fn probes(&self, _: &Kernel) -> Vec<Probe> {
-        NAMES
-            .map(|name| Probe::new("proc", "vmlinux", "", name))
-            .into()
+    const DESCRIPTOR: Descriptor = Descriptor::new("proc", Trial::Enable("proc:::exit"));
+    type Probe = Probe;
+
+    fn probes(&self, _: &Kernel) -> Vec<Listed<Probe>> {
+        Self::DESCRIPTOR.list_all("vmlinux")
     }
 
     fn arguments(&self, _: &Kernel, probe: &Probe) -> Vec<ArgumentType> {
         let thread = |index| translated(index, "struct task_struct *", "lwpsinfo_t *");
         let process = |index| translated(index, "struct task_struct *", "psinfo_t *");
-        match probe.name.name.as_str() {
-            "create" => vec![process(0)],
-            "lwp-create" => vec![thread(0), process(1)],
-            "exec" => vec![native(0, "string")],
-            "exec-failure" | "exit" => vec![native(0, "int")],
-            "signal-send" | "signal-discard" => vec![thread(0), process(1), native(2, "int")],
-            "signal-handle" => vec![
+        match probe {
+            Create => vec![process(0)],
+            LwpCreate => vec![thread(0), process(1)],
+            Exec => vec![native(0, "string")],
+            ExecFailure | Exit => vec![native(0, "int")],
+            SignalSend | SignalDiscard => vec![thread(0), process(1), native(2, "int")],
+            SignalHandle => vec![
                 native(0, "int"),
                 translated(1, "struct kernel_siginfo *", "siginfo_t *"),
                 native(2, "void *"),
@@ -70,12 +74,7 @@ impl Provider for Proc {
         }
     }
 
-    fn generate(&self, generator: &Generator, enabled: &Enabled) {
-        let hooks = Hooks {
-            b: generator.b,
-            generator,
-            enabled,
-        };
+    fn generate(&self, hooks: &Hooks<Probe>) {
         hooks.creation();
         hooks.exec();
         hooks.returns();
@@ -84,29 +83,7 @@ impl Provider for Proc {
     }
 }
 
-struct Hooks<'h> {
-    b: &'h Builder<'h>,
-    generator: &'h Generator<'h>,
-    enabled: &'h Enabled<'h>,
-}
-
-impl Hooks<'_> {
-    fn wants(&self, probes: &[&str]) -> bool {
-        probes.iter().any(|name| self.enabled.named(name).is_some())
-    }
-
-    /// Adds a program on a tracepoint, if any of these probes is enabled.
-    fn hook(&self, name: &str, probes: &[&str], body: impl FnOnce(Operand)) {
-        if self.wants(probes) {
-            self.generator.hook(tracepoint(name), body);
-        }
-    }
-
-    fn fire(&self, name: &str, context: Operand, arguments: &[Operand]) {
-        let probe = self.enabled.named(name);
-        (self.generator).fire_one(probe, context, &Arguments(arguments));
-    }
-
+impl Hooks<'_, Probe> {
     fn when_first_thread(&self, task: Pointer, body: impl FnOnce()) {
         let b = self.b;
         b.when(b.field(task, "pid").is(b.field(task, "tgid")), body);
@@ -114,18 +91,18 @@ impl Hooks<'_> {
 
     fn creation(&self) {
         let b = self.b;
-        self.hook("sched_process_fork", &["create"], |context| {
+        self.hook("sched_process_fork", &[Create], |context| {
             let child = b.tracepoint_pointer(context, 1, "task_struct");
             self.when_first_thread(child, || {
-                self.fire("create", context, &[b.address(child)]);
-                self.fire("lwp-create", context, &[b.address(child); 2]);
+                self.fire(Create, context, &[b.address(child)]);
+                self.fire(LwpCreate, context, &[b.address(child); 2]);
             });
         });
         // This one comes earlier, and also tells of io_uring's threads.
-        self.hook("task_newtask", &["lwp-create"], |context| {
+        self.hook("task_newtask", &[LwpCreate], |context| {
             let child = b.tracepoint_pointer(context, 0, "task_struct");
-            let fire = || self.fire("lwp-create", context, &[b.address(child); 2]);
-            if self.wants(&["create"]) {
+            let fire = || self.fire(LwpCreate, context, &[b.address(child); 2]);
+            if self.any(&[Create]) {
                 b.when(b.field(child, "pid").differs(b.field(child, "tgid")), fire);
             } else {
                 fire();
@@ -136,12 +113,12 @@ impl Hooks<'_> {
     /// A path is often in a page that a new child has not touched yet. Where the kernel tells of
     /// an `exec` while the old program is still there, the probe can wait for the kernel to read it.
     fn can_defer_exec(&self) -> bool {
-        self.wants(&["exec"]) && self.b.kernel.tracepoint("sched_prepare_exec").is_some()
+        self.any(&[Exec]) && self.b.kernel.tracepoint("sched_prepare_exec").is_some()
     }
 
     fn exec(&self) {
         let b = self.b;
-        self.hook("sys_enter", &["exec"], |context| {
+        self.hook("sys_enter", &[Exec], |context| {
             b.block(|other| {
                 let number = b.tracepoint_argument(context, 1);
                 let (path, unread) = self.exec_path(context, number, other);
@@ -154,19 +131,19 @@ impl Hooks<'_> {
                         });
                     });
                 }
-                self.fire("exec", context, &[path]);
+                self.fire(Exec, context, &[path]);
             });
         });
         if self.can_defer_exec() {
-            self.hook("sched_prepare_exec", &["exec"], |context| {
+            self.hook("sched_prepare_exec", &[Exec], |context| {
                 let program = b.tracepoint_pointer(context, 1, "linux_binprm");
                 self.when_exec_is_owed(|| {
-                    self.fire("exec", context, &[b.field(program, "filename")])
+                    self.fire(Exec, context, &[b.field(program, "filename")])
                 });
             });
         }
-        self.hook("sched_process_exec", &["exec-success"], |context| {
-            self.fire("exec-success", context, &[])
+        self.hook("sched_process_exec", &[ExecSuccess], |context| {
+            self.fire(ExecSuccess, context, &[])
         });
     }
 
@@ -197,8 +174,8 @@ impl Hooks<'_> {
     /// A new thread starts by returning 0 from the call that made it.
     fn returns(&self) {
         let b = self.b;
-        let starts = self.wants(&["start", "lwp-start"]);
-        let failures = self.wants(&["exec-failure"]) || self.can_defer_exec();
+        let starts = self.any(&[Start, LwpStart]);
+        let failures = self.any(&[ExecFailure]) || self.can_defer_exec();
         if !starts && !failures {
             return;
         }
@@ -209,8 +186,8 @@ impl Hooks<'_> {
                 b.block(|other| {
                     b.goto_if(result.nonzero(), other);
                     b.unless_syscall(number, FORKS, other);
-                    self.when_first_thread(b.current_task(), || self.fire("start", context, &[]));
-                    self.fire("lwp-start", context, &[]);
+                    self.when_first_thread(b.current_task(), || self.fire(Start, context, &[]));
+                    self.fire(LwpStart, context, &[]);
                 });
             }
             if failures {
@@ -218,9 +195,9 @@ impl Hooks<'_> {
                     b.goto_if(!result.less(0), other);
                     let (path, _) = self.exec_path(context, number, other);
                     if self.can_defer_exec() {
-                        self.when_exec_is_owed(|| self.fire("exec", context, &[path]));
+                        self.when_exec_is_owed(|| self.fire(Exec, context, &[path]));
                     }
-                    self.fire("exec-failure", context, &[b.sub(0, result)]);
+                    self.fire(ExecFailure, context, &[b.sub(0, result)]);
                 });
             }
         });
@@ -228,9 +205,9 @@ impl Hooks<'_> {
 
     fn exit(&self) {
         let b = self.b;
-        self.hook("sched_process_exit", &["exit", "lwp-exit"], |context| {
-            self.fire("lwp-exit", context, &[]);
-            if !self.wants(&["exit"]) {
+        self.hook("sched_process_exit", &[Exit, LwpExit], |context| {
+            self.fire(LwpExit, context, &[]);
+            if !self.any(&[Exit]) {
                 return;
             }
             b.block(|others_live| {
@@ -243,7 +220,7 @@ impl Hooks<'_> {
                 );
                 let has = |bits| b.truth(b.and(status, bits).nonzero());
                 let reason = b.add(b.add(has(FATAL_SIGNAL), has(CORE_DUMPED)), 1);
-                self.fire("exit", context, &[reason]);
+                self.fire(Exit, context, &[reason]);
             });
         });
     }
@@ -268,17 +245,17 @@ impl Hooks<'_> {
 
     fn signals(&self) {
         let b = self.b;
-        let sending = ["signal-send", "signal-discard"];
+        let sending = [SignalSend, SignalDiscard];
         self.hook("signal_generate", &sending, |context| {
             let [signal, receiver, outcome] = [0, 2, 4].map(|n| b.tracepoint_argument(context, n));
             let fire = |name| self.fire(name, context, &[receiver, receiver, signal]);
             b.either(
                 outcome.is(IGNORED),
-                || fire("signal-discard"),
-                || b.when(outcome.differs(QUEUE_FULL), || fire("signal-send")),
+                || fire(SignalDiscard),
+                || b.when(outcome.differs(QUEUE_FULL), || fire(SignalSend)),
             );
         });
-        self.hook("signal_deliver", &["signal-handle"], |context| {
+        self.hook("signal_deliver", &[SignalHandle], |context| {
             let [signal, details, action] = [0, 1, 2].map(|n| b.tracepoint_argument(context, n));
             // A process that is ending sends its threads a SIGKILL with no details, whatever the
             // cause: another signal, or none.
@@ -286,7 +263,7 @@ impl Hooks<'_> {
             let signal = b.select(details.zero(), b.and(status, FATAL_SIGNAL), signal);
             let handler = b.field(b.pointer(action, "k_sigaction"), "sa.sa_handler");
             b.when(signal.nonzero(), || {
-                self.fire("signal-handle", context, &[signal, details, handler])
+                self.fire(SignalHandle, context, &[signal, details, handler])
             });
         });
     }

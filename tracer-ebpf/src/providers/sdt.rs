@@ -4,38 +4,53 @@ use tracer_common::glob;
 use tracer_common::probe::ProbeName;
 use tracer_lang::env::{ArgumentType, TypeRef};
 
-use super::triggers::tracepoint;
-use super::{Enabled, Probe, Provider, pattern};
+use super::{Descriptor, Found, Hooks, Listed, Provider, Trial, pattern};
 use crate::build::Builder;
 use crate::ir::{Operand, Width};
 use crate::kernel::Kernel;
 use crate::kernel::btf::{BtfKind, Type, TypeId};
-use crate::lower::{Event, Generator};
+use crate::lower::Event;
+use crate::lower::tracepoint;
 
 /// Each tracepoint has a typedef for its handlers, named so.
 const PREFIX: &str = "btf_trace_";
 
+#[rustfmt::skip]
+const REPLACES: &[(&[&str], &str)] = &[
+    (&["lockstat"], "`sdt:::contention_begin` and `contention_end`"),
+    (&["ip"], "`sdt:::net_dev_queue` and `netif_receive_skb`, or the `tcp` provider"),
+    (&["sctp"], "`sdt:sctp::`"),
+    (&["nfsv3", "nfsv4"], "`sdt:nfsd::` on a server, and `io:nfs::` on a client"),
+    (&["iscsi", "fc", "srp"], "`sdt:::scsi_dispatch_cmd_*`"),
+    (&["fpuinfo"], "`sdt:::x86_fpu_*`"),
+    (&["rawtp", "tracepoint", "rawtracepoint", "perf"], "`sdt:::NAME`"),
+];
+
 #[derive(Default)]
-pub struct Sdt {}
+pub struct Sdt;
 
 impl Provider for Sdt {
-    fn discover(
-        &mut self,
-        kernel: &mut Kernel,
-        description: &ProbeName,
-    ) -> Result<Vec<Probe>, String> {
+    const DESCRIPTOR: Descriptor = Descriptor {
+        replaces: REPLACES,
+        might_own: |name| name.contains('_'),
+        ..Descriptor::new("sdt", Trial::Enable("sdt:::sched_process_fork"))
+    };
+    /// The typedef for the tracepoint's handlers.
+    type Probe = TypeId;
+
+    fn discover(&mut self, kernel: &mut Kernel, description: &ProbeName) -> Found<TypeId> {
         let ProbeName {
             provider,
             module,
             function,
             name,
         } = description;
-        if !glob::matches(provider, "sdt") || !glob::matches(function, "") {
+        if !Self::DESCRIPTOR.matches(description) || !glob::matches(function, "") {
             return Ok(Vec::new());
         }
         // A bare word such as `BEGIN` is not worth a search, unless it looks like a tracepoint.
         let exact = glob::is_literal(name);
-        if exact && provider.is_empty() && !name.contains('_') {
+        if exact && provider.is_empty() && !(Self::DESCRIPTOR.might_own)(name) {
             return Ok(Vec::new());
         }
         let system_call = name.strip_prefix("sys_enter_").map(|call| (call, "entry"));
@@ -56,7 +71,7 @@ impl Provider for Sdt {
         Ok(matching(kernel, description))
     }
 
-    fn arguments(&self, kernel: &Kernel, probe: &Probe) -> Vec<ArgumentType> {
+    fn arguments(&self, kernel: &Kernel, &probe: &TypeId) -> Vec<ArgumentType> {
         let argument = |(ty, index): (Type, u32)| ArgumentType {
             index,
             native: TypeRef::Kernel(ty.unqualified().id),
@@ -65,18 +80,19 @@ impl Provider for Sdt {
         parameters(kernel, probe).zip(0..).map(argument).collect()
     }
 
-    fn generate(&self, generator: &Generator, enabled: &Enabled) {
-        for &(id, probe) in &enabled.0 {
-            generator.hook(tracepoint(&probe.name.name), |context| {
+    fn generate(&self, hooks: &Hooks<TypeId>) {
+        let generator = hooks.generator;
+        for &(id, &probe) in &hooks.enabled {
+            generator.hook(tracepoint(&generator.probe_name(id).name), |context| {
                 let types = parameters(generator.b.kernel, probe).collect();
-                generator.fire_one(Some(id), context, &Hit { context, types });
+                generator.fire_one(id, context, &Hit { context, types });
             });
         }
     }
 }
 
 /// Among the types that have been loaded. DTrace writes `-` where C has `_`, and either will do.
-fn matching(kernel: &Kernel, description: &ProbeName) -> Vec<Probe> {
+fn matching(kernel: &Kernel, description: &ProbeName) -> Vec<Listed<TypeId>> {
     let wanted = &description.name;
     let same = |name: &str| match glob::is_literal(wanted) {
         true => (name.bytes()).eq(wanted.bytes().map(|c| if c == b'-' { b'_' } else { c })),
@@ -84,18 +100,16 @@ fn matching(kernel: &Kernel, description: &ProbeName) -> Vec<Probe> {
     };
     let probe = |ty: Type| {
         let name = ty.name().strip_prefix(PREFIX).filter(|name| same(name))?;
-        pattern::module_matches(&description.module, ty.module()).then(|| Probe {
-            site: ty.id.0.into(),
-            ..Probe::new("sdt", ty.module(), "", name)
-        })
+        pattern::module_matches(&description.module, ty.module())
+            .then(|| Sdt::DESCRIPTOR.list([ty.module(), "", name], ty.id))
     };
     let mut probes: Vec<_> = kernel.btf.all(BtfKind::Typedef).filter_map(probe).collect();
     probes.sort_by(|a, b| a.name.name.cmp(&b.name.name));
     probes
 }
 
-fn parameters<'k>(kernel: &'k Kernel, probe: &Probe) -> impl Iterator<Item = Type<'k>> {
-    let handler = kernel.btf.get(TypeId(probe.site as u32)).target().target();
+fn parameters<'k>(kernel: &'k Kernel, probe: TypeId) -> impl Iterator<Item = Type<'k>> {
+    let handler = kernel.btf.get(probe).target().target();
     // The first is the handler's own.
     handler.members().skip(1).map(|parameter| parameter.ty)
 }

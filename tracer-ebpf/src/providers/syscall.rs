@@ -1,15 +1,17 @@
 //! System calls. One program on entry and one on return serve them all, whatever the caller's ABI.
 
+use std::ops::Range;
+
 use tracer_common::probe::ProbeId;
 use tracer_lang::env::ArgumentType;
 
-use super::triggers::tracepoint;
-use super::{Enabled, Probe, Provider, native};
+use super::{Descriptor, Hooks, Listed, Provider, Trial, native};
 use crate::build::{Builder, Label};
 use crate::ir::Operand;
 use crate::kernel::Kernel;
 use crate::kernel::arch::SYSCALL_LIMIT;
-use crate::lower::{Event, Firing, Generator};
+use crate::lower::tracepoint;
+use crate::lower::{Cause, Event, Firing};
 use crate::read::access::Pointer;
 
 /// Stands for every number that has no name, so that totals are whole on a newer kernel.
@@ -18,7 +20,7 @@ const UNKNOWN: &str = "unknown";
 const COMPARED_NUMBERS: usize = 6;
 const MAX_ERRNO: i64 = 4095;
 /// The kernel's own codes for an interrupted call. A caller sees `EINTR`, or a restart.
-const RESTART_CODES: std::ops::Range<i64> = 512..517;
+const RESTART_CODES: Range<i64> = 512..517;
 const EINTR: i64 = 4;
 
 /// Solaris's spellings. Some are also the names of calls that only 32-bit programs make.
@@ -47,41 +49,53 @@ const ALIASES: [(&str, &[&str]); 22] = [
     ("sched_yield", &["yield"]),
 ];
 
+#[rustfmt::skip]
+const REPLACES: &[(&[&str], &str)] = &[
+    (&["fsinfo", "vfs"], "`syscall` with `fds[arg0].fi_pathname`, or `fbt::vfs_*:entry`"),
+    (&["plockstat"], "`syscall::futex:`, or `pid$target:libc:pthread_mutex_lock:`"),
+];
+
+pub struct Probe {
+    call: &'static str,
+    returning: bool,
+}
+
+#[derive(Default)]
 pub struct Syscall;
 
 impl Provider for Syscall {
-    fn probes(&self, kernel: &Kernel) -> Vec<Probe> {
+    const DESCRIPTOR: Descriptor = Descriptor {
+        replaces: REPLACES,
+        ..Descriptor::new("syscall", Trial::Enable("syscall::getpid:entry"))
+    };
+    type Probe = Probe;
+
+    fn probes(&self, kernel: &Kernel) -> Vec<Listed<Probe>> {
         let known = kernel.machine.architecture.syscalls.numbers();
-        let calls: Vec<_> = known.into_keys().chain([UNKNOWN]).collect();
-        let probe = |call: &str, name| Probe {
-            aliases: ALIASES
-                .iter()
-                .find(|(linux, _)| *linux == call)
-                .map_or(&[], |(_, aliases)| aliases),
-            ..Probe::new("syscall", "vmlinux", call, name)
+        let pair = |call| {
+            let aliases = ALIASES.iter().find(|(linux, _)| *linux == call);
+            [("entry", false), ("return", true)].map(|(name, returning)| Listed {
+                aliases: aliases.map_or(&[], |(_, aliases)| aliases),
+                ..Self::DESCRIPTOR.list(["vmlinux", call, name], Probe { call, returning })
+            })
         };
-        calls
-            .iter()
-            .flat_map(|call| [probe(call, "entry"), probe(call, "return")])
-            .collect()
+        known.into_keys().chain([UNKNOWN]).flat_map(pair).collect()
     }
 
     fn arguments(&self, _: &Kernel, probe: &Probe) -> Vec<ArgumentType> {
-        (0..if probe.name.name == "entry" { 6 } else { 2 })
-            .map(|index| native(index, "int64_t"))
-            .collect()
+        let count = if probe.returning { 2 } else { 6 };
+        (0..count).map(|index| native(index, "int64_t")).collect()
     }
 
-    fn generate(&self, generator: &Generator, enabled: &Enabled) {
-        let b = generator.b;
-        for (name, hook) in [("entry", "sys_enter"), ("return", "sys_exit")] {
-            let calls = enabled
-                .0
-                .iter()
-                .filter(|(_, probe)| probe.name.name == name);
-            let calls: Vec<_> = calls
-                .map(|(id, probe)| (*id, probe.name.function.as_str()))
-                .collect();
+    fn cause(_: &Probe) -> Cause {
+        Cause::SystemCall
+    }
+
+    fn generate(&self, hooks: &Hooks<Probe>) {
+        let (b, generator) = (hooks.b, hooks.generator);
+        for (returning, hook) in [(false, "sys_enter"), (true, "sys_exit")] {
+            let calls = (hooks.enabled.iter()).filter(|(_, it)| it.returning == returning);
+            let calls: Vec<_> = calls.map(|(id, probe)| (*id, probe.call)).collect();
             if calls.is_empty() {
                 continue;
             }
@@ -92,7 +106,6 @@ impl Provider for Syscall {
                     b.tracepoint_argument(context, 1),
                 );
                 b.block(|other| {
-                    let returning = name == "return";
                     let number = if returning {
                         b.syscall_number(registers)
                     } else {
@@ -136,18 +149,16 @@ fn identify(
     let row = SYSCALL_LIMIT as usize + 2;
     let mut table = vec![id_of(UNKNOWN); 2 * row];
     for (name, numbers) in &known {
-        let id = id_of(name);
-        numbers.iter().enumerate().for_each(|(abi, number)| {
-            number
-                .iter()
-                .for_each(|&n| table[abi * row + 1 + n as usize] = id)
-        });
+        for (abi, number) in numbers.iter().enumerate() {
+            if let Some(number) = number {
+                table[abi * row + 1 + *number as usize] = id_of(name);
+            }
+        }
     }
     if returning {
         // Returning from a signal handler wipes out the call's number.
-        [0, row]
-            .into_iter()
-            .for_each(|start| table[start] = id_of("rt_sigreturn"));
+        let id = id_of("rt_sigreturn");
+        (table[0], table[row]) = (id, id);
     }
 
     let position = b.add(number, 1);
@@ -170,14 +181,10 @@ fn identify(
     if table.contains(&0) {
         b.goto_if(id.zero(), other);
     }
-    (
-        if let [(only, _)] = calls {
-            only.0.into()
-        } else {
-            id
-        },
-        compat,
-    )
+    match calls {
+        [(only, _)] => (only.0.into(), compat),
+        _ => (id, compat),
+    }
 }
 
 struct Entry {
@@ -210,15 +217,9 @@ impl Event for Return {
         }
     }
 
-    fn fact(&self, b: &Builder, name: &str) -> Option<Operand> {
-        (name == "errno").then(|| {
-            let code = b.and(b.sub(0, self.0), self.failed(b));
-            b.select(
-                b.sub(code, RESTART_CODES.start)
-                    .below(RESTART_CODES.end - RESTART_CODES.start),
-                EINTR,
-                code,
-            )
-        })
+    fn errno(&self, b: &Builder) -> Option<Operand> {
+        let code = b.and(b.sub(0, self.0), self.failed(b));
+        let Range { start, end } = RESTART_CODES;
+        Some(b.select(b.sub(code, start).below(end - start), EINTR, code))
     }
 }

@@ -1,27 +1,44 @@
 //! TCP connections and their segments. `library/net.d` makes the arguments from the socket, and
 //! from the facts of a [`Segment`].
 
-use tracer_common::probe::ProbeName;
 use tracer_common::state::Loss;
 use tracer_lang::env::ArgumentType;
 
-use super::triggers::tracepoint;
-use super::{Enabled, Probe, Provider, translated};
+use super::{Descriptor, Hooks, Listed, Named, Provider, Trial, translated};
 use crate::build::Builder;
 use crate::ir::{AtomicOp, MapKind, Operand, Width};
 use crate::kernel::Kernel;
-use crate::lower::{Event, Generator};
+use crate::lower::Event;
 use crate::read::access::Pointer;
 
-const NAMES: [&str; 7] = [
-    "state-change",
-    "connect-request",
-    "connect-established",
-    "connect-refused",
-    "accept-established",
-    "send",
-    "receive",
-];
+named! {
+    pub enum Probe {
+        StateChange = "state-change",
+        ConnectRequest = "connect-request",
+        ConnectEstablished = "connect-established",
+        ConnectRefused = "connect-refused",
+        AcceptEstablished = "accept-established",
+        Send = "send",
+        Receive = "receive",
+    }
+}
+
+named! {
+    /// What the D library can ask about a [`Segment`].
+    pub enum TcpFact {
+        /// The address of its `struct sock`.
+        Socket = "socket",
+        /// Its bytes, with the TCP header.
+        Length = "length",
+        /// What its flags must have been, where the kernel does not show the header.
+        TcpFlags = "tcp_flags",
+        Outbound = "outbound",
+        /// The bytes that the socket has received in all.
+        Received = "received",
+        /// The socket's state; at a change of state, the new one.
+        State = "state",
+    }
+}
 
 const IPPROTO_TCP: u32 = 6;
 const SOCK_STREAM: u32 = 1;
@@ -38,20 +55,23 @@ const HALF_CLOSED: &str = "tcp_half_closed";
 const SOCKETS: u32 = 1 << 16;
 
 #[derive(Default)]
-pub struct Tcp {}
+pub struct Tcp;
 
 impl Provider for Tcp {
-    fn probes(&self, _: &Kernel) -> Vec<Probe> {
-        NAMES
-            .map(|name| Probe::new("tcp", "vmlinux", "", name))
-            .into()
-    }
+    const DESCRIPTOR: Descriptor = Descriptor {
+        library: Some(library!("net.d")),
+        facts: TcpFact::NAMES,
+        lacks: &[(
+            &["accept-refused"],
+            "Linux does not report it; `sdt:::tcp_send_reset` is nearest",
+        )],
+        replaces: &[(&["mib"], "the `tcp` provider, and `sdt:::tcp_*`")],
+        ..Descriptor::new("tcp", Trial::Enable("tcp:::state-change"))
+    };
+    type Probe = Probe;
 
-    fn discover(&mut self, _: &mut Kernel, description: &ProbeName) -> Result<Vec<Probe>, String> {
-        if description.provider == "tcp" && description.name == "accept-refused" {
-            return Err("Linux does not report it; `sdt:::tcp_send_reset` is nearest".into());
-        }
-        Ok(Vec::new())
+    fn probes(&self, _: &Kernel) -> Vec<Listed<Probe>> {
+        Self::DESCRIPTOR.list_all("vmlinux")
     }
 
     fn arguments(&self, _: &Kernel, probe: &Probe) -> Vec<ArgumentType> {
@@ -62,52 +82,48 @@ impl Provider for Tcp {
             translated(3, "struct tcp_sock *", "tcpsinfo_t *"),
             translated(4, "struct tcphdr *", "tcpinfo_t *"),
         ];
-        if probe.name.name == "state-change" {
+        if *probe == Probe::StateChange {
             arguments.push(translated(5, "int", "tcplsinfo_t *"));
         }
         arguments
     }
 
-    fn generate(&self, generator: &Generator, enabled: &Enabled) {
-        let b = generator.b;
-        let hooks = Hooks {
-            b,
-            generator,
-            enabled,
-        };
-        let hook = |name, probes: &[&str], body: &dyn Fn(Operand)| {
-            if enabled.any(probes) {
-                generator.hook(tracepoint(name), body);
-            }
-        };
+    fn generate(&self, hooks: &Hooks<Probe>) {
+        let b = hooks.b;
         let socket = |context| b.pointer(b.tracepoint_argument(context, 0), "sock");
         let with_states = [
-            "state-change",
-            "connect-request",
-            "connect-established",
-            "accept-established",
-            "receive",
+            Probe::StateChange,
+            Probe::ConnectRequest,
+            Probe::ConnectEstablished,
+            Probe::AcceptEstablished,
+            Probe::Receive,
         ];
-        hook("inet_sock_set_state", &with_states, &|context| {
+        hooks.hook("inet_sock_set_state", &with_states, |context| {
             hooks.change_of_state(context, socket(context))
         });
-        hook("net_dev_queue", &["connect-request", "send"], &|context| {
-            hooks.transmission(context)
-        });
-        hook("tcp_receive_reset", &["connect-refused"], &|context| {
+        hooks.hook(
+            "net_dev_queue",
+            &[Probe::ConnectRequest, Probe::Send],
+            |context| hooks.transmission(context),
+        );
+        hooks.hook("tcp_receive_reset", &[Probe::ConnectRefused], |context| {
             let socket = socket(context);
             b.return_if(state(b, socket).differs(b.enumerator("TCP_SYN_SENT")), 0);
             hooks.fire(
-                "connect-refused",
+                Probe::ConnectRefused,
                 context,
                 &Segment::implied(socket, RST | ACK),
             );
         });
-        hook("tcp_probe", &["receive"], &|context| {
+        hooks.hook("tcp_probe", &[Probe::Receive], |context| {
             let packet = b.pointer(b.tracepoint_argument(context, 1), "sk_buff");
-            hooks.fire("receive", context, &Segment::of(b, socket(context), packet));
+            hooks.fire(
+                Probe::Receive,
+                context,
+                &Segment::of(b, socket(context), packet),
+            );
         });
-        hook("tcp_rcv_space_adjust", &["receive"], &|context| {
+        hooks.hook("tcp_rcv_space_adjust", &[Probe::Receive], |context| {
             hooks.catch_up(context, socket(context))
         });
     }
@@ -132,17 +148,7 @@ fn bytes_received(b: &Builder, socket: Pointer) -> Operand {
     )
 }
 
-struct Hooks<'h> {
-    b: &'h Builder<'h>,
-    generator: &'h Generator<'h>,
-    enabled: &'h Enabled<'h>,
-}
-
-impl Hooks<'_> {
-    fn fire(&self, name: &str, context: Operand, segment: &Segment) {
-        (self.generator).fire_one(self.enabled.named(name), context, segment);
-    }
-
+impl Hooks<'_, Probe> {
     /// Runs `body` with a table of one word for each socket, and this socket's key.
     fn with_entry<T>(
         &self,
@@ -173,7 +179,7 @@ impl Hooks<'_> {
             change: Some([old, new]),
             ..Segment::implied(socket, flags)
         };
-        if self.enabled.any(&["connect-request"]) {
+        if self.any(&[Probe::ConnectRequest]) {
             b.when(is(new, "SYN_SENT"), || {
                 self.note(CONNECTING, socket, 1.into())
             });
@@ -182,7 +188,7 @@ impl Hooks<'_> {
                 self.request_once(context, &Segment::implied(socket, SYN).outbound())
             });
         }
-        if self.enabled.any(&["receive"]) {
+        if self.any(&[Probe::Receive]) {
             self.catch_up(context, socket);
             b.when(is(new, "FIN_WAIT1"), || {
                 self.note(HALF_CLOSED, socket, bytes_received(b, socket))
@@ -191,14 +197,14 @@ impl Hooks<'_> {
                 self.with_entry(HALF_CLOSED, socket, |table, key| b.delete(table, key))
             });
         }
-        self.fire("state-change", context, &segment(0));
+        self.fire(Probe::StateChange, context, &segment(0));
         b.return_if(!is(new, "ESTABLISHED"), 0);
         b.either(
             is(old, "SYN_SENT"),
-            || self.fire("connect-established", context, &segment(SYN | ACK)),
+            || self.fire(Probe::ConnectEstablished, context, &segment(SYN | ACK)),
             || {
                 b.when(is(old, "SYN_RECV"), || {
-                    self.fire("accept-established", context, &segment(ACK))
+                    self.fire(Probe::AcceptEstablished, context, &segment(ACK))
                 })
             },
         );
@@ -216,7 +222,7 @@ impl Hooks<'_> {
                 );
                 b.delete(table, key);
             });
-            self.fire("connect-request", context, segment);
+            self.fire(Probe::ConnectRequest, context, segment);
         });
     }
 
@@ -236,12 +242,12 @@ impl Hooks<'_> {
             b.return_if(b.field(route, "dev").differs(b.field(packet, "dev")), 0)
         });
         let segment = Segment::of(b, socket, packet).outbound();
-        if self.enabled.any(&["connect-request"]) {
+        if self.any(&[Probe::ConnectRequest]) {
             b.when(state(b, socket).is(b.enumerator("TCP_SYN_SENT")), || {
                 self.request_once(context, &segment)
             });
         }
-        self.fire("send", context, &segment);
+        self.fire(Probe::Send, context, &segment);
     }
 
     /// Fires `receive` for what a half-closed socket has taken in since it last did.
@@ -259,7 +265,7 @@ impl Hooks<'_> {
                 length: b.add(bytes, BARE_HEADER),
                 ..Segment::implied(socket, ACK)
             };
-            self.fire("receive", context, &segment);
+            self.fire(Probe::Receive, context, &segment);
         });
     }
 }
@@ -322,14 +328,13 @@ impl Event for Segment {
     }
 
     fn fact(&self, b: &Builder, name: &str) -> Option<Operand> {
-        Some(match name {
-            "socket" => b.address(self.socket),
-            "length" => self.length,
-            "tcp_flags" => self.flags.into(),
-            "outbound" => u8::from(self.outbound).into(),
-            "received" => bytes_received(b, self.socket),
-            "state" => (self.change).map_or_else(|| state(b, self.socket), |[_, new]| new),
-            _ => return None,
+        Some(match TcpFact::named(name)? {
+            TcpFact::Socket => b.address(self.socket),
+            TcpFact::Length => self.length,
+            TcpFact::TcpFlags => self.flags.into(),
+            TcpFact::Outbound => u8::from(self.outbound).into(),
+            TcpFact::Received => bytes_received(b, self.socket),
+            TcpFact::State => (self.change).map_or_else(|| state(b, self.socket), |[_, new]| new),
         })
     }
 }

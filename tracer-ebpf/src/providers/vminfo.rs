@@ -3,62 +3,77 @@
 //! As in DTrace, `arg0` is what the statistic grows by.
 
 use tracer_common::manifest::{Counter, Trigger};
-use tracer_common::probe::ProbeName;
+use tracer_common::perf_event::SOFTWARE;
 use tracer_lang::env::ArgumentType;
 
-use super::triggers::tracepoint;
-use super::{Enabled, Probe, Provider, io, native, translated};
+use self::Probe::*;
+use super::{Descriptor, Hooks, Listed, Provider, Trial, io, native, translated};
 use crate::build::Builder;
 use crate::ir::{Operand, Width};
 use crate::kernel::Kernel;
-use crate::lower::{Arguments, Event, Generator};
+use crate::lower::Event;
 use crate::read::access::Pointer;
 use crate::read::file::{NoPath, Tag};
 use crate::read::vma::{self, VM_SHARED, VM_WRITE};
 
-const FAULTS: [&str; 3] = ["as_fault", "prot_fault", "cow_fault"];
+named! {
+    pub enum Probe {
+        AsFault = "as_fault",
+        ProtFault = "prot_fault",
+        CowFault = "cow_fault",
+        MajFault = "maj_fault",
+        Pgin = "pgin",
+        Pgpgin = "pgpgin",
+        Fspgin = "fspgin",
+        Anonpgin = "anonpgin",
+        Pgout = "pgout",
+        Pgpgout = "pgpgout",
+        Fspgout = "fspgout",
+        Anonpgout = "anonpgout",
+        Scan = "scan",
+        Dfree = "dfree",
+        Pgrrun = "pgrrun",
+    }
+}
+
+const FAULTS: [Probe; 3] = [AsFault, ProtFault, CowFault];
 /// Each is a probe for an operation, one for its pages, and one each for the pages of files and
 /// of swap.
-const PAGE_INS: [&str; 4] = ["pgin", "pgpgin", "fspgin", "anonpgin"];
-const PAGE_OUTS: [&str; 4] = ["pgout", "pgpgout", "fspgout", "anonpgout"];
-const RECLAIM: [&str; 3] = ["scan", "dfree", "pgrrun"];
+const PAGE_INS: [Probe; 4] = [Pgin, Pgpgin, Fspgin, Anonpgin];
+const PAGE_OUTS: [Probe; 4] = [Pgout, Pgpgout, Fspgout, Anonpgout];
 
-/// `PERF_TYPE_SOFTWARE` and `PERF_COUNT_SW_PAGE_FAULTS_MAJ`
-const SOFTWARE: u32 = 1;
+/// `PERF_COUNT_SW_PAGE_FAULTS_MAJ`
 const MAJOR_FAULTS: u64 = 6;
 
+const LACKS: &[(&[&str], &str)] = &[
+    (
+        &["zfod"],
+        "Linux does not report the zeroing of a page; `vminfo:::as_fault` with \
+         `args[2]->fi_pathname == \"<none>\"` is nearest",
+    ),
+    (
+        &["swapin", "pgswapin", "swapout", "pgswapout"],
+        "Linux swaps pages, never a whole process: see `anonpgin` and `anonpgout`",
+    ),
+];
+
 #[derive(Default)]
-pub struct Vminfo {}
+pub struct Vminfo;
 
 impl Provider for Vminfo {
-    fn probes(&self, _: &Kernel) -> Vec<Probe> {
-        [&FAULTS[..], &["maj_fault"], &PAGE_INS, &PAGE_OUTS, &RECLAIM]
-            .concat()
-            .into_iter()
-            .map(|name| Probe::new("vminfo", "vmlinux", "", name))
-            .collect()
-    }
+    const DESCRIPTOR: Descriptor = Descriptor {
+        lacks: LACKS,
+        ..Descriptor::new("vminfo", Trial::Enable("vminfo:::as_fault"))
+    };
+    type Probe = Probe;
 
-    fn discover(&mut self, _: &mut Kernel, description: &ProbeName) -> Result<Vec<Probe>, String> {
-        Err(match (&*description.provider, &*description.name) {
-            ("vminfo", "zfod") => {
-                "Linux does not report the zeroing of a page; `vminfo:::as_fault` with \
-                 `args[2]->fi_pathname == \"<none>\"` is nearest"
-            }
-            ("sysinfo", "pswitch" | "inv_swtch") => {
-                "`sched:::off-cpu` fires at each switch, and `sched:::preempt` at the forced ones"
-            }
-            ("vminfo", "swapin" | "pgswapin" | "swapout" | "pgswapout") => {
-                "Linux swaps pages, never a whole process: see `anonpgin` and `anonpgout`"
-            }
-            _ => return Ok(Vec::new()),
-        }
-        .into())
+    fn probes(&self, _: &Kernel) -> Vec<Listed<Probe>> {
+        Self::DESCRIPTOR.list_all("vmlinux")
     }
 
     fn arguments(&self, _: &Kernel, probe: &Probe) -> Vec<ArgumentType> {
         let mut arguments = vec![native(0, "uint64_t")];
-        if probe.name.name.ends_with("_fault") {
+        if FAULTS.contains(probe) || *probe == MajFault {
             arguments.extend([
                 native(1, "uintptr_t"),
                 translated(2, "struct __file *", "fileinfo_t *"),
@@ -68,12 +83,7 @@ impl Provider for Vminfo {
         arguments
     }
 
-    fn generate(&self, generator: &Generator, enabled: &Enabled) {
-        let hooks = Hooks {
-            b: generator.b,
-            generator,
-            enabled,
-        };
+    fn generate(&self, hooks: &Hooks<Probe>) {
         hooks.faults();
         hooks.major_faults();
         hooks.page_ins();
@@ -81,29 +91,14 @@ impl Provider for Vminfo {
     }
 }
 
-struct Hooks<'h> {
-    b: &'h Builder<'h>,
-    generator: &'h Generator<'h>,
-    enabled: &'h Enabled<'h>,
-}
-
-impl Hooks<'_> {
-    fn hook(&self, name: &str, probes: &[&str], body: impl FnOnce(Operand)) {
-        if self.enabled.any(probes) {
-            self.generator.hook(tracepoint(name), body);
-        }
-    }
-
-    fn count(&self, name: &str, context: Operand, amount: Operand) {
-        self.b.when(amount.nonzero(), || {
-            let probe = self.enabled.named(name);
-            (self.generator).fire_one(probe, context, &Arguments(&[amount]));
-        });
+impl Hooks<'_, Probe> {
+    fn count(&self, probe: Probe, context: Operand, amount: Operand) {
+        (self.b).when(amount.nonzero(), || self.fire(probe, context, &[amount]));
     }
 
     fn faults(&self) {
         let b = self.b;
-        if !self.enabled.any(&FAULTS) {
+        if !self.any(&FAULTS) {
             return;
         }
         let Some(faults) = b.require(b.arch().page_faults, "trace page faults") else {
@@ -119,16 +114,15 @@ impl Hooks<'_> {
                     b.return_if(b.field(b.current_task(), "pagefault_disabled").nonzero(), 0);
                 }
                 let fault = Fault { address };
-                let fire =
-                    |name| (self.generator).fire_one(self.enabled.named(name), context, &fault);
-                fire("as_fault");
+                let fire = |probe| self.fire(probe, context, &fault);
+                fire(AsFault);
                 b.return_if(b.and(code, faults.present).zero(), 0);
-                fire("prot_fault");
-                if self.enabled.any(&["cow_fault"]) {
+                fire(ProtFault);
+                if self.any(&[CowFault]) {
                     b.return_if(b.and(code, faults.writing).zero(), 0);
                     let flags = b.field(fault.mapping(b), "vm_flags");
                     b.return_if(b.and(flags, VM_WRITE | VM_SHARED).differs(VM_WRITE), 0);
-                    fire("cow_fault");
+                    fire(CowFault);
                 }
             });
         }
@@ -136,9 +130,10 @@ impl Hooks<'_> {
 
     /// No tracepoint tells how a fault came out, but a perf event does.
     fn major_faults(&self) {
-        let (b, probe @ Some(_)) = (self.b, self.enabled.named("maj_fault")) else {
+        if !self.any(&[MajFault]) {
             return;
-        };
+        }
+        let b = self.b;
         let each = Counter {
             event: "major-faults".into(),
             kind: SOFTWARE,
@@ -150,12 +145,12 @@ impl Hooks<'_> {
         self.generator.hook(Trigger::Counter(each), |context| {
             let offset = b.offset_of("bpf_perf_event_data", "addr");
             let address = b.load_stable(context, offset, Width::W64);
-            self.generator.fire_one(probe, context, &Fault { address });
+            self.fire(MajFault, context, &Fault { address });
         });
     }
 
-    fn paging(&self, names: [&str; 4], context: Operand, pages: Operand, swap: Operand) {
-        let (b, [operation, all, of_files, of_swap]) = (self.b, names);
+    fn paging(&self, probes: [Probe; 4], context: Operand, pages: Operand, swap: Operand) {
+        let (b, [operation, all, of_files, of_swap]) = (self.b, probes);
         self.count(operation, context, 1.into());
         self.count(all, context, pages);
         b.either(
@@ -203,16 +198,12 @@ impl Hooks<'_> {
             );
             self.paging(PAGE_OUTS, context, pages, has("PG_swapbacked"));
         });
-        self.hook(
-            "mm_vmscan_lru_shrink_inactive",
-            &["scan", "dfree"],
-            |context| {
-                self.count("scan", context, b.tracepoint_argument(context, 1));
-                self.count("dfree", context, b.tracepoint_argument(context, 2));
-            },
-        );
-        self.hook("mm_vmscan_kswapd_wake", &["pgrrun"], |context| {
-            self.count("pgrrun", context, 1.into());
+        self.hook("mm_vmscan_lru_shrink_inactive", &[Scan, Dfree], |context| {
+            self.count(Scan, context, b.tracepoint_argument(context, 1));
+            self.count(Dfree, context, b.tracepoint_argument(context, 2));
+        });
+        self.hook("mm_vmscan_kswapd_wake", &[Pgrrun], |context| {
+            self.count(Pgrrun, context, 1.into());
         });
     }
 }
@@ -254,11 +245,9 @@ impl Event for Fault {
         }
     }
 
-    fn fact(&self, b: &Builder, name: &str) -> Option<Operand> {
-        (name == "file_offset").then(|| {
-            let mapping = self.mapping(b);
-            let start = b.shl(b.field(mapping, "vm_pgoff"), b.page_shift());
-            b.add(start, b.sub(self.address, b.field(mapping, "vm_start")))
-        })
+    fn file_offset(&self, b: &Builder) -> Option<Operand> {
+        let mapping = self.mapping(b);
+        let start = b.shl(b.field(mapping, "vm_pgoff"), b.page_shift());
+        Some(b.add(start, b.sub(self.address, b.field(mapping, "vm_start"))))
     }
 }

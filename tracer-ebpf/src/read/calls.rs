@@ -6,9 +6,6 @@ use tracer_common::value::IntType;
 use crate::build::Builder;
 use crate::ir::{Operand, helpers};
 
-/// The name of the fact that tells one call of a function from the others under way.
-pub const FRAME: &str = "frame";
-
 /// The places that one program is attached to, in the order of their cookies.
 pub struct Sites<'s, T> {
     pub all: &'s [T],

@@ -10,12 +10,12 @@ use super::{Depth, intern};
 use crate::build::Builder;
 use crate::ir::{Operand, helpers};
 use crate::kernel::Kernel;
-use crate::lower::Lowerer;
+use crate::lower::{Cause, Lowerer};
 
 /// Whether the probes fire from an interrupt, whose registers the stack starts at.
 fn is_sampled(l: &Lowerer) -> bool {
-    let provider = |&probe| l.generator.catalog.name(probe).provider.as_str();
-    (l.probes.iter().map(provider)).all(|provider| matches!(provider, "profile" | "cpc"))
+    let mut causes = l.probes.iter().map(|&it| l.generator.definitions.cause(it));
+    causes.all(|cause| matches!(cause, Cause::Sample | Cause::Tick))
 }
 
 /// Writes up to `frames` addresses to `to`, then zeros. Yields their bytes, or an error.

@@ -1,7 +1,7 @@
 //! What the compiler concludes about a script, and what it refuses.
 
 use tracer_common::manifest::Trigger;
-use tracer_ebpf::Object;
+use tracer_ebpf::{Object, Trial};
 
 use crate::case::Case;
 
@@ -47,4 +47,56 @@ fn cpc_knows_the_cache_events() {
         (counter.kind, counter.config, counter.period),
         (3, 0x10000, 10_000)
     );
+}
+
+fn error(text: &str) -> String {
+    Case::new("check", text).compile("6.12").err().expect(text)
+}
+
+#[test]
+fn a_fact_that_no_provider_has_is_an_error() {
+    let misspelt = error("io:::start { trace(__fact(\"bytez\")); }");
+    assert!(
+        misspelt.contains("no provider has a fact named `bytez`"),
+        "{misspelt}"
+    );
+    assert!(error("io:::start { trace(__fact(execname)); }").contains("takes a string literal"));
+}
+
+#[test]
+fn another_providers_fact_is_zero() {
+    let code = |value| {
+        let text = format!("io:::done {{ trace({value}); }}");
+        Case::new("check", &text).compile("6.12").unwrap().1
+    };
+    assert_eq!(code("__fact(\"socket\")"), code("(int64_t)0"));
+    assert_ne!(code("__fact(\"bytes\")"), code("(int64_t)0"));
+}
+
+#[test]
+fn providers_say_what_replaces_the_probes_of_other_tracers() {
+    for (description, hint) in [
+        (
+            "sysinfo:::pswitch",
+            "`sched:::off-cpu` fires at each switch",
+        ),
+        ("tcp:::accept-refused", "`sdt:::tcp_send_reset` is nearest"),
+        ("kretprobe::vfs_read:", "try `fbt::FUNCTION:return`"),
+        ("interval:::", "try `tick-1s`"),
+        ("cpcc:::", "did you mean `cpc`?"),
+    ] {
+        let error = error(&format!("{description} {{}}"));
+        assert!(error.contains(hint), "{error}");
+    }
+}
+
+#[test]
+fn each_trial_enables_a_probe_of_its_own_provider() {
+    for (provider, trial) in tracer_ebpf::trials() {
+        if let Trial::Enable(description) = trial {
+            let probes = object(&format!("{description} {{}}")).manifest.probes;
+            let providers: Vec<_> = probes.values().map(|name| &name.provider).collect();
+            assert_eq!(providers, [provider]);
+        }
+    }
 }

@@ -5,30 +5,16 @@
 
 use std::ffi::OsString;
 use std::io::{self, Write};
-use std::os::unix::fs::MetadataExt;
 use std::process::{Command, Stdio};
 use std::{env, fs};
 
 use anyhow::{Context, Result};
 use rustix::thread::CapabilitySet;
+use tracer_ebpf::Trial;
+use tracer_process::kernel::event_source;
+use tracer_process::proc::{self, Namespace};
 
-/// A description for each provider. The clause only counts, and the trace ends before it can.
-const TRIALS: [(&str, &str); 12] = [
-    ("dtrace", "END"),
-    ("syscall", "syscall::getpid:entry"),
-    ("profile", "profile-97"),
-    ("io", "io:::done"),
-    ("proc", "proc:::exit"),
-    ("sched", "sched:::on-cpu"),
-    ("sysinfo", "sysinfo:::readch"),
-    ("vminfo", "vminfo:::as_fault"),
-    ("tcp", "tcp:::state-change"),
-    ("sdt", "sdt:::sched_process_fork"),
-    ("fbt", "fbt::vfs_statfs:entry"),
-    ("cpc", "cpc:::cycles-all-10000000"),
-];
-/// The inode numbers of the first user and PID namespaces.
-const FIRST_NAMESPACES: [(&str, u64); 2] = [("user", 0xefff_fffd), ("pid", 0xefff_fffc)];
+use crate::sys::btf::PATH as BTF;
 
 /// What was found, and whether it is in the way.
 type Finding = Result<String, String>;
@@ -56,12 +42,16 @@ pub fn main(words: Vec<OsString>) -> Result<u8> {
         return Ok(1);
     }
     let mut any_works = false;
-    for (provider, description) in TRIALS {
-        let finding = attempt(description)?;
-        any_works |= finding.is_ok();
-        show(provider, &finding)?;
+    for (provider, trial) in tracer_ebpf::trials() {
+        match trial {
+            Trial::Enable(description) => {
+                let finding = attempt(description)?;
+                any_works |= finding.is_ok();
+                show(provider, &finding)?;
+            }
+            Trial::Uprobes => show(&format!("{provider}, USDT"), &uprobes())?,
+        }
     }
-    show("pid, USDT", &uprobes())?;
     Ok(u8::from(!any_works))
 }
 
@@ -120,11 +110,10 @@ fn kernel() -> Finding {
 }
 
 fn btf() -> Finding {
-    const PATH: &str = "/sys/kernel/btf/vmlinux";
     let remedy = "boot a kernel built with CONFIG_DEBUG_INFO_BTF=y, and mount /sys";
-    fs::File::open(PATH)
-        .map(|_| PATH.into())
-        .map_err(|error| format!("{PATH}: {error}; {remedy}"))
+    fs::File::open(BTF)
+        .map(|_| BTF.into())
+        .map_err(|error| format!("{BTF}: {error}; {remedy}"))
 }
 
 fn privilege() -> Finding {
@@ -154,9 +143,7 @@ fn lockdown() -> Finding {
 }
 
 fn container() -> Finding {
-    let [user, pid] = FIRST_NAMESPACES.map(|(kind, first)| {
-        fs::metadata(format!("/proc/self/ns/{kind}")).is_ok_and(|it| it.ino() != first)
-    });
+    let [user, pid] = [Namespace::User, Namespace::Pid].map(|kind| proc::is_in_first(kind).is_ok_and(|is| !is));
     match (user, pid) {
         (true, _) => Err("capabilities in a user namespace do not allow tracing; run on the host, or in a privileged container".into()),
         (_, true) => Ok("in a PID namespace: processes outside it have pid 0".into()),
@@ -165,8 +152,7 @@ fn container() -> Finding {
 }
 
 fn uprobes() -> Finding {
-    let present = fs::exists("/sys/bus/event_source/devices/uprobe").unwrap_or(false);
-    if present {
+    if event_source("uprobe").is_ok() {
         Ok("the kernel has uprobes".into())
     } else {
         Err("boot a kernel built with CONFIG_UPROBE_EVENTS=y".into())

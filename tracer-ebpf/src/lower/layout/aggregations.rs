@@ -19,7 +19,7 @@ const CACHE_BYTES: u32 = 64 << 10;
 /// out if aggregations and associative arrays would then need more than this many.
 const MOST_MAPS_WITH_CACHES: u32 = 32;
 
-impl Layout {
+impl Layout<'_> {
     pub(super) fn place_aggregations(&mut self, program: &Program) {
         let mut uses = vec![Vec::new(); program.aggregations.len()];
         let mut updated = HashSet::new();

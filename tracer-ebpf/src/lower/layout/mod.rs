@@ -11,9 +11,9 @@ use tracer_common::record::{ActionLayout, RecordLayout, header, thread};
 use tracer_common::value::{Field, IntType, Repr};
 use tracer_lang::hir::{Clause, Column, Expr, ExprKind, Program, Root, Scope, Stmt, Ty, VarId};
 
-use super::{ring, walk};
+use super::{Cause, Definitions, ring, walk};
 use crate::build::Builder;
-use crate::{Catalog, Error, Settings};
+use crate::{Error, Settings};
 
 /// A string variable starts with a word that tells it from NULL.
 pub const STRING_HEADER: u32 = 8;
@@ -26,7 +26,8 @@ const VALUE_LIMIT: u32 = 60 << 10;
 pub const THREAD_PAGE: u32 = 7936;
 const GLOBALS_LIMIT: u32 = 16 << 20;
 
-pub struct Layout {
+pub struct Layout<'l> {
+    definitions: &'l dyn Definitions,
     /// The bytes of the longest string, with its terminator.
     pub string_size: u32,
     pub variables: Vec<VariableLayout>,
@@ -102,9 +103,15 @@ pub fn key_bytes(repr: Repr) -> u32 {
     }
 }
 
-impl Layout {
-    pub fn new(b: &Builder, program: &Program, catalog: &Catalog, settings: &Settings) -> Self {
+impl<'l> Layout<'l> {
+    pub fn new(
+        b: &Builder,
+        program: &Program,
+        definitions: &'l dyn Definitions,
+        settings: &Settings,
+    ) -> Self {
         let mut layout = Self {
+            definitions,
             string_size: program.options.strsize + 1,
             variables: vec![
                 VariableLayout {
@@ -125,7 +132,7 @@ impl Layout {
                     && clause
                         .probes
                         .iter()
-                        .any(|&probe| catalog.name(probe).provider != "dtrace")
+                        .any(|&probe| definitions.cause(probe) != Cause::Tracer)
             }),
         };
         layout.measure_strings(program);
@@ -199,9 +206,10 @@ impl Layout {
         let size = match &expr.kind {
             ExprKind::Const(_) => 1,
             ExprKind::Text(bytes) => bytes.len() as u32 + 1,
-            ExprKind::Builtin { name, .. } => {
-                crate::builtins::find(name).map_or(u32::MAX, |builtin| builtin.text_size)
-            }
+            ExprKind::Builtin { name, .. } => self
+                .definitions
+                .find_builtin(name)
+                .map_or(u32::MAX, |builtin| builtin.text_size),
             ExprKind::Load(place) => match place.root {
                 Root::Variable { id, .. } if self.variables[id.0 as usize].text_size > 0 => {
                     self.slot(id).text_size
@@ -233,7 +241,7 @@ impl Layout {
         let ExprKind::Builtin { name, .. } = &expr.kind else {
             return None;
         };
-        let part = crate::builtins::find(name)?.probe_part;
+        let part = self.definitions.find_builtin(name)?.probe_part;
         part.filter(|_| self.string_size > Options::default().strsize)
     }
 

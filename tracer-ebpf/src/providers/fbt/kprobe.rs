@@ -8,7 +8,7 @@ use super::Wanted;
 use crate::build::Builder;
 use crate::ir::{Operand, Width};
 use crate::lower::{Event, Firing, Generator};
-use crate::read::calls::{FRAME, Sites};
+use crate::read::calls::Sites;
 
 pub fn generate(generator: &Generator, wanted: &[Wanted]) {
     let b = generator.b;
@@ -128,9 +128,9 @@ impl Event for Call<'_> {
     }
 
     /// Where the return address is, or was.
-    fn fact(&self, b: &Builder, name: &str) -> Option<Operand> {
+    fn call_frame(&self, b: &Builder) -> Option<Operand> {
         let popped = b.arch().calls.pushed * u32::from(self.returning);
-        (name == FRAME).then(|| {
+        Some({
             b.sub(
                 b.saved_register(self.context, b.arch().stack_pointer),
                 popped,

@@ -8,16 +8,16 @@ mod signature;
 mod trampoline;
 
 use std::collections::{BTreeSet, HashMap};
+use std::rc::Rc;
 
 use tracer_common::glob;
 use tracer_common::probe::{ProbeId, ProbeName};
 use tracer_lang::env::ArgumentType;
 
 use self::signature::Signature;
-use super::{Enabled, Probe, Provider, pattern, user};
+use super::{Descriptor, Found, Hooks, Provider, Trial, pattern};
 use crate::kernel::Kernel;
 use crate::kernel::btf::{BtfKind, TypeId};
-use crate::lower::Generator;
 
 const NAMES: [&str; 2] = ["entry", "return"];
 /// Each trampoline takes the kernel a few grace periods to remove.
@@ -30,12 +30,22 @@ const UNSAFE: [&str; 4] = [
     "default_idle",
 ];
 
+#[rustfmt::skip]
+const REPLACES: &[(&[&str], &str)] = &[
+    (&["udp", "udplite"], "`fbt::udp_sendmsg:entry` and `fbt::udp_recvmsg:return`"),
+    (&["rawfbt", "kinst", "kprobe", "fentry", "kfunc"], "`fbt::FUNCTION:entry`"),
+    (&["kretprobe", "fexit", "kretfunc"], "`fbt::FUNCTION:return`"),
+];
+
 #[derive(Default)]
 pub struct Fbt {
     /// The kernel's list of the functions that can be probed, once a description has needed it.
     list: Option<Result<String, String>>,
-    /// Those that descriptions have matched. A probe's site is a position here.
-    functions: Vec<Function>,
+}
+
+pub struct Probe {
+    function: Rc<Function>,
+    returning: bool,
 }
 
 struct Function {
@@ -54,21 +64,17 @@ struct Wanted<'f> {
     signature: Signature,
 }
 
-impl Fbt {
-    fn function(&self, probe: &Probe) -> &Function {
-        &self.functions[probe.site as usize]
-    }
-}
-
 impl Provider for Fbt {
-    fn discover(
-        &mut self,
-        kernel: &mut Kernel,
-        description: &ProbeName,
-    ) -> Result<Vec<Probe>, String> {
-        let any_function = user::any_function(&description.provider);
+    const DESCRIPTOR: Descriptor = Descriptor {
+        replaces: REPLACES,
+        ..Descriptor::new("fbt", Trial::Enable("fbt::vfs_statfs:entry"))
+    };
+    type Probe = Probe;
+
+    fn discover(&mut self, kernel: &mut Kernel, description: &ProbeName) -> Found<Probe> {
+        let any_function = pattern::any_function(&description.provider);
         let names = NAMES.map(|name| glob::matches(&description.name, name).then_some(name));
-        let named = any_function.is_some() || glob::matches(&description.provider, "fbt");
+        let named = any_function.is_some() || Self::DESCRIPTOR.matches(description);
         if !named || names == [None, None] {
             return Ok(Vec::new());
         }
@@ -77,7 +83,9 @@ impl Provider for Fbt {
             .get_or_insert_with(|| kernel.machine.system.kernel_functions())
         {
             Ok(list) => list,
-            Err(why) if description.provider == "fbt" || any_function == Some(0) => {
+            Err(why)
+                if description.provider == Self::DESCRIPTOR.name || any_function == Some(0) =>
+            {
                 return Err(why.clone());
             }
             Err(why) if any_function.is_some() && description.module == "*" => {
@@ -87,30 +95,36 @@ impl Provider for Fbt {
         };
         let mut probes = Vec::new();
         for function in matching(kernel, list, description) {
-            probes.extend(names.iter().flatten().map(|last| Probe {
-                site: self.functions.len() as u64,
-                ..Probe::new("fbt", &function.module, &function.name, last)
-            }));
-            self.functions.push(function);
+            let function = Rc::new(function);
+            for &last in names.iter().flatten() {
+                let (returning, name) =
+                    (last == "return", [&*function.module, &function.name, last]);
+                let function = function.clone();
+                probes.push(Self::DESCRIPTOR.list(
+                    name,
+                    Probe {
+                        function,
+                        returning,
+                    },
+                ));
+            }
         }
         Ok(probes)
     }
 
     fn arguments(&self, kernel: &Kernel, probe: &Probe) -> Vec<ArgumentType> {
-        Signature::of(kernel, self.function(probe).ty).arguments(probe.name.name == "return")
+        Signature::of(kernel, probe.function.ty).arguments(probe.returning)
     }
 
-    fn generate(&self, generator: &Generator, enabled: &Enabled) {
-        let wanted = enabled.0.iter().map(|&(id, probe)| {
-            let function = self.function(probe);
-            Wanted {
-                id,
-                function,
-                returning: probe.name.name == "return",
-                signature: Signature::of(generator.b.kernel, function.ty),
-            }
+    fn generate(&self, hooks: &Hooks<Probe>) {
+        let generator = hooks.generator;
+        let wanted = hooks.enabled.iter().map(|&(id, probe)| Wanted {
+            id,
+            function: &probe.function,
+            returning: probe.returning,
+            signature: Signature::of(hooks.b.kernel, probe.function.ty),
         });
-        let names = enabled.0.iter().map(|(_, probe)| &probe.name.function);
+        let names = hooks.enabled.iter().map(|(_, probe)| &probe.function.name);
         let functions: BTreeSet<_> = names.collect();
         let (direct, shared): (Vec<_>, Vec<_>) = wanted.partition(|probe| {
             functions.len() <= MOST_TRAMPOLINES && trampoline::suits(generator.b, probe)

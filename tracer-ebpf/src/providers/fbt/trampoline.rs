@@ -7,7 +7,6 @@ use crate::build::Builder;
 use crate::ir::{Operand, helpers};
 use crate::kernel::arch::SyscallAbi;
 use crate::lower::{Event, Generator};
-use crate::read::calls::FRAME;
 
 /// The verifier refuses these: the trampoline itself calls them, or they never return.
 const REFUSED: [&str; 11] = [
@@ -44,7 +43,7 @@ pub fn generate(generator: &Generator, probe: &Wanted) {
         returning: probe.returning,
     });
     generator.hook(trigger, |context| {
-        generator.fire_one(Some(probe.id), context, &Call { probe, context });
+        generator.fire_one(probe.id, context, &Call { probe, context });
     });
 }
 
@@ -76,7 +75,7 @@ impl Event for Call<'_> {
     }
 
     /// The context is in the trampoline's stack frame, which lasts from entry to return.
-    fn fact(&self, b: &Builder, name: &str) -> Option<Operand> {
-        (name == FRAME).then(|| b.scalar(self.context))
+    fn call_frame(&self, b: &Builder) -> Option<Operand> {
+        Some(b.scalar(self.context))
     }
 }

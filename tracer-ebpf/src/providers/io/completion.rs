@@ -5,15 +5,15 @@
 //!
 //! Entries are still removed after tracing stops, for the sake of [`super::unreported`].
 
-use tracer_common::probe::ProbeId;
 use tracer_common::state::Loss;
 
-use super::IoEvent;
-use super::flight::{ERROR, Flight, REMAINING};
+use super::Probe;
+use super::facts::{Flight, IoFact};
 use crate::build::{Builder, Cell, Label};
 use crate::ir::{AtomicOp, MapKind, Operand, Width};
-use crate::lower::Generator;
-use crate::providers::triggers::tracepoint;
+use crate::lower::tracepoint;
+use crate::providers::Hooks;
+use crate::providers::in_flight::{ERROR, REMAINING};
 use crate::read::access::Pointer;
 
 /// How many times a piece of a bio may itself have been split.
@@ -28,8 +28,8 @@ const ERRORS: [u32; 14] = [0, 95, 110, 28, 67, 121, 52, 61, 84, 12, 5, 78, 11, 5
 const ISSUE_TIMES: &str = "issue_times";
 const REQUESTS: u32 = 1 << 18;
 
-pub fn generate(generator: &Generator, flight: &Flight, done: Option<ProbeId>) {
-    let b = generator.b;
+pub fn generate(hooks: &Hooks<Probe>, flight: &Flight) {
+    let (b, generator) = (hooks.b, hooks.generator);
     let issue_times = || b.map(ISSUE_TIMES, MapKind::Hash, 8, 8, REQUESTS);
     let note_status = |entry, status: Operand| {
         b.rarely(status.nonzero(), || {
@@ -37,17 +37,16 @@ pub fn generate(generator: &Generator, flight: &Flight, done: Option<ProbeId>) {
         });
     };
     let finish = |context, bio: Operand, entry: Operand, request: Option<Operand>, ended: Label| {
-        let extra = |name: &str| match (name, request) {
-            ("done", _) => Some(1.into()),
-            ("issue_time", Some(request)) => {
+        let io = |fact| match (fact, request) {
+            (IoFact::Done, _) => Some(1.into()),
+            (IoFact::IssueTime, Some(request)) => {
                 let time = b.with_key(request, |key| b.lookup(issue_times(), key));
                 Some(b.choose(time.nonzero(), || b.load_word(time, 0), 0))
             }
-            _ => None,
+            _ => flight.saved(b, entry, fact),
         };
         flight.end(bio, entry, ended, || {
-            let io = flight.noted(entry, &extra);
-            generator.while_tracing(|| generator.fire_one(done, context, &IoEvent(generator, &io)))
+            generator.while_tracing(|| hooks.fire_io(Probe::Done, context, None, &io))
         });
     };
 

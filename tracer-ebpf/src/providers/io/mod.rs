@@ -6,8 +6,8 @@
 
 mod bio;
 mod completion;
+mod facts;
 mod file;
-mod flight;
 mod nfs;
 mod origin;
 mod stacking;
@@ -15,50 +15,61 @@ mod unreported;
 mod wait;
 
 use tracer_common::glob;
-use tracer_common::probe::{ProbeId, ProbeName};
+use tracer_common::probe::ProbeName;
 use tracer_lang::env::ArgumentType;
 
-use super::triggers::tracepoint;
-use super::{Enabled, Probe, Provider, translated};
-use crate::build::Builder;
-use crate::ir::Operand;
+use super::{Descriptor, Found, Hooks, Listed, Named, Provider, Trial, translated};
 use crate::kernel::Kernel;
-use crate::lower::{Event, Generator};
+use crate::lower::tracepoint;
 pub(super) use bio::operation;
+use facts::{Facts, Flight, IoFact};
 pub(super) use file::word as file_of;
-use flight::Flight;
+use stacking::Stacking;
 
-const NAMES: [&str; 4] = ["start", "done", "wait-start", "wait-done"];
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Probe {
+    Start,
+    Done,
+    WaitStart,
+    WaitDone,
+    NfsStart,
+    NfsDone,
+}
 
+const BLOCK: [(&str, Probe); 4] = [
+    ("start", Probe::Start),
+    ("done", Probe::Done),
+    ("wait-start", Probe::WaitStart),
+    ("wait-done", Probe::WaitDone),
+];
+const NFS: [(&str, Probe); 2] = [("start", Probe::NfsStart), ("done", Probe::NfsDone)];
+
+#[derive(Default)]
 pub struct Io;
 
 impl Provider for Io {
-    fn probes(&self, _: &Kernel) -> Vec<Probe> {
-        NAMES
-            .map(|name| Probe::new("io", "vmlinux", "", name))
-            .into()
+    const DESCRIPTOR: Descriptor = Descriptor {
+        library: Some(library!("io.d")),
+        facts: IoFact::NAMES,
+        ..Descriptor::new("io", Trial::Enable("io:::done"))
+    };
+    type Probe = Probe;
+
+    fn probes(&self, _: &Kernel) -> Vec<Listed<Probe>> {
+        Vec::from(BLOCK.map(|(name, it)| Self::DESCRIPTOR.list(["vmlinux", "", name], it)))
     }
 
-    fn discover(
-        &mut self,
-        kernel: &mut Kernel,
-        description: &ProbeName,
-    ) -> Result<Vec<Probe>, String> {
-        if !glob::matches(&description.provider, "io")
-            || !NAMES
-                .iter()
-                .any(|name| glob::matches(&description.name, name))
-        {
+    fn discover(&mut self, kernel: &mut Kernel, description: &ProbeName) -> Found<Probe> {
+        let is_named = |(name, _): &(&str, Probe)| glob::matches(&description.name, name);
+        if !Self::DESCRIPTOR.matches(description) || !BLOCK.iter().any(is_named) {
             return Ok(Vec::new());
         }
         kernel.load_module("btrfs");
         kernel.load_module("nfs");
-        let probes = ["start", "done"].map(|name| Probe::new("io", "nfs", "", name));
+        let probes = NFS.map(|(name, it)| Self::DESCRIPTOR.list(["nfs", "", name], it));
+        let probes = probes.into_iter().filter(|it| it.matches(description));
         match nfs::is_present(kernel) {
-            true => Ok(probes
-                .into_iter()
-                .filter(|probe| probe.matches(description))
-                .collect()),
+            true => Ok(probes.collect()),
             false if description.module == "nfs" => {
                 Err("the kernel's NFS client is not loaded".into())
             }
@@ -74,61 +85,55 @@ impl Provider for Io {
         ]
     }
 
-    fn generate(&self, generator: &Generator, enabled: &Enabled) {
-        let find = |module: &str, name: &str| -> Option<ProbeId> {
-            let mut probes = enabled.0.iter();
-            probes
-                .find(|(_, probe)| probe.name.module == module && probe.name.name == name)
-                .map(|(id, _)| *id)
-        };
-        let [start, done, wait_start, wait_done] = NAMES.map(|name| find("vmlinux", name));
-        let (nfs_start, nfs_done) = (find("nfs", "start"), find("nfs", "done"));
-        let waits = wait_start.or(wait_done).is_some();
-        let (b, flight) = (generator.b, Flight::new(generator.b));
+    fn generate(&self, hooks: &Hooks<Probe>) {
+        let (b, generator, flight) = (hooks.b, hooks.generator, Flight::new(hooks.b, "io"));
+        let done = hooks.any(&[Probe::Done]);
+        let waits = hooks.any(&[Probe::WaitStart, Probe::WaitDone]);
 
-        // What happens after the start is built first: it decides what the start must note.
-        let follows_bios = done.is_some() || waits;
-        let follows_nfs = nfs_done.is_some() || (waits && nfs::is_present(b.kernel));
+        // What happens after the start is built first: it decides what the start must save.
+        let follows_bios = done || waits;
+        let follows_nfs = hooks.any(&[Probe::NfsDone]) || (waits && nfs::is_present(b.kernel));
         if follows_bios {
-            completion::generate(generator, &flight, done);
+            completion::generate(hooks, &flight);
         }
-        if done.is_some() {
+        if done {
             unreported::generate(generator, &flight, follows_nfs);
         }
         if follows_nfs {
-            nfs::generate_ends(generator, &flight, nfs_done);
+            nfs::generate_ends(hooks, &flight);
         }
         if waits {
-            wait::generate(generator, &flight, wait_start, wait_done);
+            wait::generate(hooks, &flight);
         }
-        let begin = |probe, context, io: &dyn Facts, followed: bool| {
-            generator.fire_one(probe, context, &IoEvent(generator, io));
+        let begin = |probe, context, io: Facts, followed: bool| {
+            hooks.fire_io(probe, context, None, io);
             if followed {
-                flight.add(io);
+                flight.start(b, io);
                 if waits {
                     wait::note_submission(b, &flight, io);
                 }
             }
         };
         let mut stacked = false;
-        if start.is_some() || follows_bios {
+        if hooks.any(&[Probe::Start]) || follows_bios {
             generator.ungated_hook(tracepoint("block_bio_queue"), |context| {
                 let bio = b.tracepoint_pointer(context, 0, "bio");
                 generator.while_tracing(|| {
-                    let io = bio::Submitted::new(generator, bio, follows_bios.then_some(&flight));
-                    begin(start, context, &io, follows_bios);
-                    stacked = io.finish();
+                    let stacking = Stacking::new(b, bio, follows_bios.then_some(&flight));
+                    let io = |fact| bio::fact(generator, bio, &stacking, fact);
+                    begin(Probe::Start, context, &io, follows_bios);
+                    stacked = stacking.finish();
                     b.ret(0);
                 });
                 // A bio that is used again after the stop would pass for one in flight.
-                if done.is_some() {
+                if done {
                     flight.write_off(b.address(bio));
                 }
             });
         }
-        if nfs_start.is_some() || follows_nfs {
+        if hooks.any(&[Probe::NfsStart]) || follows_nfs {
             nfs::generate_starts(generator, |context, io| {
-                begin(nfs_start, context, io, follows_nfs)
+                begin(Probe::NfsStart, context, io, follows_nfs)
             });
         }
         flight.finish();
@@ -136,33 +141,5 @@ impl Provider for Io {
             stacking::generate(generator, follows_bios.then_some(&flight));
         }
         origin::generate(generator);
-    }
-}
-
-/// Numbers about one I/O, by the names that the D library uses.
-trait Facts {
-    fn get(&self, name: &str) -> Option<Operand>;
-
-    fn or_zero(&self, name: &str) -> Operand {
-        self.get(name).unwrap_or(Operand::Imm(0))
-    }
-}
-
-struct IoEvent<'a>(&'a Generator<'a>, &'a dyn Facts);
-
-impl Event for IoEvent<'_> {
-    fn argument(&self, _: &Builder, index: u32) -> Operand {
-        ["handle", "device", "file"]
-            .get(index as usize)
-            .map_or(Operand::Imm(0), |name| self.1.or_zero(name))
-    }
-
-    fn fact(&self, _: &Builder, name: &str) -> Option<Operand> {
-        match name {
-            "issuer_selected" | "owner_selected" => self.0.heeds.borrow_mut().threads = true,
-            "on_device" => self.0.heeds.borrow_mut().device = true,
-            _ => {}
-        }
-        self.1.get(name)
     }
 }

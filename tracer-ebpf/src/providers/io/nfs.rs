@@ -1,14 +1,15 @@
 //! The NFS client's reads and writes: one I/O for each call to the server.
 
-use tracer_common::probe::ProbeId;
-
-use super::flight::{ERROR, Flight};
+use super::Probe;
+use super::facts::IoFact::{self, *};
+use super::facts::{Facts, Flight};
 use super::origin::{self, Origin};
-use super::{Facts, IoEvent};
 use crate::ir::Operand;
 use crate::kernel::Kernel;
 use crate::lower::Generator;
-use crate::providers::triggers::tracepoint;
+use crate::lower::tracepoint;
+use crate::providers::Hooks;
+use crate::providers::in_flight::ERROR;
 use crate::read::access::Pointer;
 use crate::read::device::SECTOR_SHIFT;
 use crate::read::file::Tag;
@@ -20,25 +21,18 @@ pub fn is_present(kernel: &Kernel) -> bool {
 }
 
 /// Builds the programs that see a call start. `begin` is given the context and the call.
-pub fn generate_starts(generator: &Generator, begin: impl Fn(Operand, &dyn Facts)) {
+pub fn generate_starts(generator: &Generator, begin: impl Fn(Operand, Facts)) {
     let b = generator.b;
     for (name, writes) in [("nfs_initiate_read", false), ("nfs_initiate_write", true)] {
         generator.hook(tracepoint(name), |context| {
             let header = b.pointer(b.tracepoint_argument(context, 0), HEADER);
-            begin(
-                context,
-                &Call {
-                    generator,
-                    header,
-                    writes,
-                },
-            );
+            begin(context, &|it| fact(generator, header, writes, it));
         });
     }
 }
 
-pub fn generate_ends(generator: &Generator, flight: &Flight, done: Option<ProbeId>) {
-    let b = generator.b;
+pub fn generate_ends(hooks: &Hooks<Probe>, flight: &Flight) {
+    let (b, generator) = (hooks.b, hooks.generator);
     for name in ["nfs_readpage_done", "nfs_writeback_done"] {
         generator.hook(tracepoint(name), |context| {
             let task = b.pointer(b.tracepoint_argument(context, 0), "rpc_task");
@@ -50,63 +44,46 @@ pub fn generate_ends(generator: &Generator, flight: &Flight, done: Option<ProbeI
                 b.when(status.less(0), || {
                     b.store_word(entry, ERROR, b.sub(0, status))
                 });
-                let extra = |name: &str| match name {
-                    "done" => Some(1.into()),
-                    "short" => {
+                let io = |fact| match fact {
+                    Done => Some(1.into()),
+                    Short => {
                         Some(b.sub(b.field(header, "args.count"), b.field(header, "res.count")))
                     }
-                    _ => None,
+                    _ => flight.saved(b, entry, fact),
                 };
                 flight.end(b.address(header), entry, skip, || {
-                    generator.fire_one(
-                        done,
-                        context,
-                        &IoEvent(generator, &flight.noted(entry, &extra)),
-                    );
+                    hooks.fire_io(Probe::NfsDone, context, None, &io)
                 });
             });
         });
     }
 }
 
-struct Call<'c> {
-    generator: &'c Generator<'c>,
-    header: Pointer,
-    writes: bool,
-}
-
-impl Facts for Call<'_> {
-    fn get(&self, name: &str) -> Option<Operand> {
-        let Self {
-            generator,
-            header,
-            writes,
-        } = *self;
-        let b = generator.b;
-        let (inode, offset) = (b.follow(header, "inode"), b.field(header, "args.offset"));
-        let cached = b.field(header, "dreq").zero();
-        Some(match name {
-            "handle" => b.address(header),
-            "device_number" => b.field(b.follow(inode, "i_sb"), "s_dev"),
-            "bytes" => b.field(header, "args.count"),
-            "sector" => b.lshr(offset, SECTOR_SHIFT),
-            "flags" if writes => b.or(
-                b.select(cached, 0, b.flag_bit("__REQ_SYNC")),
-                b.enumerator("REQ_OP_WRITE"),
-            ),
-            "flags" => b.enumerator("REQ_OP_READ").into(),
-            "file" => b.file_ref(b.address(inode), Tag::Inode),
-            "file_offset" => offset,
-            "on_device" => u8::from(generator.settings.filter.device.is_none()).into(),
-            _ => origin::fact(generator, name, &|| Origin {
-                inode: if writes {
-                    b.select(cached, b.address(inode), 0)
-                } else {
-                    0.into()
-                },
-                page: b.lshr(offset, b.page_shift()),
-                bytes: b.field(header, "args.count"),
-            })?,
-        })
-    }
+fn fact(generator: &Generator, header: Pointer, writes: bool, fact: IoFact) -> Option<Operand> {
+    let b = generator.b;
+    let (inode, offset) = (b.follow(header, "inode"), b.field(header, "args.offset"));
+    let cached = b.field(header, "dreq").zero();
+    Some(match fact {
+        Handle => b.address(header),
+        DeviceNumber => b.field(b.follow(inode, "i_sb"), "s_dev"),
+        Bytes => b.field(header, "args.count"),
+        Sector => b.lshr(offset, SECTOR_SHIFT),
+        Flags if writes => b.or(
+            b.select(cached, 0, b.flag_bit("__REQ_SYNC")),
+            b.enumerator("REQ_OP_WRITE"),
+        ),
+        Flags => b.enumerator("REQ_OP_READ").into(),
+        File => b.file_ref(b.address(inode), Tag::Inode),
+        FileOffset => offset,
+        OnDevice => u8::from(generator.settings.filter.device.is_none()).into(),
+        _ => origin::fact(generator, fact, &|| Origin {
+            inode: if writes {
+                b.select(cached, b.address(inode), 0)
+            } else {
+                0.into()
+            },
+            page: b.lshr(offset, b.page_shift()),
+            bytes: b.field(header, "args.count"),
+        })?,
+    })
 }

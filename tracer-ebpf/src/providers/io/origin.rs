@@ -2,20 +2,27 @@
 
 use tracer_common::state::Loss;
 
+use super::facts::IoFact::{self, *};
 use crate::build::Builder;
 use crate::ir::{MapKind, Operand};
 use crate::lower::Generator;
-use crate::providers::selection;
-use crate::providers::triggers::tracepoint;
+use crate::lower::tracepoint;
 use crate::read::access::Pointer;
+use crate::selection;
 
-/// The last process to dirty each stretch of each file. The least recently used are forgotten.
+/// The last process to dirty each chunk of each file. The least recently used are forgotten.
 const DIRTIERS: &str = "dirtiers";
-const STRETCHES: u32 = 1 << 17;
-/// A stretch is 64 pages.
-const STRETCH_SHIFT: u32 = 6;
-/// What is known of a process, a word each.
-const TRAITS: [&str; 4] = ["pid", "name_0", "name_1", "selected"];
+const CHUNKS: u32 = 1 << 17;
+/// A chunk is 64 pages.
+const CHUNK_SHIFT: u32 = 6;
+/// What is known of a process, a word each: its name in routines, and the facts that it is for an
+/// I/O's issuer and for its owner.
+const ATTRIBUTES: [(&str, [IoFact; 2]); 4] = [
+    ("pid", [IssuerPid, OwnerPid]),
+    ("name_0", [IssuerName0, OwnerName0]),
+    ("name_1", [IssuerName1, OwnerName1]),
+    ("selected", [IssuerSelected, OwnerSelected]),
+];
 const UNKNOWN: &[u8; 16] = b"<unknown>\0\0\0\0\0\0\0";
 const SEVERAL: &[u8; 16] = b"<several>\0\0\0\0\0\0\0";
 
@@ -28,41 +35,41 @@ pub struct Origin {
     pub bytes: Operand,
 }
 
-/// `issuer_TRAIT` or `owner_TRAIT`, of an I/O that the current thread is submitting.
-pub fn fact(generator: &Generator, name: &str, origin: &dyn Fn() -> Origin) -> Option<Operand> {
-    let (b, (role, name)) = (generator.b, name.split_once('_')?);
-    let index = TRAITS.iter().position(|known| *known == name)?;
-    let issuer = trait_of(generator, b.current_task(), index);
+/// A fact about the issuer or the owner of an I/O that the current thread is submitting.
+pub fn fact(generator: &Generator, fact: IoFact, origin: &dyn Fn() -> Origin) -> Option<Operand> {
+    let b = generator.b;
+    let index = ATTRIBUTES.iter().position(|it| it.1.contains(&fact))?;
+    let issuer = attribute_of(generator, b.current_task(), index);
     // With no filter, everything is selected.
-    if role == "issuer" || matches!(issuer, Operand::Imm(_)) {
+    if fact == ATTRIBUTES[index].1[0] || matches!(issuer, Operand::Imm(_)) {
         return Some(issuer);
     }
     let Origin { inode, page, bytes } = origin();
-    let of_dirtier = || dirtier_trait(b, index, [inode, page, bytes]);
+    let of_dirtier = || dirtier_attribute(b, index, [inode, page, bytes]);
     Some(b.choose(inode.nonzero(), of_dirtier, issuer))
 }
 
-/// One trait of whoever dirtied the stretches that an I/O covers. If they are several processes,
+/// One attribute of whoever dirtied the chunks that an I/O covers. If they are several processes,
 /// the I/O is selected if any of them is.
-fn dirtier_trait(b: &Builder, index: usize, origin: [Operand; 3]) -> Operand {
-    let routine = format!("dirtier_{}", TRAITS[index]);
+fn dirtier_attribute(b: &Builder, index: usize, origin: [Operand; 3]) -> Operand {
+    let routine = format!("dirtier_{}", ATTRIBUTES[index].0);
     b.stable_routine(&routine, origin, |[inode, page, bytes]| {
         let word_of = |name: &[u8; 16]| match index {
             1 | 2 => i64::from_le_bytes(name.as_chunks().0[index - 1]),
             _ => 0,
         };
         let last = b.add(page, b.lshr(b.sub(bytes, 1), b.page_shift()));
-        let more = b.sub(b.lshr(last, STRETCH_SHIFT), b.lshr(page, STRETCH_SHIFT));
+        let more = b.sub(b.lshr(last, CHUNK_SHIFT), b.lshr(page, CHUNK_SHIFT));
         let (result, first_pid) = (b.cell(0), b.cell(0));
         b.repeat(b.add(more, 1), |turn| {
-            let page = b.add(page, b.shl(turn.index, STRETCH_SHIFT));
-            let dirtier = with_stretch(b, inode, page, |key| b.lookup(dirtiers(b), key));
+            let page = b.add(page, b.shl(turn.index, CHUNK_SHIFT));
+            let dirtier = with_chunk(b, inode, page, |key| b.lookup(dirtiers(b), key));
             let (pid, value) = (b.cell(-1), b.cell(word_of(UNKNOWN)));
             b.when(dirtier.nonzero(), || {
                 b.set(pid, b.load_word(dirtier, 0));
                 b.set(value, b.load_word(dirtier, 8 * index as u32));
             });
-            if TRAITS[index] == "selected" {
+            if ATTRIBUTES[index].1.contains(&OwnerSelected) {
                 return b.set(result, b.or(b.get(result), b.get(value)));
             }
             b.when(turn.index.zero(), || {
@@ -77,7 +84,7 @@ fn dirtier_trait(b: &Builder, index: usize, origin: [Operand; 3]) -> Operand {
     })
 }
 
-fn trait_of(generator: &Generator, task: Pointer, index: usize) -> Operand {
+fn attribute_of(generator: &Generator, task: Pointer, index: usize) -> Operand {
     let b = generator.b;
     match index {
         0 => b.process_id(task),
@@ -92,21 +99,16 @@ fn dirtiers(b: &Builder) -> Operand {
         DIRTIERS,
         MapKind::LruHash,
         16,
-        8 * TRAITS.len() as u32,
-        STRETCHES,
+        8 * ATTRIBUTES.len() as u32,
+        CHUNKS,
     )
 }
 
-fn with_stretch<T>(
-    b: &Builder,
-    inode: Operand,
-    page: Operand,
-    body: impl FnOnce(Operand) -> T,
-) -> T {
+fn with_chunk<T>(b: &Builder, inode: Operand, page: Operand, body: impl FnOnce(Operand) -> T) -> T {
     b.stack_scope(|| {
         let key = b.stack(16);
         b.store_word(key, 0, inode);
-        b.store_word(key, 8, b.lshr(page, STRETCH_SHIFT));
+        b.store_word(key, 8, b.lshr(page, CHUNK_SHIFT));
         body(key)
     })
 }
@@ -126,22 +128,26 @@ pub fn generate(generator: &Generator) {
             b.pointer(b.tracepoint_argument(context, 1), "address_space"),
             "host",
         );
-        let entry = b.scratch(8 * TRAITS.len() as u32);
-        for index in 0..TRAITS.len() {
-            b.store_word(entry, 8 * index as u32, trait_of(generator, task, index));
+        let entry = b.scratch(8 * ATTRIBUTES.len() as u32);
+        for index in 0..ATTRIBUTES.len() {
+            b.store_word(
+                entry,
+                8 * index as u32,
+                attribute_of(generator, task, index),
+            );
         }
         let is_kernel = b.is_kernel_thread(task);
         let (first, pages) = (b.field(folio, "index"), b.shl(1, order(b, folio)));
-        let stretches = b.add(b.lshr(b.sub(pages, 1), STRETCH_SHIFT), 1);
-        b.repeat(stretches, |turn| {
-            let page = b.add(first, b.shl(turn.index, STRETCH_SHIFT));
-            with_stretch(b, inode, page, |key| {
+        let chunks = b.add(b.lshr(b.sub(pages, 1), CHUNK_SHIFT), 1);
+        b.repeat(chunks, |turn| {
+            let page = b.add(first, b.shl(turn.index, CHUNK_SHIFT));
+            with_chunk(b, inode, page, |key| {
                 let known = b.lookup(dirtiers(b), key);
                 b.block(|changed| {
                     b.goto_if(known.zero(), changed);
                     // Writeback dirties a folio again when it cannot write it yet.
                     b.goto_if(is_kernel, turn.next);
-                    for offset in (0..).step_by(8).take(TRAITS.len()) {
+                    for offset in (0..).step_by(8).take(ATTRIBUTES.len()) {
                         let [old, new] = [known, entry].map(|it| b.load_word(it, offset));
                         b.goto_if(old.differs(new), changed);
                     }

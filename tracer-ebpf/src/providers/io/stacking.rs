@@ -6,11 +6,11 @@ use std::cell::Cell;
 
 use tracer_common::state::Loss;
 
-use super::flight::Flight;
+use super::facts::{Flight, IoFact};
 use crate::build::{Builder, Late, Var};
 use crate::ir::{MapKind, Operand};
 use crate::lower::Generator;
-use crate::providers::triggers::tracepoint;
+use crate::lower::tracepoint;
 use crate::read::access::Pointer;
 use crate::read::device::SECTOR_SHIFT;
 
@@ -90,10 +90,16 @@ impl<'s> Stacking<'s> {
             let entry = flight.find(b.load_word(bio, 0));
             b.goto_if(entry.zero(), unknown);
             // That bio may since have been used for another I/O.
-            let noted = |name| b.load_word(entry, flight.offset(name));
-            b.goto_if(noted("disk_number").differs(b.load_word(place, 0)), unknown);
-            let into = b.sub(b.load_word(place, 8), noted("sector"));
-            b.goto_if(into.above(b.lshr(noted("bytes"), SECTOR_SHIFT)), unknown);
+            let saved = |fact| flight.load(entry, fact);
+            b.goto_if(
+                saved(IoFact::DiskNumber).differs(b.load_word(place, 0)),
+                unknown,
+            );
+            let into = b.sub(b.load_word(place, 8), saved(IoFact::Sector));
+            b.goto_if(
+                into.above(b.lshr(saved(IoFact::Bytes), SECTOR_SHIFT)),
+                unknown,
+            );
             b.assign(self.above, entry);
         });
     }
@@ -104,17 +110,13 @@ impl<'s> Stacking<'s> {
     }
 
     /// A fact of the I/O above if that is known, or else `own`.
-    pub fn inherit(&self, name: &str, own: Operand) -> Operand {
+    pub fn inherit(&self, fact: IoFact, own: Operand) -> Operand {
         let (b, above) = (self.b, self.b.read(self.above));
         let Some(flight) = self.flight.filter(|_| !matches!(own, Operand::Imm(_))) else {
             return own;
         };
         self.used.0.set(true);
-        b.choose(
-            above.nonzero(),
-            || b.load_word(above, flight.offset(name)),
-            own,
-        )
+        b.choose(above.nonzero(), || flight.load(above, fact), own)
     }
 
     /// Notes the bio, if it is for a stacked device, for those that it will cause.

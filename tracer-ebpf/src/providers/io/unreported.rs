@@ -6,7 +6,7 @@
 
 use tracer_common::manifest::Trigger;
 
-use super::flight::Flight;
+use super::facts::{Flight, IoFact};
 use crate::build::{Builder, Label};
 use crate::lower::Generator;
 use crate::read::access::Pointer;
@@ -20,7 +20,7 @@ pub fn generate(generator: &Generator, flight: &Flight, with_nfs: bool) {
                 if with_nfs {
                     let entry = flight.find(handle);
                     b.goto_if(entry.zero(), keep);
-                    let device = b.load_word(entry, flight.offset("device"));
+                    let device = flight.load(entry, IoFact::Device);
                     b.goto_if(device.zero(), keep);
                 }
                 goto_if_in_flight(b, b.pointer(handle, "bio"), keep);

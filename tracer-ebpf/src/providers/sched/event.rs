@@ -1,15 +1,15 @@
 //! Firing a probe as a thread that need not be the current one.
 
-use tracer_common::probe::ProbeId;
 use tracer_common::state::Loss;
 
 use super::Plan;
+use super::Probe::{self, *};
 use super::clock::{Spell, State};
 use crate::build::Builder;
 use crate::ir::Operand;
-use crate::lower::{Arguments, Event};
-use crate::providers::selection;
+use crate::lower::{Event, Scheduling};
 use crate::read::access::Pointer;
+use crate::selection;
 
 /// The thread that probes are about to fire as, in the program with this context.
 #[derive(Clone, Copy)]
@@ -18,7 +18,7 @@ pub struct Thread<'t> {
     pub context: Operand,
     /// `None` is the current thread.
     pub task: Option<Pointer>,
-    /// As in the task's `__state`, but 0 for any thread that is on a run queue.
+    /// See [`Scheduling::state`].
     pub state: Operand,
 }
 
@@ -51,41 +51,46 @@ impl<'t> Thread<'t> {
         b.when(matters.nonzero(), || b.lose(Loss::Probes));
     }
 
-    pub fn fire(self, name: &str, arguments: &[Operand]) {
-        self.fire_probe(self.plan.probe(name), arguments);
+    pub fn fire(self, probe: Probe, arguments: &dyn Event) {
+        let thread = self;
+        let event = ThreadEvent {
+            thread,
+            probe,
+            arguments,
+        };
+        self.plan.hooks.fire(probe, self.context, &event);
     }
 
     /// Fires a probe whose arguments describe another thread and its CPU.
-    pub fn fire_about(self, name: &str, subject: Pointer) {
+    pub fn fire_about(self, probe: Probe, subject: Pointer) {
         let b = self.plan.generator.b;
-        if self.plan.probe(name).is_some() {
+        if self.plan.any(&[probe]) {
             let (address, cpu) = (b.address(subject), b.field(subject, "thread_info.cpu"));
-            self.fire(name, &[address, address, cpu]);
+            self.fire(probe, &[address, address, cpu]);
         }
     }
 
     /// Fires `ran`, `waited` or `slept`.
     pub fn fire_spell(self, state: State, spell: impl FnOnce() -> Spell) {
-        if let probe @ Some(_) = self.plan.spell_probe(state) {
+        let probe = match state {
+            State::Running => Ran,
+            State::Runnable => Waited,
+            State::Blocked => Slept,
+            State::Unknown | State::Gone => return,
+        };
+        if self.plan.any(&[probe]) {
             let Spell { length, cut } = spell();
             let b = self.plan.generator.b;
             // At a switch, the current thread is still the one that is leaving.
-            self.fire_probe(probe, &[length, cut, b.address(b.current_task())]);
+            self.fire(probe, &[length, cut, b.address(b.current_task())]);
         }
-    }
-
-    fn fire_probe(self, probe: Option<ProbeId>, arguments: &[Operand]) {
-        let event = ThreadEvent {
-            thread: self,
-            arguments: Arguments(arguments),
-        };
-        self.plan.generator.fire_one(probe, self.context, &event);
     }
 }
 
 struct ThreadEvent<'e> {
     thread: Thread<'e>,
-    arguments: Arguments<'e>,
+    probe: Probe,
+    arguments: &'e dyn Event,
 }
 
 impl Event for ThreadEvent<'_> {
@@ -93,8 +98,14 @@ impl Event for ThreadEvent<'_> {
         self.arguments.argument(b, index)
     }
 
-    fn fact(&self, _: &Builder, name: &str) -> Option<Operand> {
-        (name == "thread_state").then_some(self.thread.state)
+    fn scheduling(&self) -> Option<Scheduling> {
+        let on_cpu = match self.probe {
+            OffCpu | Preempt => Some(false),
+            OnCpu => Some(true),
+            _ => None,
+        };
+        let state = self.thread.state;
+        Some(Scheduling { state, on_cpu })
     }
 
     fn task(&self, b: &Builder) -> Pointer {

@@ -5,12 +5,13 @@ use tracer_common::manifest::Trigger;
 use tracer_common::state::Phase;
 
 use super::Plan;
+use super::Probe::*;
 use super::clock::{Clock, Edge, Spell, State, UNFINISHED};
 use super::event::Thread;
 use super::switch::finish_running;
 use crate::build::{Builder, Label, Test};
 use crate::ir::{Operand, Width};
-use crate::providers::triggers::tracepoint;
+use crate::lower::tracepoint;
 use crate::read::access::Pointer;
 use crate::read::task::TASK_DEAD;
 
@@ -19,7 +20,7 @@ const EXITING: i64 = 4;
 
 pub fn generate(plan: &Plan) {
     let (generator, b) = (plan.generator, plan.generator.b);
-    let begins = plan.any(&["thread-begin"]);
+    let begins = plan.any(&[ThreadBegin]);
     if begins || plan.is_timed() {
         note_start(plan);
     }
@@ -55,7 +56,7 @@ fn note_start(plan: &Plan) {
             b.goto_if(Edge::Start.time(b).nonzero(), done);
             b.goto_if(b.process_id(b.current_task()).differs(command.0), done);
             Edge::Start.note(b, b.now());
-            Thread::current(plan, context).fire("thread-begin", &[]);
+            Thread::current(plan, context).fire(ThreadBegin, &[]);
         });
     });
 }
@@ -76,12 +77,12 @@ fn born(plan: &Plan, context: Operand) {
             clock.enter(b, State::Runnable, now);
         });
     }
-    if plan.any(&["thread-begin"]) {
+    if plan.any(&[ThreadBegin]) {
         b.when(is_new(b, task), || {
-            Thread::other(plan, context, task).fire("thread-begin", &[]);
+            Thread::other(plan, context, task).fire(ThreadBegin, &[]);
         });
     }
-    Thread::current(plan, context).fire_about("enqueue", task);
+    Thread::current(plan, context).fire_about(Enqueue, task);
 }
 
 fn exited(plan: &Plan, context: Operand, done: Label) {
@@ -94,7 +95,7 @@ fn exited(plan: &Plan, context: Operand, done: Label) {
     let (reading, now) = (clock.stop(b), b.now());
     finish_running(thread, clock, reading, || now);
     let life = clock.life(b, now);
-    thread.fire("thread-end", &[life.length, life.cut]);
+    thread.fire(ThreadEnd, &[life.length, life.cut]);
 }
 
 /// A thread that the iterator has come to.
@@ -151,7 +152,7 @@ fn found_at_start(plan: &Plan, context: Operand, done: Label) {
             Clock::of(b, found.task, done).assume(b, found.doing);
         });
     }
-    found.thread.fire("thread-begin", &[]);
+    found.thread.fire(ThreadBegin, &[]);
 }
 
 fn found_at_end(plan: &Plan, context: Operand, done: Label) {
@@ -182,5 +183,5 @@ fn found_at_end(plan: &Plan, context: Operand, done: Label) {
         });
     }
     let life = unfinished(clock.life(b, end));
-    found.thread.fire("thread-end", &[life.length, life.cut]);
+    found.thread.fire(ThreadEnd, &[life.length, life.cut]);
 }

@@ -3,42 +3,58 @@
 //! A thread is always running, runnable or blocked. A *spell* is an unbroken stretch of one of
 //! these, and `ran`, `waited` or `slept` fires as the thread when it ends.
 
-pub mod clock;
+mod clock;
 mod event;
 mod lifetime;
 mod switch;
 
-use tracer_common::probe::ProbeId;
 use tracer_lang::env::ArgumentType;
 
-use super::{Enabled, Probe, Provider, native, translated};
+use self::Probe::*;
+use super::{Descriptor, Hooks, Listed, Provider, Trial, native, translated};
 use crate::kernel::Kernel;
-use crate::lower::Generator;
-use clock::State;
+use crate::lower::{Builtin, Generator, Value};
 
-const NAMES: [&str; 12] = [
-    "on-cpu",
-    "off-cpu",
-    "sleep",
-    "wakeup",
-    "preempt",
-    "enqueue",
-    "dequeue",
-    "ran",
-    "waited",
-    "slept",
-    "thread-begin",
-    "thread-end",
+named! {
+    pub enum Probe {
+        OnCpu = "on-cpu",
+        OffCpu = "off-cpu",
+        Sleep = "sleep",
+        Wakeup = "wakeup",
+        Preempt = "preempt",
+        Enqueue = "enqueue",
+        Dequeue = "dequeue",
+        Ran = "ran",
+        Waited = "waited",
+        Slept = "slept",
+        ThreadBegin = "thread-begin",
+        ThreadEnd = "thread-end",
+    }
+}
+
+const BUILTINS: &[Builtin] = &[
+    Builtin::new("nsec_t vtimestamp", |l, _| {
+        let now = l.now();
+        clock::cpu_time(l.b, l.task(), now).into()
+    }),
+    Builtin::new("int64_t __scheduler_state", |l, _| {
+        (l.firing.event.scheduling()).map_or(Value::VOID, |it| it.state.into())
+    }),
 ];
 
 #[derive(Default)]
-pub struct Sched {}
+pub struct Sched;
 
 impl Provider for Sched {
-    fn probes(&self, _: &Kernel) -> Vec<Probe> {
-        NAMES
-            .map(|name| Probe::new("sched", "vmlinux", "", name))
-            .into()
+    const DESCRIPTOR: Descriptor = Descriptor {
+        library: Some(library!("sched.d")),
+        builtins: BUILTINS,
+        ..Descriptor::new("sched", Trial::Enable("sched:::on-cpu"))
+    };
+    type Probe = Probe;
+
+    fn probes(&self, _: &Kernel) -> Vec<Listed<Probe>> {
+        Self::DESCRIPTOR.list_all("vmlinux")
     }
 
     fn arguments(&self, _: &Kernel, probe: &Probe) -> Vec<ArgumentType> {
@@ -46,23 +62,25 @@ impl Provider for Sched {
         let thread = |index| translated(index, "struct task_struct *", "lwpsinfo_t *");
         let process = || translated(1, "struct task_struct *", "psinfo_t *");
         let cpu = || translated(2, "int", "cpuinfo_t *");
-        match probe.name.name.as_str() {
-            "off-cpu" => vec![thread(0), process()],
-            "wakeup" => vec![thread(0), process(), native(2, "int")],
-            "enqueue" => vec![thread(0), process(), cpu(), native(3, "int")],
-            "dequeue" => vec![thread(0), process(), cpu()],
-            "ran" | "slept" | "thread-end" => vec![length(), cut()],
-            "waited" => vec![length(), cut(), thread(2)],
+        match probe {
+            OffCpu => vec![thread(0), process()],
+            Wakeup => vec![thread(0), process(), native(2, "int")],
+            Enqueue => vec![thread(0), process(), cpu(), native(3, "int")],
+            Dequeue => vec![thread(0), process(), cpu()],
+            Ran | Slept | ThreadEnd => vec![length(), cut()],
+            Waited => vec![length(), cut(), thread(2)],
             _ => Vec::new(),
         }
     }
 
-    fn generate(&self, generator: &Generator, enabled: &Enabled) {
+    fn generate(&self, hooks: &Hooks<Probe>) {
+        let generator = hooks.generator;
         let plan = Plan {
             generator,
-            enabled,
+            hooks,
             cpu_time: generator.uses("vtimestamp"),
-            selects: generator.keeps_to_selected(|id| enabled.0.iter().any(|(own, _)| *own == id)),
+            selects: generator
+                .keeps_to_selected(|id| hooks.enabled.iter().any(|(own, _)| *own == id)),
         };
         lifetime::generate(&plan);
         switch::generate(&plan);
@@ -72,7 +90,7 @@ impl Provider for Sched {
 /// What the script asks for, and so what must be kept track of.
 struct Plan<'p> {
     generator: &'p Generator<'p>,
-    enabled: &'p Enabled<'p>,
+    hooks: &'p Hooks<'p, Probe>,
     /// Whether it reads `vtimestamp`.
     cpu_time: bool,
     /// Whether only selected threads matter to it.
@@ -80,17 +98,13 @@ struct Plan<'p> {
 }
 
 impl Plan<'_> {
-    fn probe(&self, name: &str) -> Option<ProbeId> {
-        self.enabled.named(name)
-    }
-
-    fn any(&self, names: &[&str]) -> bool {
-        names.iter().any(|name| self.probe(name).is_some())
+    fn any(&self, probes: &[Probe]) -> bool {
+        self.hooks.any(probes)
     }
 
     /// Whether some spell is reported, and so must be closed when the thread or the trace ends.
     fn reports_spells(&self) -> bool {
-        self.any(&["ran", "waited", "slept", "thread-end"])
+        self.any(&[Ran, Waited, Slept, ThreadEnd])
     }
 
     /// Whether the times of changes matter, and not only the states.
@@ -99,24 +113,15 @@ impl Plan<'_> {
     }
 
     fn keeps_clocks(&self) -> bool {
-        self.is_timed() || self.any(&["enqueue"])
+        self.is_timed() || self.any(&[Enqueue])
     }
 
     fn follows_wakeups(&self) -> bool {
-        self.reports_spells() || self.any(&["enqueue"])
+        self.reports_spells() || self.any(&[Enqueue])
     }
 
     /// If not, a switch to the idle task needs no reading of the clock.
     fn times_sleeps(&self) -> bool {
-        self.any(&["slept"])
-    }
-
-    fn spell_probe(&self, state: State) -> Option<ProbeId> {
-        match state {
-            State::Running => self.probe("ran"),
-            State::Runnable => self.probe("waited"),
-            State::Blocked => self.probe("slept"),
-            State::Unknown | State::Gone => None,
-        }
+        self.any(&[Slept])
     }
 }

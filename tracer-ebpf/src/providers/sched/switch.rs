@@ -6,18 +6,19 @@
 use tracer_common::state::Phase;
 
 use super::Plan;
+use super::Probe::*;
 use super::clock::{Clock, Edge, Reading, Spell, State, is_idle};
 use super::event::Thread;
 use crate::build::{Builder, Var};
 use crate::ir::Operand;
-use crate::providers::triggers::tracepoint;
+use crate::lower::tracepoint;
 use crate::read::access::Pointer;
 use crate::read::task::TASK_DEAD;
 
 pub fn generate(plan: &Plan) {
     let (generator, b) = (plan.generator, plan.generator.b);
     let woken = |context| b.tracepoint_pointer(context, 0, "task_struct");
-    if plan.keeps_clocks() || plan.any(&["on-cpu", "off-cpu", "sleep", "preempt", "dequeue"]) {
+    if plan.keeps_clocks() || plan.any(&[OnCpu, OffCpu, Sleep, Preempt, Dequeue]) {
         generator.ungated_hook(tracepoint("sched_switch"), |context| {
             let phase = generator.phase();
             b.either(
@@ -40,11 +41,11 @@ pub fn generate(plan: &Plan) {
         });
     }
     // `sched_wakeup` can fire on the woken thread's CPU, but this always fires in the waker.
-    if plan.any(&["wakeup"]) {
+    if plan.any(&[Wakeup]) {
         generator.hook(tracepoint("sched_waking"), |context| {
             let woken = b.address(woken(context));
             let by_interrupt = b.in_interrupt().unwrap_or(0.into());
-            Thread::current(plan, context).fire("wakeup", &[woken, woken, by_interrupt]);
+            Thread::current(plan, context).fire(Wakeup, &[woken, woken, by_interrupt]);
         });
     }
 }
@@ -83,20 +84,20 @@ fn switch(plan: &Plan, context: Operand) {
         if plan.keeps_clocks() {
             depart(outgoing, previous, &time);
         }
-        b.when(state.zero(), || outgoing.fire("preempt", &[]));
+        b.when(state.zero(), || outgoing.fire(Preempt, &[]));
         b.when(state.nonzero(), || {
-            b.when(state.differs(TASK_DEAD), || outgoing.fire("sleep", &[]));
+            b.when(state.differs(TASK_DEAD), || outgoing.fire(Sleep, &[]));
         });
-        b.when(state.zero(), || outgoing.fire_about("enqueue", previous));
+        b.when(state.zero(), || outgoing.fire_about(Enqueue, previous));
     });
-    b.when(!is_idle(b, next), || outgoing.fire_about("dequeue", next));
-    outgoing.fire_about("off-cpu", next);
+    b.when(!is_idle(b, next), || outgoing.fire_about(Dequeue, next));
+    outgoing.fire_about(OffCpu, next);
 
     let incoming = Thread::other(plan, context, next);
     if plan.keeps_clocks() {
         arrive(incoming, next, &time);
     }
-    incoming.fire("on-cpu", &[]);
+    incoming.fire(OnCpu, &[]);
 }
 
 fn depart(thread: Thread, task: Pointer, time: &Instant) {
@@ -178,6 +179,6 @@ fn wake(plan: &Plan, context: Operand, task: Pointer) {
             let spell = || reading.spell(b, now);
             Thread::other(plan, context, task).fire_spell(State::Blocked, spell);
         });
-        Thread::current(plan, context).fire_about("enqueue", task);
+        Thread::current(plan, context).fire_about(Enqueue, task);
     });
 }

@@ -10,13 +10,19 @@ use tracer_common::process::{Pid, Place, Processes};
 use tracer_lang::env::ArgumentType;
 
 use self::program::{Placed, Scope};
-use super::{Enabled, Probe, Provider, native};
+use super::{Descriptor, Found, Hooks, Listed, Provider, Trial, native};
 use crate::Error;
 use crate::kernel::Kernel;
 use crate::lower::Generator;
 
 /// How many of the probes that were left out are named.
 const EXAMPLES: usize = 3;
+
+#[rustfmt::skip]
+const REPLACES: &[(&[&str], &str)] = &[
+    (&["uprobe", "uretprobe", "objc"], "`pid$target:MODULE:FUNCTION:entry` and `return`"),
+    (&["usdt", "stapsdt"], "the program's own name for it: `postgresql$target:::query-start`"),
+];
 
 #[derive(Default)]
 pub struct User {
@@ -27,16 +33,8 @@ struct Known {
     scope: Scope,
     /// Overloads, static functions and copies of an inlined marker all share a name.
     places: Vec<Box<dyn Place>>,
-    /// Whether a description spelled out its function, so that it must not be left out.
-    insisted: bool,
-}
-
-/// The process, or 0, of the provider `function$target`, which stands for both `fbt` and `pid`.
-pub fn any_function(provider: &str) -> Option<u32> {
-    match provider.strip_prefix("function")? {
-        "" => Some(0),
-        digits => digits.parse().ok(),
-    }
+    /// Whether a description named its function without a glob, so that it must not be left out.
+    required: bool,
 }
 
 /// Splits a provider into its name and its process. The name can end in digits of its own.
@@ -57,11 +55,13 @@ fn split<'p>(processes: &dyn Processes, provider: &'p str) -> Option<(&'p str, P
 }
 
 impl Provider for User {
-    fn discover(
-        &mut self,
-        kernel: &mut Kernel,
-        description: &ProbeName,
-    ) -> Result<Vec<Probe>, String> {
+    const DESCRIPTOR: Descriptor = Descriptor {
+        replaces: REPLACES,
+        ..Descriptor::new("pid", Trial::Uprobes)
+    };
+    type Probe = ProbeName;
+
+    fn discover(&mut self, kernel: &mut Kernel, description: &ProbeName) -> Found<ProbeName> {
         let (system, module) = (kernel.machine.system.as_ref(), &description.module);
         let is_kernel_module = || module == "vmlinux" || system.modules().contains(module);
         let processes = system.processes();
@@ -87,21 +87,17 @@ impl Provider for User {
             let known = self.probes.entry(name.clone()).or_insert(Known {
                 scope: Scope { pid, descendants },
                 places: Vec::new(),
-                insisted: false,
+                required: false,
             });
-            known.insisted |= glob::is_literal(&description.function);
+            known.required |= glob::is_literal(&description.function);
             known.places.push(place);
-            probes.push(Probe {
-                name,
-                aliases: &[],
-                site: 0,
-            });
+            probes.push(Listed::new(name.clone(), name));
         }
         Ok(probes)
     }
 
-    fn arguments(&self, _: &Kernel, probe: &Probe) -> Vec<ArgumentType> {
-        let types = self.probes[&probe.name].places[0].argument_types();
+    fn arguments(&self, _: &Kernel, probe: &ProbeName) -> Vec<ArgumentType> {
+        let types = self.probes[probe].places[0].argument_types();
         types
             .into_iter()
             .zip(0..)
@@ -112,23 +108,23 @@ impl Provider for User {
             .collect()
     }
 
-    fn generate(&self, generator: &Generator, enabled: &Enabled) {
-        let b = generator.b;
+    fn generate(&self, hooks: &Hooks<ProbeName>) {
+        let (b, generator) = (hooks.b, hooks.generator);
         let mut by_scope = BTreeMap::<Scope, Vec<Placed>>::new();
         let mut refused = BTreeMap::<&str, Vec<&ProbeName>>::new();
-        let mut left = enabled.0.len();
-        for &(id, probe) in &enabled.0 {
-            let known = &self.probes[&probe.name];
+        let mut left = hooks.enabled.len();
+        for &(id, probe) in &hooks.enabled {
+            let known = &self.probes[probe];
             match known.place(generator, id) {
                 Ok(placed) => by_scope.entry(known.scope).or_default().extend(placed),
                 Err(why) => {
                     left -= 1;
-                    if known.insisted || left == 0 {
-                        let name = probe.name.to_string();
+                    if known.required || left == 0 {
+                        let name = probe.to_string();
                         let message = format!("cannot enable `{}`: {why}", name.escape_debug());
                         return b.fail(Error::new(message));
                     }
-                    refused.entry(why).or_default().push(&probe.name);
+                    refused.entry(why).or_default().push(probe);
                 }
             }
         }
@@ -136,7 +132,7 @@ impl Provider for User {
         for (why, probes) in refused {
             system.warn(&format!("left out {}: {why}", some_of(&probes)));
         }
-        let names = enabled.0.iter().map(|(_, probe)| &probe.name);
+        let names = hooks.enabled.iter().map(|&(_, name)| name);
         let looping: Vec<_> = names
             .filter(|name| self.probes[name].places.iter().any(|it| it.overcounts()))
             .collect();
@@ -154,8 +150,8 @@ impl Provider for User {
 }
 
 fn some_of(probes: &[&ProbeName]) -> String {
-    let spell = |probe: &&ProbeName| format!("{}:{}", probe.function.escape_debug(), probe.name);
-    let examples: Vec<_> = probes.iter().take(EXAMPLES).map(spell).collect();
+    let short = |probe: &&ProbeName| format!("{}:{}", probe.function.escape_debug(), probe.name);
+    let examples: Vec<_> = probes.iter().take(EXAMPLES).map(short).collect();
     let more = if probes.len() > EXAMPLES { ", ..." } else { "" };
     format!(
         "{} of the probes ({}{more})",

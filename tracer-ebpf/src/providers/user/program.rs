@@ -9,8 +9,8 @@ use crate::Error;
 use crate::build::Builder;
 use crate::ir::{Operand, Width, helpers};
 use crate::lower::{Event, Firing, Generator};
-use crate::providers::selection;
-use crate::read::calls::{FRAME, Sites};
+use crate::read::calls::Sites;
+use crate::selection;
 
 /// `MAX_URETPROBE_DEPTH`: a thread with this many returns pending gets no more, silently.
 const PENDING_RETURNS: u32 = 64;
@@ -63,7 +63,7 @@ fn trigger(generator: &Generator, scope: Scope, placed: &[Placed], guards: bool)
             files.len() - 1
         });
         files[position].1.push(UserSite {
-            name: generator.catalog.name(*id).to_string(),
+            name: generator.probe_name(*id).to_string(),
             offset: site.offset,
             semaphore: site.semaphore,
             returning: site.after_return && !guards,
@@ -148,12 +148,9 @@ impl Event for Hit<'_> {
     }
 
     /// Where the return address is, or was.
-    fn fact(&self, b: &Builder, name: &str) -> Option<Operand> {
-        (name == FRAME).then(|| {
-            let popped =
-                |placed: &Placed| b.arch().calls.pushed * u32::from(placed.site.after_return);
-            let top = b.saved_register(self.context, b.arch().stack_pointer);
-            b.sub(top, self.sites.property(b, popped))
-        })
+    fn call_frame(&self, b: &Builder) -> Option<Operand> {
+        let popped = |it: &Placed| b.arch().calls.pushed * u32::from(it.site.after_return);
+        let top = b.saved_register(self.context, b.arch().stack_pointer);
+        Some(b.sub(top, self.sites.property(b, popped)))
     }
 }

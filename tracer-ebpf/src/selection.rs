@@ -2,10 +2,10 @@
 
 use tracer_common::process::Pid;
 
-use super::triggers::tracepoint;
 use crate::build::{Builder, Label, Text};
 use crate::ir::{AtomicOp, Operand, Width};
 use crate::lower::Generator;
+use crate::lower::tracepoint;
 use crate::read::access::Pointer;
 use crate::read::task::Own;
 

@@ -4,7 +4,19 @@ use tracer_common::manifest::{Trampoline, Trigger};
 
 use crate::kernel::Kernel;
 use crate::kernel::btf::{BtfKind, Type};
-use crate::lower::Nesting;
+
+/// How a program's firings can overlap others on one CPU.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Nesting {
+    /// The consumer runs it while no probe fires.
+    Alone,
+    /// It can be interrupted, but not by itself.
+    Ordinary,
+    /// It also interrupts other programs at any instruction.
+    Interrupting,
+    /// Another thread can preempt it and run it too.
+    Preemptible,
+}
 
 /// A word for the program's name, its ELF section, and how it nests.
 pub fn describe(kernel: &Kernel, trigger: &Trigger) -> (String, String, Nesting) {

@@ -3,9 +3,9 @@
 use tracer_common::manifest::Trigger;
 use tracer_common::state::{self, Command, Phase};
 
-use super::triggers::tracepoint;
 use crate::ir::{AtomicOp, Operand, Width};
 use crate::lower::Generator;
+use crate::lower::tracepoint;
 
 pub fn generate(generator: &Generator) {
     let (b, launched) = (generator.b, generator.settings.launched);

@@ -1,60 +1,71 @@
-//! The table of I/O in flight. By the time that an I/O ends the kernel has used up its size and
-//! sector, and another thread is running, so the start notes what will be wanted.
+//! A table of operations in flight, for any provider that pairs a start with an end. By the end,
+//! the kernel has often overwritten what a script wants to know, and another thread is running. So
+//! the start saves the *facts* that the end will ask for.
 //!
-//! An entry goes in a slot that its address picks, which takes no lock and no allocation. Only if
-//! another I/O has that slot does it go in a hash.
+//! Build the programs that read facts first, then those that call [`InFlight::add`], and then call
+//! [`InFlight::finish`]. That way only the facts that the script uses are saved.
+//!
+//! An operation's *handle* is any nonzero number that is the same at both ends, such as an address.
+//! Its entry goes in a slot that the handle picks, which takes no lock and no allocation. Only if
+//! another operation has that slot does it go in a hash.
 
 use std::cell::RefCell;
 
 use tracer_common::state::Loss;
 
-use super::Facts;
+use super::Named;
 use crate::build::{Builder, Label, Late};
 use crate::ir::{AtomicOp, MapKind, Operand, Width};
 
-const TABLE: &str = "io_in_flight";
 const CAPACITY: u32 = 1 << 17;
-/// An entry's words: the bytes not yet completed, whether it has ended, its error number, and
-/// then the facts.
+/// An entry's words: how much of the operation has yet to complete, whether it has ended, its
+/// error number, and then the facts.
 pub const REMAINING: u32 = 0;
 const ENDED: u32 = 8;
 pub const ERROR: u32 = 16;
 const FACTS: u32 = 24;
-/// More than the D library has names for.
 const MOST_FACTS: u32 = 32;
 const SLOT_BITS: u32 = 12;
-/// A slot is the handle of its I/O or 0, and then an entry, in whole cache lines.
+/// A slot is the handle of its operation or 0, and then an entry, in whole cache lines.
 const SLOT_SIZE: u32 = (8 + FACTS + 8 * MOST_FACTS).next_multiple_of(64);
 
-pub struct Flight<'b> {
+pub struct InFlight<'b, Fact> {
     b: &'b Builder<'b>,
-    facts: RefCell<Vec<String>>,
+    /// The names of its hash and of its slots.
+    table: String,
+    slots: String,
+    facts: RefCell<Vec<Fact>>,
     pub entry_size: Late,
 }
 
-impl<'b> Flight<'b> {
-    pub fn new(b: &'b Builder<'b>) -> Self {
+impl<'b, Fact: Named> InFlight<'b, Fact> {
+    /// `name` tells its maps from those of other tables.
+    pub fn new(b: &'b Builder<'b>, name: &str) -> Self {
+        const { assert!(Fact::ALL.len() <= MOST_FACTS as usize) };
         Self {
             b,
+            table: format!("{name}_in_flight"),
+            slots: format!("{name}_slots"),
             facts: RefCell::default(),
             entry_size: b.late(),
         }
     }
 
-    /// Of the facts asked for so far.
+    /// An entry's bytes, with the facts asked for so far.
     pub fn size(&self) -> u32 {
         FACTS + 8 * self.facts.borrow().len() as u32
     }
 
     pub fn finish(&self) {
         self.b.resolve(self.entry_size, self.size());
-        if self.b.has_map(TABLE) {
+        if self.b.has_map(&self.table) {
             self.table();
         }
     }
 
     fn table(&self) -> Operand {
-        self.b.map(TABLE, MapKind::Hash, 8, self.size(), CAPACITY)
+        self.b
+            .map(&self.table, MapKind::Hash, 8, self.size(), CAPACITY)
     }
 
     fn slot(&self, handle: Operand) -> Operand {
@@ -63,31 +74,24 @@ impl<'b> Flight<'b> {
 
     fn slot_at(&self, index: Operand) -> Operand {
         let b = self.b;
-        let slots = b.section("io_slots", SLOT_SIZE << SLOT_BITS);
+        let slots = b.section(&self.slots, SLOT_SIZE << SLOT_BITS);
         b.add(slots, b.mul(index, SLOT_SIZE))
     }
 
-    /// Where a fact is in an entry. From now on the start notes it.
-    pub fn offset(&self, name: &str) -> u32 {
+    /// Reads a fact from an entry, or from a copy of one. From now on the start saves that fact.
+    pub fn load(&self, entry: Operand, fact: Fact) -> Operand {
         let mut facts = self.facts.borrow_mut();
-        let index = facts
-            .iter()
-            .position(|known| known == name)
-            .unwrap_or_else(|| {
-                facts.push(name.into());
-                facts.len() - 1
-            });
-        FACTS + 8 * index as u32
+        let index = facts.iter().position(|&it| it == fact).unwrap_or_else(|| {
+            facts.push(fact);
+            facts.len() - 1
+        });
+        self.b.load_word(entry, FACTS + 8 * index as u32)
     }
 
-    pub fn wants(&self, name: &str) -> bool {
-        self.facts.borrow().iter().any(|known| known == name)
-    }
-
-    pub fn add(&self, io: &dyn Facts) {
+    /// Makes the entry of an operation that starts. `value` builds the code for a fact.
+    pub fn add(&self, handle: Operand, remaining: Operand, value: impl Fn(Fact) -> Operand) {
         let b = self.b;
         b.scope(|| {
-            let handle = io.or_zero("handle");
             let (slot, spare) = (self.slot(handle), b.scratch(FACTS + 8 * MOST_FACTS));
             let claim = AtomicOp::CompareExchange(0.into());
             let holder = b.atomic(claim, slot, 0, Width::W64, handle);
@@ -95,7 +99,7 @@ impl<'b> Flight<'b> {
             b.rarely(holder.nonzero(), || {
                 b.either(
                     holder.is(handle),
-                    // An earlier I/O at this address ended, and the kernel did not say.
+                    // An earlier operation with this handle ended, and the kernel did not say.
                     || b.lose(Loss::Probes),
                     || {
                         b.assign(place, spare);
@@ -105,22 +109,17 @@ impl<'b> Flight<'b> {
             });
             let entry = b.read(place);
             b.zero(entry, FACTS);
-            b.store_word(entry, REMAINING, io.or_zero("bytes"));
+            b.store_word(entry, REMAINING, remaining);
             // Working out one fact can ask for another, so the list can grow as we go.
             for (index, offset) in (FACTS..).step_by(8).enumerate() {
-                let Some(name) = self.facts.borrow().get(index).cloned() else {
+                let Some(fact) = self.facts.borrow().get(index).copied() else {
                     break;
                 };
-                let value = match name.as_str() {
-                    "start_time" => b.now(),
-                    "submitter" => b.address(b.current_task()),
-                    name => io.or_zero(name),
-                };
-                b.store_word(entry, offset, value);
+                b.store_word(entry, offset, value(fact));
             }
             b.rarely(b.read(collides).nonzero(), || {
                 b.with_key(handle, |key| {
-                    // Either the table is full, or it has such an earlier I/O.
+                    // Either the table is full, or it has such an earlier operation.
                     b.when(b.insert(self.table(), key, entry).nonzero(), || {
                         b.lose(Loss::Probes);
                         b.update(self.table(), key, entry);
@@ -160,7 +159,7 @@ impl<'b> Flight<'b> {
         );
     }
 
-    /// Removes the entry, if there is one, of an I/O that is known to be over, and counts its end
+    /// Removes the entry, if there is one, of an operation that is known to be over, and counts its end
     /// as lost.
     pub fn write_off(&self, handle: Operand) {
         let b = self.b;
@@ -180,40 +179,5 @@ impl<'b> Flight<'b> {
             b.when(handle.nonzero(), || visit(handle));
         });
         b.each_key(self.table(), |key| visit(b.load_word(key, 0)));
-    }
-
-    /// The facts in an entry. `extra` has those that only its end knows.
-    pub fn noted<'n>(
-        &'n self,
-        entry: Operand,
-        extra: &'n dyn Fn(&str) -> Option<Operand>,
-    ) -> impl Facts + 'n {
-        Noted {
-            flight: self,
-            entry,
-            extra,
-        }
-    }
-}
-
-struct Noted<'n> {
-    flight: &'n Flight<'n>,
-    entry: Operand,
-    extra: &'n dyn Fn(&str) -> Option<Operand>,
-}
-
-impl Facts for Noted<'_> {
-    fn get(&self, name: &str) -> Option<Operand> {
-        let Self {
-            flight,
-            entry,
-            extra,
-        } = *self;
-        extra(name).or_else(|| match name {
-            "error" => Some(flight.b.load_word(entry, ERROR)),
-            "errno" | "done" | "issue_time" | "short" => None,
-            _ if flight.size() >= FACTS + 8 * MOST_FACTS && !flight.wants(name) => None,
-            _ => Some(flight.b.load_word(entry, flight.offset(name))),
-        })
     }
 }

@@ -1,0 +1,83 @@
+//! What a provider tells the lowering about one firing of a probe.
+
+use tracer_common::probe::ProbeId;
+
+use crate::build::Builder;
+use crate::ir::Operand;
+use crate::read::access::Pointer;
+
+/// What makes a probe fire, as far as that changes the code of its clauses.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Cause {
+    /// The start or end of the trace, or a fault in a clause.
+    Tracer,
+    /// A system call of the thread that it fires in.
+    SystemCall,
+    /// An interrupt, on every CPU.
+    Sample,
+    /// An interrupt, on whichever CPU is at hand.
+    Tick,
+    Other,
+}
+
+/// What only the provider knows of a firing. Each method builds the code for one value, at the
+/// place where a clause first needs it. `None` means that this probe has no such value.
+pub trait Event {
+    /// The native argument: `arg0` and so on, and what `args[]` is translated from.
+    fn argument(&self, b: &Builder, index: u32) -> Operand;
+
+    /// The thread on whose behalf the probe fires.
+    fn task(&self, b: &Builder) -> Pointer {
+        b.current_task()
+    }
+
+    /// A number that a D library asks for with `__fact("name")`. Some provider has declared the
+    /// name, though it may be another one.
+    fn fact(&self, _b: &Builder, _name: &str) -> Option<Operand> {
+        None
+    }
+
+    fn errno(&self, _b: &Builder) -> Option<Operand> {
+        None
+    }
+
+    /// A number that tells this call of a function from the others under way.
+    fn call_frame(&self, _b: &Builder) -> Option<Operand> {
+        None
+    }
+
+    /// Where in its file an I/O or a page fault is.
+    fn file_offset(&self, _b: &Builder) -> Option<Operand> {
+        None
+    }
+
+    fn scheduling(&self) -> Option<Scheduling> {
+        None
+    }
+}
+
+/// What the scheduler is doing with the thread, which its `task_struct` may not show yet.
+#[derive(Clone, Copy)]
+pub struct Scheduling {
+    /// As in the task's `__state`, but 0 for any thread that is on a run queue.
+    pub state: Operand,
+    /// Known only during a context switch.
+    pub on_cpu: Option<bool>,
+}
+
+/// An event that is nothing but its arguments.
+impl<const N: usize> Event for [Operand; N] {
+    fn argument(&self, _: &Builder, index: u32) -> Operand {
+        self.get(index as usize).map_or(0.into(), |&it| it)
+    }
+}
+
+pub struct Firing<'f> {
+    /// The enabled probes that can fire here, in order.
+    pub probes: &'f [ProbeId],
+    /// Which of them it is.
+    pub id: Operand,
+    pub event: &'f dyn Event,
+    /// The program's context, which ERROR does not have.
+    pub context: Option<Operand>,
+}
