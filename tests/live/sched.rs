@@ -13,8 +13,8 @@ const SECOND: f64 = 1e9;
 
 const WALLTIME: &[&str] = &["walltime"];
 /// The same figures with no user stacks, which take an emulated CPU too long to name, and with a
-/// wall time that is measured apart from the spells.
-const SPELLS: &[&str] = &[
+/// wall time that is measured apart from the periods.
+const PERIODS: &[&str] = &[
     "-n",
     r#"
     inline int ours = progenyof($target);
@@ -34,11 +34,11 @@ const SPELLS: &[&str] = &[
 
 pub fn tests() -> Vec<Test> {
     vec![
-        Test::new("spells_add_up", || times_add_up(SPELLS)).on(On::Both),
+        Test::new("periods_add_up", || times_add_up(PERIODS)).on(On::Both),
         Test::new("walltime_adds_up", || times_add_up(WALLTIME)),
-        Test::new("preemption_is_not_sleep", || spinners(SPELLS)).on(On::Both),
+        Test::new("preemption_is_not_sleep", || spinners(PERIODS)).on(On::Both),
         Test::new("walltime_of_spinners", || spinners(WALLTIME)),
-        Test::new("threads_that_never_wake", || never_woken(SPELLS)).on(On::Both),
+        Test::new("threads_that_never_wake", || never_woken(PERIODS)).on(On::Both),
         Test::new("walltime_of_sleepers", || never_woken(WALLTIME)),
         Test::new("offcputime_of_sleepers", || {
             unfinished_sleeps(&["offcputime"]).map(drop)
@@ -131,7 +131,7 @@ fn times_add_up(script: &[&str]) -> Result<()> {
     within("blocked time", time("blocked_ns"), 1.9 * SECOND, main)?;
     assert_eq!(thread["end"], "exited");
     ensure!(
-        script == SPELLS || thread["mostly"] != "running",
+        script == PERIODS || thread["mostly"] != "running",
         "{output}"
     );
     assert_eq!(total(&output, "blocked_ns", "")?, time("blocked_ns"));
@@ -140,7 +140,7 @@ fn times_add_up(script: &[&str]) -> Result<()> {
 }
 
 fn spinners(script: &[&str]) -> Result<()> {
-    let output = json(script, "spells spin")?;
+    let output = json(script, "scheduled spin")?;
     let mut spinners = output.fields()?;
     spinners.retain(|thread| thread["comm"] == "spinner");
     assert_eq!(spinners.len(), 2, "{output}");
@@ -157,13 +157,13 @@ fn spinners(script: &[&str]) -> Result<()> {
 
 /// One thread sleeps from before the trace, and another from 1 s into it; it ends 2 s later.
 fn unfinished_sleeps(script: &[&str]) -> Result<Output> {
-    let stuck = Job::new("spells").arg("stuck").spawn()?;
+    let stuck = Job::new("scheduled").arg("stuck").spawn()?;
     stuck.wait_for_stdout("ready")?;
     let pid = stuck.pid().to_string();
     let trace = tracer(script)
         .args(["--format", "json", "-p", &pid])
         .spawn()?;
-    trace.wait_for_stderr(if script == SPELLS {
+    trace.wait_for_stderr(if script == PERIODS {
         "matched"
     } else {
         "tracing"
@@ -209,7 +209,7 @@ fn never_woken(script: &[&str]) -> Result<()> {
 
 /// A thread reads its `schedstat` just before it exits, so the trace sees a few more waits.
 fn runqlat_agrees_with_schedstat() -> Result<()> {
-    let output = json(&["runqlat", "--by", "thread"], "spells spin")?;
+    let output = json(&["runqlat", "--by", "thread"], "scheduled spin")?;
     let (rows, spinners) = (
         output.rows("thread_runnable_ns")?,
         told(&output, "schedstat"),
@@ -292,7 +292,7 @@ fn probes_pair_up() -> Result<()> {
         sched:::wakeup /napper && args[0]->pr_lwpid == napper/ { @timers[args[2]] = count(); }
         sched:::thread-begin, sched:::thread-end /pid == $target/ { @seen[probename] = count(); }
     "#;
-    let output = json(&["-n", program], "spells pingpong")?;
+    let output = json(&["-n", program], "scheduled pingpong")?;
     let seen = |name: &str| total(&output, "seen", &format!("\"{name}\""));
     let unseen = missed(&output)?;
     assert_eq!([seen("sleep")?, seen("wakeup")?], [50.0; 2], "{output}");
@@ -333,7 +333,7 @@ fn offcputime_names_the_sleep() -> Result<()> {
 }
 
 fn offcputime_names_the_waker() -> Result<()> {
-    let output = json(&["offcputime", "--waker"], "spells pingpong")?;
+    let output = json(&["offcputime", "--waker"], "scheduled pingpong")?;
     let mut rows = output.rows("blocked_by_waker_ns")?;
     rows.retain(|row| row["keys"][1].to_string().contains("await_ping"));
     rows.retain(|row| row["keys"][2].to_string().contains("pipe_read"));
@@ -355,7 +355,7 @@ fn offcputime_names_the_waker() -> Result<()> {
 }
 
 fn runqslower_prints_long_waits() -> Result<()> {
-    let output = json(&["runqslower", "--min-latency", "200us"], "spells spin")?;
+    let output = json(&["runqslower", "--min-latency", "200us"], "scheduled spin")?;
     let waits = output.fields()?;
     ensure!(
         waits
@@ -385,16 +385,16 @@ fn cpudist_sees_each_sleep() -> Result<()> {
         &output.rows("on_cpu_ns")?[0],
         &output.rows("off_cpu_ns")?[0],
     );
-    // The first spell on a CPU began before the command did.
+    // The first period on a CPU began before the command did.
     let unpaired = number(&on["value"]["count"]) - number(&off["value"]["count"]);
-    within("unpaired spells", unpaired.abs(), 0.0, missed(&output)?)?;
+    within("unpaired periods", unpaired.abs(), 0.0, missed(&output)?)?;
     assert_eq!(total(&output, "spells", "")?, 1.0);
     let buckets = off["value"]["buckets"].as_array().context("no buckets")?;
     let long = buckets
         .iter()
         .filter(|bucket| number(&bucket["hi"]) >= 19.0 * MS);
     within(
-        "long spells off a CPU",
+        "long periods off a CPU",
         long.map(|bucket| number(&bucket["count"])).sum(),
         97.0 - missed(&output)?,
         110.0,

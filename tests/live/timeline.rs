@@ -104,14 +104,14 @@ fn four_threads_are_shown_whole() -> Result<()> {
         assert_eq!(count("write", &to_file), ROUNDS);
         // A thread that was preempted may find its turn waiting, and need no waking.
         let before = workers[(index + 3) % 4];
-        let woken = count("runnable", &|spell| spell["from"] == json!([before]));
+        let woken = count("runnable", &|period| period["from"] == json!([before]));
         ensure!(woken > ROUNDS / 2, "{before} woke {worker} {woken} times");
 
         let states: Vec<_> = own
             .iter()
             .filter(|event| event["track"] == "state")
             .collect();
-        let end = |spell: &Value| Some(spell["start"].as_u64()? + spell["ns"].as_u64()?);
+        let end = |period: &Value| Some(period["start"].as_u64()? + period["ns"].as_u64()?);
         for pair in states.windows(2) {
             ensure!(
                 end(pair[0]) <= pair[1]["start"].as_u64(),
@@ -137,9 +137,9 @@ fn sums_agree_with_walltime() -> Result<()> {
     for thread in threads.iter().filter(is_worker) {
         let number = |name: &str| thread[name].as_u64().context("no such column");
         for state in ["running", "runnable", "blocked"] {
-            let spells = named(&events, state).into_iter();
-            let own = spells.filter(|spell| spell["tid"] == thread["tid"]);
-            let sum: u64 = own.filter_map(|spell| spell["ns"].as_u64()).sum();
+            let periods = named(&events, state).into_iter();
+            let own = periods.filter(|period| period["tid"] == thread["tid"]);
+            let sum: u64 = own.filter_map(|period| period["ns"].as_u64()).sum();
             // Each tracer reads the clock for itself, one after the other, at every switch. That
             // shifts the edges, which shows in a state that lasts microseconds.
             ensure!(

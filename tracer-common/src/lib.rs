@@ -1,5 +1,6 @@
-//! The contract between the code that runs in the kernel and the consumer that reads its
-//! results: what a record or an aggregation looks like in memory, and what it means.
+//! What the other crates must agree on. Most of it is the contract between the code that runs in
+//! the kernel and the engine that reads its results: what a record or an aggregation looks like in
+//! memory, and what it means. The rest is how people write sizes, times, globs and event names.
 
 pub mod action;
 pub mod aggregation;
@@ -16,5 +17,6 @@ pub mod quantity;
 pub mod record;
 pub mod stack;
 pub mod state;
+pub mod text_file;
 pub mod usage;
 pub mod value;

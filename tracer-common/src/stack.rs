@@ -68,7 +68,7 @@ pub mod stack_message {
     pub const FRAMES: usize = 2;
 
     pub const DEPTH_MASK: u64 = 0xff;
-    /// The script gave the depth, so a cut is not marked.
+    /// The script gave the depth, so a deeper stack is not marked as truncated.
     pub const CHOSEN_DEPTH: u64 = 1 << 8;
     /// The first frame is where an interrupt came, and no tracing code is above it.
     pub const SAMPLED: u64 = 1 << 9;

@@ -2,8 +2,8 @@
 
 use std::fmt;
 
-/// The command line asks for something that does not exist or does not fit. With one of these
-/// anywhere among an error's causes, tracer exits with 2.
+/// The command line asks for something that does not exist or does not fit. If an error is one of
+/// these, or has one as its context or under its context, tracer exits with 2.
 #[derive(Debug)]
 pub struct BadUsage(pub String);
 

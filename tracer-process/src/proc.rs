@@ -69,6 +69,10 @@ pub fn own_vdso() -> Option<(u64, File)> {
     Some((start, copy))
 }
 
+pub fn is_single_threaded() -> bool {
+    fs::read_dir("/proc/self/task").is_ok_and(|threads| threads.count() == 1)
+}
+
 /// Where a file system of this type is first mounted, as we see it.
 pub fn mount_point(file_system: &str) -> io::Result<Option<PathBuf>> {
     let mounts: Vec<MountEntry> = parse("/proc/self/mounts")?;

@@ -9,6 +9,12 @@ use super::Spelling;
 use super::template::{contains, matches};
 use crate::output::{Output, squeeze};
 
+const GREETINGS: [&str; 3] = [
+    "tracer: tracing ",
+    "tracer: script '",
+    "tracer: description '",
+];
+
 #[derive(Deserialize, Default)]
 #[serde(default)]
 pub struct Expected {
@@ -53,16 +59,25 @@ impl Expected {
         "stderr_lacks",
     ];
 
-    /// A `quiet` run must print nothing on stderr, where losses go, unless the case says what.
+    /// Losses go to stderr. Unless the case says what is there, a `quiet` run must print nothing
+    /// on it, and in any other tracer may say only that it has begun.
     pub fn check(&self, output: &Output, quiet: bool) -> Result<()> {
         let mut faults = Vec::new();
         if output.status != self.status {
             faults.push(format!("the status should be {}", self.status));
         }
         faults.extend(self.stdout_faults(output));
-        let silent = quiet && self.stderr_has.is_empty() && self.stderr_lacks.is_empty();
-        if let Some(text) = self.stderr.as_deref().or(silent.then_some("")) {
+        let unspecified = self.stderr_has.is_empty() && self.stderr_lacks.is_empty();
+        if let Some(text) = (self.stderr.as_deref()).or((quiet && unspecified).then_some("")) {
             faults.extend(exact("stderr", text, &output.stderr));
+        } else if unspecified {
+            let is_greeting = |line: &str| GREETINGS.iter().any(|it| contains(it, line));
+            let ours = output
+                .stderr
+                .lines()
+                .filter(|it| it.starts_with("tracer: "));
+            let unexpected = ours.filter(|line| !is_greeting(line));
+            faults.extend(unexpected.map(|line| format!("stderr should not have {line:?}")));
         }
         for (name, text, has, lacks) in [
             (

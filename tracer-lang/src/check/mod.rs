@@ -127,6 +127,7 @@ pub fn check(parsed: &Parsed, options: Options, env: &mut dyn Environment) -> Re
         clauses: typed,
     };
     Ok(Compiled {
+        used_macros: Default::default(),
         program,
         matches,
         warnings: checker.warnings,

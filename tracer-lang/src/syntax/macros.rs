@@ -68,6 +68,7 @@ impl Lexer<'_, '_> {
         let expansion = if name.is_empty() {
             bail!(D_SYNTAX, span, "expected a number or a name after `$`")
         } else if digits.is_empty() {
+            self.context.used_macros.insert(name.into());
             match config.macros.get(name) {
                 Some(Macro::Int(value)) if quoted => Expansion::Text(value.to_string()),
                 Some(Macro::Int(value)) => Expansion::Int(*value),

@@ -11,7 +11,7 @@ mod macros;
 mod parser;
 mod specifier;
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 
 use tracer_common::options::Options;
 
@@ -27,6 +27,7 @@ pub struct Context<'a> {
     config: &'a Config,
     env: &'a dyn Environment,
     pub options: Options,
+    pub used_macros: BTreeSet<String>,
     /// C cannot be parsed without knowing which names are types.
     type_names: HashSet<ast::Name>,
     variable_names: HashSet<ast::Name>,
@@ -46,6 +47,7 @@ impl<'a> Context<'a> {
             config,
             env,
             options: config.options.clone(),
+            used_macros: BTreeSet::new(),
             type_names: type_names.map(Into::into).collect(),
             variable_names: HashSet::new(),
             last_argument: 0,

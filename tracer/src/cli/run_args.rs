@@ -4,20 +4,21 @@ use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
-use clap::{ArgGroup, Args};
+use anyhow::{Context, Result, ensure};
+use clap::{ArgGroup, ArgMatches, Args};
 use rustix::process::Pid;
 use tracer_common::options::Options;
+use tracer_common::quantity;
+use tracer_common::usage::BadUsage;
 use tracer_ebpf::Settings;
+use tracer_report::notice::Notices;
 
+use super::filter::FilterArgs;
 use super::output_args::OutputArgs;
-use super::quantity;
 use crate::engine::target::{Launch, TargetSpec};
 use crate::engine::{Request, Script};
 use crate::output::Destination;
 use crate::sys::user::User;
-use crate::tools::filter::FilterArgs;
-use tracer_report::notice::Notices;
 
 /// Which process to measure, and for how long.
 #[derive(Args, Debug)]
@@ -80,6 +81,7 @@ impl TargetArgs {
             None if self.command.is_empty() => return Ok(self.pid.map(TargetSpec::Process)),
             None => self.command.clone(),
         };
+        ensure!(!words.is_empty(), BadUsage("the command is empty".into()));
         Ok(Some(TargetSpec::Command(Launch {
             words,
             user: self.user.as_deref().map(find_user).transpose()?,
@@ -93,21 +95,22 @@ impl RunArgs {
     /// The defaults, as amended by `-b` and `-x`.
     pub fn options(&self) -> Result<Options> {
         let mut options = Options::default();
-        if let Some(size) = &self.buffer_size {
-            options.set("bufsize", Some(size))?;
-        }
-        for setting in &self.options {
-            match setting.split_once('=') {
-                Some((name, value)) => options.set(name, Some(value))?,
-                None => options.set(setting, None)?,
-            }
+        let size = self
+            .buffer_size
+            .as_deref()
+            .map(|size| ("bufsize", Some(size)));
+        for (name, value) in size
+            .into_iter()
+            .chain(self.options.iter().map(|it| setting(it)))
+        {
+            (options.set(name, value)).map_err(|error| BadUsage(error.to_string()))?;
         }
         Ok(options)
     }
 
     pub fn request(&self, script: Script) -> Result<Request> {
         let destination = self.output.destination()?;
-        let filter = self.filter.resolve(&script.sources)?;
+        let filter = self.filter.resolve()?;
         Ok(Request {
             script,
             target: self.target.spec(&destination)?,
@@ -128,6 +131,24 @@ impl RunArgs {
     }
 }
 
+fn setting(text: &str) -> (&str, Option<&str>) {
+    (text.split_once('=')).map_or((text, None), |(name, value)| (name, Some(value)))
+}
+
+/// The value of each `-x NAME[=VALUE]` with this name, and its position on the command line.
+/// Several such options are other names for flags.
+pub fn option_values<'m>(
+    matches: &'m ArgMatches,
+    wanted: &'m str,
+) -> impl Iterator<Item = (usize, &'m str)> {
+    let positions = matches.indices_of("options").into_iter().flatten();
+    let given = matches.get_many::<String>("options").into_iter().flatten();
+    positions.zip(given).filter_map(move |(position, text)| {
+        let (name, value) = setting(text);
+        (name == wanted).then_some((position, value.unwrap_or_default()))
+    })
+}
+
 fn split(line: &OsStr) -> Vec<OsString> {
     let words = line.as_bytes().split(u8::is_ascii_whitespace);
     words
@@ -139,7 +160,7 @@ fn split(line: &OsStr) -> Vec<OsString> {
 fn find_user(name: &str) -> Result<User> {
     User::find(name)
         .with_context(|| format!("cannot look up the user `{name}`"))?
-        .with_context(|| format!("there is no user `{name}`"))
+        .with_context(|| BadUsage(format!("there is no user `{name}`")))
 }
 
 fn parse_pid(text: &str) -> Result<Pid, &'static str> {

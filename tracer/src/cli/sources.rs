@@ -1,25 +1,22 @@
 //! Reads scripts and libraries, and runs the C preprocessor over them.
 
-use std::ffi::OsString;
-use std::fs::{self, File};
-use std::io::{Read, Write};
+use std::ffi::{OsStr, OsString};
+use std::fs;
+use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, ensure};
 use clap::{ArgMatches, Args};
+use tracer_common::text_file;
 use tracer_lang::{Source, SourceKind};
 
-const MAX_BYTES: usize = 1 << 20;
+use super::run_args::option_values;
 
 pub fn read_file(path: &Path, kind: SourceKind) -> Result<Source> {
-    let name = path.display().to_string();
-    let file = File::open(path).with_context(|| format!("cannot read {name}"))?;
     Ok(Source {
-        text: read_text(file, &name)?
-            .replace("\r\n", "\n")
-            .replace('\r', "\n"),
-        name,
+        text: text_file::open(path)?,
+        name: path.display().to_string(),
         kind,
     })
 }
@@ -35,25 +32,6 @@ pub fn read_libraries(folder: &Path) -> Result<Vec<Source>> {
         .iter()
         .map(|path| read_file(path, SourceKind::Library))
         .collect()
-}
-
-fn read_text(reader: impl Read, name: &str) -> Result<String> {
-    let mut bytes = Vec::new();
-    reader
-        .take(MAX_BYTES as u64 + 1)
-        .read_to_end(&mut bytes)
-        .with_context(|| format!("cannot read {name}"))?;
-    ensure!(
-        bytes.len() <= MAX_BYTES,
-        "{name} is longer than the limit on source text, 1 MiB"
-    );
-    String::from_utf8(bytes).map_err(|error| {
-        let valid = &error.as_bytes()[..error.utf8_error().valid_up_to()];
-        let line = 1 + valid.iter().filter(|&&byte| byte == b'\n').count();
-        anyhow!(
-            "{name} is not UTF-8 text (see line {line}): save it as UTF-8, or convert it with iconv"
-        )
-    })
 }
 
 #[derive(Args, Debug)]
@@ -82,7 +60,7 @@ pub struct Preprocessor {
 
 impl Preprocessor {
     pub fn apply(&self, mut source: Source, matches: &ArgMatches) -> Result<Source> {
-        if !self.enabled {
+        if !self.enabled && option_values(matches, "cpp").next().is_none() {
             return Ok(source);
         }
         let mut child = self
@@ -97,17 +75,16 @@ impl Preprocessor {
             .zip(child.stdout.take())
             .context("cpp has no pipes")?;
         let text = source.text.replace('\u{a0}', " ");
-        let text = text.trim_start_matches('\u{feff}');
         // To cpp, `#!` is an unknown directive.
         let text = if text.starts_with("#!") {
             &text[text.find('\n').unwrap_or(text.len())..]
         } else {
-            text
+            &text
         };
         let expanded = std::thread::scope(|scope| {
             // If cpp stops reading, its status says why.
             scope.spawn(move || drop({ input }.write_all(text.as_bytes())));
-            read_text(output, "the preprocessor's output")
+            text_file::read(output, "the preprocessor's output")
         });
         let status = child.wait().context("cannot wait for cpp")?;
         source.text = expanded?;
@@ -130,13 +107,18 @@ impl Preprocessor {
                 .arg(Path::new(".").join(&source.name).with_file_name(""));
         }
         let mut given = Vec::new();
-        for (id, flag, values) in [
-            ("define", "-D", &self.define),
-            ("undefine", "-U", &self.undefine),
-            ("include", "-I", &self.include),
+        for (id, option, flag, values) in [
+            ("define", "define", "-D", &self.define),
+            ("undefine", "undef", "-U", &self.undefine),
+            ("include", "incdir", "-I", &self.include),
         ] {
             let positions = matches.indices_of(id).into_iter().flatten();
-            given.extend(positions.zip(values).map(|(at, value)| (at, flag, value)));
+            given.extend(
+                positions
+                    .zip(values)
+                    .map(|(at, value)| (at, flag, &**value)),
+            );
+            given.extend(option_values(matches, option).map(|(at, it)| (at, flag, OsStr::new(it))));
         }
         given.sort();
         for (_, flag, value) in given {

@@ -1,10 +1,10 @@
-//! Mends arguments that the kernel or the shell has split differently from what was meant.
+//! Repairs arguments that the kernel or the shell has split differently from what was meant.
 
 use std::ffi::OsString;
 
 const QUOTES: [char; 2] = ['\u{2018}', '\u{2019}'];
 
-pub fn mend(words: Vec<OsString>) -> Vec<OsString> {
+pub fn repair(words: Vec<OsString>) -> Vec<OsString> {
     let mut words = split_interpreter_line(words);
     let command = words.split_off(
         words
@@ -35,13 +35,13 @@ fn split_interpreter_line(mut words: Vec<OsString>) -> Vec<OsString> {
 /// The shell takes typographic quotes for letters, so it splits a pasted program at its spaces.
 /// Web pages are careless about which of the two opens and which closes.
 fn rejoin_quoted(mut rest: &[OsString]) -> Vec<OsString> {
-    let mut mended = Vec::new();
+    let mut joined = Vec::new();
     while let Some(first) = rest.first() {
         let (word, length) = quoted(rest).unwrap_or_else(|| (first.clone(), 1));
-        mended.push(word);
+        joined.push(word);
         rest = &rest[length..];
     }
-    mended
+    joined
 }
 
 /// The quoted text that `words` starts with, and how many words it takes up.
@@ -58,44 +58,12 @@ fn quoted(words: &[OsString]) -> Option<(OsString, usize)> {
     }
 }
 
-/// Respells the `-x` options that are other names for flags.
-pub fn options_as_flags(words: Vec<OsString>) -> Vec<OsString> {
-    const FLAGS: [(&str, &str); 5] = [
-        ("define=", "-D"),
-        ("undef=", "-U"),
-        ("incdir=", "-I"),
-        ("libdir=", "-L"),
-        ("cpp", "-C"),
-    ];
-    let as_flag = |option: &str| {
-        let respell = |(name, flag): &(&str, &str)| {
-            let value = option
-                .strip_prefix(name)
-                .filter(|value| value.is_empty() != name.ends_with('='))?;
-            Some(OsString::from(format!("{flag}{value}")))
-        };
-        FLAGS.iter().find_map(respell)
-    };
-    let (mut words, mut respelled) = (words.into_iter().peekable(), Vec::new());
-    while let Some(word) = words.next_if(|word| word != "--") {
-        let flag = match word.to_str().and_then(|word| word.strip_prefix("-x")) {
-            Some("") => words
-                .peek()
-                .and_then(|next| as_flag(next.to_str()?))
-                .inspect(|_| _ = words.next()),
-            attached => attached.and_then(as_flag),
-        };
-        respelled.push(flag.unwrap_or(word));
-    }
-    respelled.into_iter().chain(words).collect()
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
 
     fn check(given: &[&str], expected: &[&str]) {
-        assert_eq!(mend(given.iter().map(OsString::from).collect()), expected);
+        assert_eq!(repair(given.iter().map(OsString::from).collect()), expected);
     }
 
     #[test]

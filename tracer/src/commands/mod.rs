@@ -13,9 +13,9 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use tracer_common::usage::BadUsage;
+use tracer_report::notice;
 
 use crate::tools;
-use tracer_report::notice;
 
 const FAILURE: u8 = 1;
 const BAD_USAGE: u8 = 2;
@@ -53,7 +53,7 @@ const SUBCOMMANDS: &[Subcommand] = &[
     },
     Subcommand {
         name: "doctor",
-        summary: "Say which providers work here, and what would mend the rest",
+        summary: "Say which providers work here, and how to get the rest",
         run: doctor::main,
     },
     Subcommand {
@@ -119,8 +119,8 @@ fn report(error: anyhow::Error) -> u8 {
         Some(libc::EMFILE) => "; raise the limit with `ulimit -n`",
         _ => "",
     };
-    notice!("{error:#}{advice}");
-    match error.chain().any(|cause| cause.is::<BadUsage>()) {
+    notice::write(format_args!("{error:#}{advice}"));
+    match error.is::<BadUsage>() {
         true => BAD_USAGE,
         false => FAILURE,
     }

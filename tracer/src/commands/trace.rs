@@ -1,7 +1,7 @@
 //! dtrace(1)'s command line: a program in D, and how to run it.
 
 use std::ffi::{OsStr, OsString};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use clap::error::ErrorKind;
@@ -10,7 +10,7 @@ use tracer_common::probe::Part;
 use tracer_lang::{Source, SourceKind};
 
 use super::{SUBCOMMANDS, unknown_word};
-use crate::cli::run_args::RunArgs;
+use crate::cli::run_args::{RunArgs, option_values};
 use crate::cli::sources::{self, Preprocessor};
 use crate::cli::words;
 use crate::engine::{self, Request, Script};
@@ -159,7 +159,7 @@ fn tool_among(scripts: &[Source]) -> Result<Option<(Tool, Command)>> {
 }
 
 pub fn main(words: Vec<OsString>) -> Result<u8> {
-    let words = words::options_as_flags(words::mend(words));
+    let words = words::repair(words);
     let scripts = early_scripts(&words)?;
     let (tool, own_command) = tool_among(&scripts)?.unzip();
     let mut command = own_command.unwrap_or_else(command);
@@ -260,7 +260,8 @@ impl TraceArgs {
         options.zdefs |= self.allow_unmatched;
 
         let mut sources = Vec::new();
-        for folder in &self.libraries {
+        let more = option_values(matches, "libdir").map(|(_, folder)| Path::new(folder));
+        for folder in self.libraries.iter().map(PathBuf::as_path).chain(more) {
             sources.extend(sources::read_libraries(folder)?);
         }
         sources.extend(programs);

@@ -33,7 +33,7 @@ pub struct Aggregations {
     pub writers: Writers,
     pub stacks: Stacks,
     /// Everything aggregated before this time has been handed over.
-    cut_ns: Option<u64>,
+    read_until_ns: Option<u64>,
 }
 
 /// Every map that holds cells, with the first aggregation that uses it.
@@ -67,9 +67,9 @@ impl Maps {
     }
 }
 
-/// Which cells a cut takes, and whether it must empty them.
+/// One pass over the maps: which of the two buffers it reads, and whether it must empty it.
 #[derive(Clone, Copy)]
-struct Cut {
+struct Reading {
     half: Option<u32>,
     remove: bool,
 }
@@ -82,11 +82,12 @@ impl Aggregations {
             halved,
             writers: Writers::Probes,
             stacks,
-            cut_ns: None,
+            read_until_ns: None,
         }
     }
 
-    /// Turns the probes to the other half, and returns the one that they have left.
+    /// Each aggregation is double-buffered, in two halves. This points the probes at the other
+    /// half, and returns the one that they have left.
     fn flip(&self) -> Result<u32> {
         let half = self.probes.state()?.half();
         self.probes.command(Command::Flip)?;
@@ -101,18 +102,22 @@ impl Kernel for Aggregations {
     }
 
     fn drain(&mut self, time_ns: u64, sink: Sink) -> Result<()> {
-        if self.maps.0.is_empty() || self.cut_ns.is_some_and(|cut_ns| cut_ns >= time_ns) {
+        if self.maps.0.is_empty()
+            || self
+                .read_until_ns
+                .is_some_and(|read_until_ns| read_until_ns >= time_ns)
+        {
             return Ok(());
         }
-        // The last cut leaves the maps to be freed after we exit, which costs us no time.
+        // The last reading leaves the maps to be freed after we exit, which costs us no time.
         let last = self.writers == Writers::Nothing;
-        self.cut_ns = Some(if last {
+        self.read_until_ns = Some(if last {
             u64::MAX
         } else {
             machine::monotonic_ns()
         });
         let live = self.writers == Writers::Probes && self.halved;
-        let cut = Cut {
+        let reading = Reading {
             half: live.then(|| self.flip()).transpose()?,
             remove: !last,
         };
@@ -120,14 +125,14 @@ impl Kernel for Aggregations {
         for &(id, ref map, holds) in &self.maps.0 {
             match holds {
                 Holds::Cells(Storage::Array { .. }) => {
-                    cut.array(map, halves, |words| sink(id, &[], words))
+                    reading.array(map, halves, |words| sink(id, &[], words))
                 }
                 Holds::Cells(Storage::Hash { half, owner, .. }) => {
-                    cut.hash(map, half, |key, words| {
+                    reading.hash(map, half, |key, words| {
                         sink(owner_of(key, owner).unwrap_or(id), key, words)
                     })
                 }
-                Holds::Front(front) => cut.array(map, halves, |tables| {
+                Holds::Front(front) => reading.array(map, halves, |tables| {
                     used_slots(front, tables, |key, cell| sink(id, key, cell))
                 }),
             }
@@ -163,7 +168,7 @@ fn used_slots(front: Front, tables: &[u64], mut sink: impl FnMut(&[u8], &[u64]))
     }
 }
 
-impl Cut {
+impl Reading {
     fn array(self, map: &RawMap, halves: u32, mut sink: impl FnMut(&[u64])) -> io::Result<()> {
         for half in (0..halves).filter(|&half| self.half.is_none_or(|old| old == half)) {
             let words = map.get(half)?;

@@ -1,18 +1,19 @@
-//! Runs the compiler, and words its errors.
+//! Runs the compiler, and turns its errors into messages.
 
 use std::collections::BTreeMap;
 use std::thread;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, ensure};
 use rustix::process::{self, Pid};
 use tracer_common::manifest::Span;
 use tracer_common::options::Options;
-use tracer_ebpf::{Catalog, Object, Settings};
+use tracer_common::usage::BadUsage;
+use tracer_ebpf::{Catalog, Filter, Heeds, Object, Settings};
 use tracer_lang::{Compiled, Config, Diagnostic, Macro, SourceKind, Sources, Style};
+use tracer_report::notice::{self, Notices};
 
 use super::target::Target;
-use super::{Script, machine};
-use tracer_report::notice::{self, Notices};
+use super::{INTERVAL, Script, machine};
 
 /// Enough for the deepest nesting that the parser allows. Only what is used is ever touched.
 const STACK: usize = 64 << 20;
@@ -67,17 +68,12 @@ impl Checked {
             tags: script.options.errtags,
         };
         let sources = Sources::new(script.sources);
-        let mut arguments = script.arguments.clone();
-        arguments.extend(script.macros.iter().map(|(name, value)| match value {
-            Macro::Int(number) => format!("{name}={number}"),
-            Macro::Text(text) => format!("{name}={text}"),
-        }));
         let config = Config {
             options: script.options,
             arguments: script.arguments,
             macros: macros(target.map(Target::pid))
                 .into_iter()
-                .chain(script.macros)
+                .chain(script.macros.clone())
                 .collect(),
         };
         let compiled = tracer_lang::compile(&sources, &config, &mut catalog)
@@ -90,6 +86,14 @@ impl Checked {
                 "the option `{option}` is not supported, and has no effect"
             ));
         }
+        // Runs that differ only in how often tracer prints their results can be merged.
+        let matters = |name: &str| name != INTERVAL || compiled.used_macros.contains(INTERVAL);
+        let named = script.macros.iter().filter(|(name, _)| matters(name));
+        let mut arguments = config.arguments;
+        arguments.extend(named.map(|(name, value)| match value {
+            Macro::Int(number) => format!("{name}={number}"),
+            Macro::Text(text) => format!("{name}={text}"),
+        }));
         Ok(Self {
             catalog,
             compiled,
@@ -108,6 +112,7 @@ impl Checked {
             }
             None => anyhow!("{error}"),
         })?;
+        refuse_ignored(&settings.filter, object.heeds)?;
         Ok(Program {
             object,
             identity: self.identity(settings),
@@ -138,13 +143,35 @@ impl Checked {
         let hash = texts
             .chain(self.arguments.iter().skip(1))
             .chain([&options])
-            .flat_map(|text| text.trim_start_matches('\u{feff}').bytes().chain([0]))
+            .flat_map(|text| text.bytes().chain([0]))
             .filter(|&byte| byte != b'\r')
             .fold(0xcbf2_9ce4_8422_2325_u64, |hash, byte| {
                 (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3)
             });
         format!("{hash:016x}")
     }
+}
+
+fn refuse_ignored(filter: &Filter, heeds: Heeds) -> Result<()> {
+    ensure!(
+        filter.device.is_none() || heeds.device,
+        BadUsage(
+            "--device is for block I/O: it needs a program that tests `args[0]->b_selected`".into()
+        )
+    );
+    for (option, given) in [
+        ("--comm", filter.comm.is_some()),
+        ("--cgroup", filter.cgroup.is_some()),
+    ] {
+        ensure!(
+            !given || heeds.threads,
+            BadUsage(format!(
+                "{option} needs a program that tests `selected`, as in \
+                 `syscall:::entry /selected/`, or for block I/O `args[0]->b_selected`"
+            ))
+        );
+    }
+    Ok(())
 }
 
 fn macros(target: Option<Pid>) -> BTreeMap<String, Macro> {

@@ -9,11 +9,10 @@ use tracer_common::manifest::{Manifest, Span};
 use tracer_common::probe::ProbeId;
 use tracer_common::state::debug::{LOG, MAP};
 use tracer_lang::Sources;
+use tracer_report::notice::{Notice, Notices, Topic, counted};
 
 use super::kernel::raw_map;
 use crate::sys::map::RawMap;
-use tracer_report::notice;
-use tracer_report::notice::counted;
 
 pub struct Debug {
     /// The kernel's messages and counters, unless no clause can run.
@@ -24,6 +23,7 @@ pub struct Debug {
 struct Printer {
     clauses: Arc<[String]>,
     manifest: Arc<Manifest>,
+    notices: Notices,
 }
 
 impl Debug {
@@ -33,6 +33,7 @@ impl Debug {
         manifest: Arc<Manifest>,
         sources: &Sources,
         clauses: &[Span],
+        notices: &Notices,
     ) -> Result<Self> {
         let describe = |(&span, number): (&Span, u32)| {
             let words: Vec<_> = sources.text(span).split_whitespace().collect();
@@ -44,6 +45,7 @@ impl Debug {
             let printer = Printer {
                 clauses: clauses.clone(),
                 manifest,
+                notices: notices.clone(),
             };
             kernel = Some((
                 EbpfLogger::init_with_logger(ebpf, printer)?,
@@ -59,29 +61,25 @@ impl Debug {
             .for_each(|(logger, _)| logger.flush());
     }
 
-    pub fn report_totals(mut self) -> Result<()> {
+    pub fn totals(mut self) -> Result<Vec<Notice>> {
         self.flush();
         let counts = self
             .kernel
             .map(|(_, counters)| counters.get(0))
             .transpose()?
             .unwrap_or_default();
-        for (index, clause) in self.clauses.iter().enumerate() {
+        let total = |(index, clause): (usize, &String)| {
             let [rejected, ran] =
                 [0, 1].map(|held| counts.get(2 * index + held).copied().unwrap_or(0));
             let fired = counted(rejected + ran, "time");
-            match (rejected, ran) {
-                (0, 0) => notice!("debug: {clause} never fired"),
-                (_, 0) => {
-                    notice!("debug: {clause} fired {fired}, and its predicate was never true")
-                }
-                _ => notice!(
-                    "debug: {clause} fired {fired}, and ran {}",
-                    counted(ran, "time")
-                ),
-            }
-        }
-        Ok(())
+            let outcome = match (rejected, ran) {
+                (0, 0) => "never fired".into(),
+                (_, 0) => format!("fired {fired}, and its predicate was never true"),
+                _ => format!("fired {fired}, and ran {}", counted(ran, "time")),
+            };
+            Notice::new(Topic::Debug, format!("debug: {clause} {outcome}"))
+        };
+        Ok(self.clauses.iter().enumerate().map(total).collect())
     }
 }
 
@@ -103,7 +101,8 @@ impl log::Log for Printer {
             && let Some(probe) = self.manifest.probes.get(&ProbeId(probe))
         {
             let outcome = if held == 0 { "predicate false" } else { "runs" };
-            notice!("debug: {clause} at {probe} in process {pid}: {outcome}");
+            let message = format!("debug: {clause} at {probe} in process {pid}: {outcome}");
+            self.notices.send(Topic::Debug, message);
         }
     }
 

@@ -77,7 +77,7 @@ impl<'a> Trace<'a> {
             RingBuf::try_from(ring).map_err(|error| explain(error, "map the ring buffer"))?;
         let maps = aggregations::Maps::open(&loaded.ebpf, manifest)?;
         let stack_maps = stacks::Maps::take(&mut loaded.ebpf)?;
-        let probes = Arc::new(Probes::attach(loaded, manifest.clone())?);
+        let probes = Arc::new(Probes::attach(loaded, manifest.clone(), notices)?);
         let stacks = Stacks::start(stack_maps, &probes, notices)?;
         Ok(Self {
             aggregations: Aggregations::new(probes.clone(), maps, manifest.halved, stacks),
@@ -238,11 +238,16 @@ impl<'a> Trace<'a> {
         };
         let mut closing = self.aggregations.stacks.totals()?;
         closing.extend(losses::describe(lost, ""));
+        closing.extend(self.faults.totals(&state));
+        closing.extend(
+            self.debug
+                .map(Debug::totals)
+                .transpose()?
+                .unwrap_or_default(),
+        );
         let lost_late = self
             .consumer
             .finish(&mut self.aggregations, &summary, closing)?;
-        self.faults.report_totals(&state);
-        self.debug.map_or(Ok(()), Debug::report_totals)?;
         Ok(Outcome {
             exit_status: state.exit_status(),
             signalled: watch.was_signalled(),

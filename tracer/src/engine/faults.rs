@@ -6,14 +6,14 @@ use tracer_common::probe::ProbeId;
 use tracer_common::record::{fault, header};
 use tracer_common::state::Fault;
 use tracer_lang::{Diagnostic, SourceKind, Sources, Style};
+use tracer_report::notice::{self, Notice, Notices, Topic, counted};
 
 use super::kernel::State;
-use tracer_report::notice;
-use tracer_report::notice::counted;
 
 pub struct Faults<'a> {
     sources: &'a Sources,
     manifest: &'a Manifest,
+    notices: &'a Notices,
     /// How many faults of each site have been reported one by one.
     reported: Vec<u64>,
 }
@@ -28,10 +28,11 @@ fn field(record: &[u8], offset: u32) -> &[u8] {
 }
 
 impl<'a> Faults<'a> {
-    pub fn new(sources: &'a Sources, manifest: &'a Manifest) -> Self {
+    pub fn new(sources: &'a Sources, manifest: &'a Manifest, notices: &'a Notices) -> Self {
         Self {
             sources,
             manifest,
+            notices,
             reported: vec![0; manifest.fault_sites.len()],
         }
     }
@@ -72,7 +73,7 @@ impl<'a> Faults<'a> {
             message = format!("{message}\n{}", self.sources.render(&diagnostic, style));
         }
         self.reported[index] += 1;
-        notice!("{message}");
+        self.notices.send(Topic::Fault, message);
     }
 
     pub fn total(&self, state: &State) -> u64 {
@@ -82,18 +83,16 @@ impl<'a> Faults<'a> {
     }
 
     /// Gives the count of each site that faulted more often than was shown.
-    pub fn report_totals(&self, state: &State) {
-        for (index, site) in self.manifest.fault_sites.iter().enumerate() {
-            let count = state.faults(index);
-            if count > self.reported[index] {
-                let (errors, what) = (counted(count, "error"), describe(site.fault));
-                notice!(
-                    "{errors} in dt_clause_{} in all: {what}{}",
-                    site.clause,
-                    self.place(site)
-                );
-            }
-        }
+    pub fn totals(&self, state: &State) -> Vec<Notice> {
+        let sites = self.manifest.fault_sites.iter().enumerate();
+        let unshown = sites.filter(|&(index, _)| state.faults(index) > self.reported[index]);
+        let total = |(index, site): (usize, &FaultSite)| {
+            let (errors, what) = (counted(state.faults(index), "error"), describe(site.fault));
+            let (clause, place) = (site.clause, self.place(site));
+            let message = format!("{errors} in dt_clause_{clause} in all: {what}{place}");
+            Notice::new(Topic::Fault, message)
+        };
+        unshown.map(total).collect()
     }
 
     fn place(&self, site: &FaultSite) -> String {

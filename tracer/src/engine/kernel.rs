@@ -1,7 +1,7 @@
 //! The programs and maps in the kernel, and the commands that steer them.
 
 use std::collections::BTreeSet;
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::sync::Arc;
 
 use anyhow::{Context, Result, bail};
@@ -10,15 +10,17 @@ use aya::programs::RawTracePoint;
 use aya::{Ebpf, RawTracePointRunOptions, TestRun};
 use tracer_common::manifest::{Manifest, Trigger};
 use tracer_common::state::{self, Command, Loss};
+use tracer_report::notice::Notices;
 
-use super::attach;
+use super::attach::{self, Links};
 use super::load::{self, Loaded};
+use crate::sys::link::kprobe_misses;
 use crate::sys::map::{GracePeriod, RawMap};
 use crate::sys::program::{iterate, recursion_misses};
 
 pub struct Probes {
+    links: Links,
     loaded: Loaded,
-    links: Vec<OwnedFd>,
     manifest: Arc<Manifest>,
     state: RawMap,
     /// `None` when nothing is attached, so that no program can be running.
@@ -30,7 +32,7 @@ pub struct State(Vec<u64>);
 
 impl Probes {
     /// Attaches every hook. They stay silent until [`Command::Start`].
-    pub fn attach(loaded: Loaded, manifest: Arc<Manifest>) -> Result<Self> {
+    pub fn attach(loaded: Loaded, manifest: Arc<Manifest>, notices: &Notices) -> Result<Self> {
         let attaches = manifest
             .hooks
             .iter()
@@ -40,11 +42,11 @@ impl Probes {
             state: raw_map(&loaded.ebpf, state::MAP)?,
             grace: grace.map_err(|error| load::explain(error, "create a map"))?,
             loaded,
-            links: Vec::new(),
+            links: Links::default(),
             manifest,
         };
         probes.command(Command::Prepare)?;
-        probes.links = attach::all(&mut probes.loaded, &probes.manifest.hooks)?;
+        probes.links = attach::all(&mut probes.loaded, &probes.manifest.hooks, notices)?;
         Ok(probes)
     }
 
@@ -52,7 +54,7 @@ impl Probes {
         self.run(&Trigger::Control, command as u64)
     }
 
-    /// Puts a question about an address: see [`tracer_common::stack::ANSWER`].
+    /// Asks the kernel side what is at an address: see [`tracer_common::stack::ANSWER`].
     pub fn ask(&self, address: u64) -> Result<()> {
         self.run(&Trigger::Control, address)
     }
@@ -72,20 +74,22 @@ impl Probes {
             if let Trigger::Tasks { .. } = trigger {
                 iterate(self.loaded.descriptor(&hook.program)?)
                     .map_err(|error| load::explain(error, "visit the threads"))?;
-                continue;
+            } else {
+                self.call(&hook.program, argument)?;
             }
-            let program = self
-                .loaded
-                .ebpf
-                .program(&hook.program)
-                .context("a program is missing")?;
-            let mut options = RawTracePointRunOptions::new();
-            options.args[0] = argument;
-            <&RawTracePoint>::try_from(program)?
-                .test_run(options)
-                .map_err(|error| load::explain(error, &format!("run `{}`", hook.program)))?;
         }
         Ok(())
+    }
+
+    /// Runs a program that is attached to nothing, and gives its result.
+    fn call(&self, name: &str, argument: u64) -> Result<u32> {
+        let program = self.loaded.ebpf.program(name);
+        let mut options = RawTracePointRunOptions::new();
+        options.args[0] = argument;
+        let result = <&RawTracePoint>::try_from(program.context("a program is missing")?)?
+            .test_run(options)
+            .map_err(|error| load::explain(error, &format!("run `{name}`")))?;
+        Ok(result.return_value)
     }
 
     /// Waits until every probe that has begun to fire has finished.
@@ -103,18 +107,20 @@ impl Probes {
             .context("cannot read the state of the probes")
     }
 
-    /// The firings that the kernel itself skipped.
+    /// The firings that the kernel itself skipped: because the program was already running on that
+    /// CPU, or because it had no room to note a kernel function's return.
     pub fn misses(&self) -> Result<u64> {
-        let attached = self
-            .manifest
-            .hooks
-            .iter()
-            .filter(|hook| !is_run_by_us(&hook.trigger));
+        let hooks = &self.manifest.hooks;
+        let attached = hooks.iter().filter(|hook| !is_run_by_us(&hook.trigger));
         let names: BTreeSet<&str> = attached.map(|hook| hook.program.as_str()).collect();
-        names
-            .into_iter()
-            .map(|name| Ok(recursion_misses(self.loaded.descriptor(name)?)?))
-            .sum()
+        let of_program = |name| Ok(recursion_misses(self.loaded.descriptor(name)?)?);
+        let reader = hooks.iter().find(|it| it.trigger == Trigger::KprobeMisses);
+        let of_link = |link: &OwnedFd| match reader {
+            Some(reader) => Ok(self.call(&reader.program, link.as_raw_fd() as u64)?.into()),
+            None => Ok(kprobe_misses(link.as_fd())?),
+        };
+        let programs = names.into_iter().map(of_program);
+        programs.chain(self.links.kprobes.iter().map(of_link)).sum()
     }
 }
 

@@ -1,6 +1,5 @@
 //! `tracer -l`.
 
-use std::borrow::Cow;
 use std::collections::BTreeSet;
 use std::io::{BufWriter, Write};
 
@@ -8,12 +7,13 @@ use anyhow::Result;
 use rustix::process::Pid;
 use tracer_common::probe::{ProbeId, ProbeName};
 use tracer_lang::SourceKind;
+use tracer_report::escape::Escape;
+use tracer_report::notice::Notices;
 
 use super::Script;
 use super::compile::{self, Checked};
 use super::target::{Target, TargetSpec};
 use crate::output::Destination;
-use tracer_report::notice::Notices;
 
 /// Lists the probes that a script names, or all if it is empty.
 pub fn list(
@@ -87,17 +87,9 @@ fn row(out: &mut impl Write, id: &str, probe: &ProbeName) -> std::io::Result<()>
     // A process's files supply some of these names.
     let [provider, module, function, name] =
         [&probe.provider, &probe.module, &probe.function, &probe.name].map(|part| {
-            let shown = |c: char| {
-                if c.is_control() {
-                    c.escape_default().to_string()
-                } else {
-                    c.into()
-                }
-            };
-            match part.contains(char::is_control) {
-                true => Cow::Owned(part.chars().map(shown).collect()),
-                false => Cow::Borrowed(part.as_str()),
-            }
+            let mut shown = Vec::new();
+            Escape::OneLine.write(&mut shown, part.as_bytes());
+            String::from_utf8_lossy(&shown).into_owned()
         });
     writeln!(
         out,

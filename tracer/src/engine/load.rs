@@ -10,10 +10,10 @@ use aya::{Ebpf, EbpfLoader};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use rustix::thread::CapabilitySet;
 use tracer_common::manifest::{Hook, Manifest};
+use tracer_process::proc;
 
-use super::attach::Links;
 use super::typed::{self, Linked};
-use crate::sys::program::{Handle, Refusal};
+use crate::sys::program::Refusal;
 
 const WHOLE_LOG: &str = "TRACER_VERIFIER_LOG";
 const LOG_LINES: usize = 6;
@@ -27,7 +27,6 @@ pub struct Loaded {
     pub ebpf: Ebpf,
     /// The programs that [`Linked`] has loaded in aya's place.
     typed: HashMap<String, OwnedFd>,
-    pub links: Links,
 }
 
 impl Loader {
@@ -35,22 +34,14 @@ impl Loader {
     pub fn new() -> Result<Self> {
         // aya's constructor parses the kernel's BTF if it can open it, for relocations that we
         // never emit. That takes 30 ms, and the only way to decline is to have no descriptor free.
+        // Another thread would fail to open its files meanwhile, so with one we pay the time.
         let maximum = getrlimit(Resource::Nofile).maximum;
-        let _ = setrlimit(
-            Resource::Nofile,
-            Rlimit {
-                current: Some(0),
-                maximum,
-            },
-        );
+        let limit_to = |current| _ = setrlimit(Resource::Nofile, Rlimit { current, maximum });
+        if proc::is_single_threaded() {
+            limit_to(Some(0));
+        }
         let mut loader = EbpfLoader::new();
-        let _ = setrlimit(
-            Resource::Nofile,
-            Rlimit {
-                current: maximum,
-                maximum,
-            },
-        );
+        limit_to(maximum);
         loader.allow_unsupported_maps();
         // aya probes the kernel's features once, on first use. Let that overlap compilation.
         // It takes a probe that finds no descriptor free for a feature that the kernel lacks.
@@ -70,7 +61,6 @@ impl Loader {
         let mut loaded = Loaded {
             ebpf,
             typed: HashMap::new(),
-            links: Links::default(),
         };
         for hook in &manifest.hooks {
             loaded.load(hook, &linked)?;
@@ -119,19 +109,8 @@ impl Loaded {
             .with_context(|| format!("the object file has no program `{name}`"))
     }
 
-    pub fn descriptor(&self, name: &str) -> Result<Handle<'_>> {
-        let reader = self.links.kprobe_reader.as_deref();
-        Ok(Handle {
-            program: self.program_descriptor(name)?,
-            kprobes: self.links.kprobes.get(name).map_or(&[], Vec::as_slice),
-            kprobe_reader: reader
-                .map(|name| self.program_descriptor(name))
-                .transpose()?,
-        })
-    }
-
     /// Of a program that has been loaded, whether by aya or by us.
-    fn program_descriptor(&self, name: &str) -> Result<BorrowedFd<'_>> {
+    pub fn descriptor(&self, name: &str) -> Result<BorrowedFd<'_>> {
         match self.typed.get(name) {
             Some(program) => Ok(program.as_fd()),
             None => Ok(self
@@ -188,7 +167,7 @@ fn require_privilege() -> Result<()> {
     Ok(())
 }
 
-/// Words a failed system call: what we were doing, why it failed, and what to do about it.
+/// Describes a failed system call: what we were doing, why it failed, and what to do about it.
 pub fn explain(error: impl Into<anyhow::Error>, doing: &str) -> anyhow::Error {
     let error = error.into();
     let cause = error

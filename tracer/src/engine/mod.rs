@@ -26,17 +26,19 @@ use anyhow::{Result, ensure};
 use tracer_common::options::Options;
 use tracer_ebpf::Settings;
 use tracer_lang::{Macro, Source, SourceKind, Sources};
+use tracer_report::notice::{Notices, Topic, counted};
 
 pub use self::list::list;
 use self::target::{Target, TargetSpec};
 use crate::output::Destination;
-use tracer_report::notice;
-use tracer_report::notice::Notices;
 
 /// The exit status under `--fail-on-loss`.
 const LOST: u8 = 3;
 /// How fresh the results under `--listen` are, unless `--interval` says.
 pub const SERVED_INTERVAL: Duration = Duration::from_secs(1);
+/// The macro that gives a tool `--interval`. A script that uses it prints for itself, from
+/// `tick-$interval`.
+pub const INTERVAL: &str = "interval";
 
 /// A D program, and all that decides what it means.
 pub struct Script {
@@ -52,7 +54,7 @@ pub struct Request {
     pub script: Script,
     pub target: Option<TargetSpec>,
     pub destination: Destination,
-    /// The session adds what follows from the rest of the request.
+    /// The engine adds what follows from the rest of the request.
     pub settings: Settings,
     pub duration: Option<Duration>,
     pub interval: Option<Duration>,
@@ -74,23 +76,20 @@ pub fn run(request: Request) -> Result<u8> {
         .then(load::Loader::new)
         .transpose()?;
 
-    let interval = request
-        .interval
-        .or(request.destination.listen.map(|_| SERVED_INTERVAL));
-    let settings = Settings {
-        launched: target.as_ref().and_then(|it| it.launched().map(|_| it.id())),
+    let (notices, destination) = (&request.notices, &request.destination);
+    let (mut interval, mut listing) = (request.interval, String::new());
+    let mut settings = Settings {
+        launched: target.as_ref().filter(|it| it.is_ours()).map(Target::id),
         target: target.as_ref().map(Target::id),
-        record_times: request.destination.format.needs_times(),
-        live_aggregations: interval.is_some(),
+        record_times: destination.format.needs_times(),
         ..request.settings
     };
-    let mut listing = String::new();
-    let program = compile::check(
-        request.script,
-        target.as_ref(),
-        &request.notices,
-        |checked| checked.generate(&settings, request.show_code.then_some(&mut listing)),
-    )?;
+    let program = compile::check(request.script, target.as_ref(), notices, |checked| {
+        interval.take_if(|_| checked.compiled.used_macros.contains(INTERVAL));
+        interval = interval.or(destination.listen.map(|_| SERVED_INTERVAL));
+        settings.live_aggregations = interval.is_some();
+        checked.generate(&settings, request.show_code.then_some(&mut listing))
+    })?;
     let Some(loader) = loader else {
         std::io::stdout().write_all(listing.as_bytes())?;
         return Ok(0);
@@ -109,31 +108,32 @@ pub fn run(request: Request) -> Result<u8> {
             manifest.clone(),
             &program.sources,
             &program.clauses,
+            notices,
         )
     });
     let consumer = consume::Consumer::open(
         manifest.clone(),
         program.options.clone(),
         program.identity,
-        &request.destination,
-        &request.notices,
+        destination,
+        notices,
     )?;
-    let faults = faults::Faults::new(&program.sources, &manifest);
+    let faults = faults::Faults::new(&program.sources, &manifest, notices);
     let mut trace = events::Trace::attach(
         loaded,
         &manifest,
         consumer,
         faults,
         debug.transpose()?,
-        &request.notices,
+        notices,
     )?;
 
     let watch = trace.begin(target.as_ref(), request.duration)?;
     if !program.options.quiet {
-        announce(&program.sources, &program.matches);
+        announce(&program.sources, &program.matches, notices);
     }
     if let Some(greeting) = request.greeting {
-        notice!("{greeting}");
+        notices.send(Topic::Status, greeting);
     }
     if let Some(target) = &mut target
         && !trace.has_exited()?
@@ -151,7 +151,7 @@ pub fn run(request: Request) -> Result<u8> {
 }
 
 /// Says what each source matched. Scripts take these lines to mean that tracing is live.
-fn announce(sources: &Sources, matches: &[usize]) {
+fn announce(sources: &Sources, matches: &[usize], notices: &Notices) {
     for ((source, _), &count) in sources.iter().zip(matches) {
         let (kind, name) = match source.kind {
             SourceKind::Library => continue,
@@ -161,9 +161,7 @@ fn announce(sources: &Sources, matches: &[usize]) {
                 ("description", description.unwrap_or_default())
             }
         };
-        notice!(
-            "{kind} '{name}' matched {}",
-            notice::counted(count as u64, "probe")
-        );
+        let probes = counted(count as u64, "probe");
+        notices.send(Topic::Status, format!("{kind} '{name}' matched {probes}"));
     }
 }

@@ -13,6 +13,7 @@ use rustix::io::{Errno, retry_on_intr};
 use rustix::process::{
     Pid, PidfdFlags, Signal, WaitOptions, pidfd_open, pidfd_send_signal, waitpid,
 };
+use tracer_common::usage::BadUsage;
 use tracer_process::program::find_program;
 
 use crate::sys::process;
@@ -67,7 +68,9 @@ impl Target {
         let pidfd = pidfd_open(pid, PidfdFlags::empty()).map_err(|error| match error {
             Errno::SRCH => anyhow!("there is no process {pid}"),
             Errno::INVAL | Errno::NOENT => {
-                anyhow!("{pid} is a thread, not a process: give the PID that `ps` shows")
+                anyhow!(BadUsage(format!(
+                    "{pid} is a thread, not a process: give the PID that `ps` shows"
+                )))
             }
             other => anyhow!(io::Error::from(other)).context(format!("cannot watch process {pid}")),
         })?;
@@ -88,9 +91,9 @@ impl Target {
         self.child.as_ref().map(|child| child.program.as_path())
     }
 
-    /// The PID, if the process is a command of ours.
-    pub fn launched(&self) -> Option<u32> {
-        self.child.as_ref().map(|_| self.pid.as_raw_pid() as u32)
+    /// Whether the process is a command that we started.
+    pub fn is_ours(&self) -> bool {
+        self.child.is_some()
     }
 
     /// The program and its arguments, if the process is a command of ours.

@@ -62,7 +62,7 @@ impl Watch {
             )
         };
         let deadline = duration.and_then(|duration| Instant::now().checked_add(duration));
-        let is_ours = target.is_some_and(|target| target.launched().is_some());
+        let is_ours = target.is_some_and(Target::is_ours);
         let (sender, end) = watch::channel(None);
         let signalled = Arc::new(AtomicBool::new(false));
         let watch = Self {

@@ -7,8 +7,7 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use aya_obj::Function;
 use aya_obj::generated::{bpf_attach_type, bpf_cmd, bpf_prog_info, bpf_prog_type};
 
-use super::bpf::{attributes, bpf, describe, open, raw};
-use super::link;
+use super::bpf::{attributes, describe, open, raw};
 
 /// The most that every kernel accepts. Only the pages that the verifier writes are ever touched.
 const LOG_BYTES: usize = (u32::MAX >> 8) as usize;
@@ -27,16 +26,6 @@ pub struct Purpose {
     pub type_id: u32,
     /// The BTF that the ID is in, unless that is the kernel proper's.
     pub module: Option<OwnedFd>,
-}
-
-/// A loaded program.
-#[derive(Clone, Copy)]
-pub struct Handle<'h> {
-    pub program: BorrowedFd<'h>,
-    /// Its links, if they are to kprobes.
-    pub kprobes: &'h [OwnedFd],
-    /// The program that tells what a single kprobe has missed, where there are no multi links.
-    pub kprobe_reader: Option<BorrowedFd<'h>>,
 }
 
 pub fn load_btf(btf: &[u8]) -> io::Result<OwnedFd> {
@@ -108,7 +97,7 @@ pub fn attach_typed(program: BorrowedFd<'_>) -> io::Result<OwnedFd> {
 }
 
 /// Runs an iterator program over all its objects.
-pub fn iterate(Handle { program, .. }: Handle<'_>) -> io::Result<()> {
+pub fn iterate(program: BorrowedFd<'_>) -> io::Result<()> {
     let mut attr = attributes();
     attr.link_create.__bindgen_anon_1.prog_fd = raw(program);
     attr.link_create.attach_type = bpf_attach_type::BPF_TRACE_ITER as u32;
@@ -127,29 +116,9 @@ pub fn iterate(Handle { program, .. }: Handle<'_>) -> io::Result<()> {
     }
 }
 
-/// How often the kernel skipped a program: because it was already running on the same CPU, or for
-/// want of room to note a kernel function's return.
-pub fn recursion_misses(handle: Handle<'_>) -> io::Result<u64> {
+/// How often the kernel skipped a program because it was already running on the same CPU.
+pub fn recursion_misses(program: BorrowedFd<'_>) -> io::Result<u64> {
     // SAFETY: the type is what the kernel describes a program with.
-    let info: bpf_prog_info = unsafe { describe(handle.program, |_| {}) }?;
-    let of_link = |link: &OwnedFd| match handle.kprobe_reader {
-        Some(reader) => run(reader, raw(link.as_fd()).into()).map(u64::from),
-        None => link::kprobe_misses(link.as_fd()),
-    };
-    Ok(info.recursion_misses
-        + handle
-            .kprobes
-            .iter()
-            .map(of_link)
-            .sum::<io::Result<u64>>()?)
-}
-
-/// Runs a raw tracepoint program with one argument, and gives its result.
-fn run(program: BorrowedFd<'_>, argument: u64) -> io::Result<u32> {
-    let mut attr = attributes();
-    attr.test.prog_fd = raw(program);
-    attr.test.ctx_in = std::ptr::from_ref(&argument) as u64;
-    attr.test.ctx_size_in = size_of_val(&argument) as u32;
-    // SAFETY: `argument` has the size given, and every member of `attr` is made of integers.
-    unsafe { bpf(bpf_cmd::BPF_PROG_TEST_RUN, &mut attr).map(|_| attr.test.retval) }
+    let info: bpf_prog_info = unsafe { describe(program, |_| {}) }?;
+    Ok(info.recursion_misses)
 }

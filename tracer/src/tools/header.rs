@@ -4,10 +4,10 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use clap::ValueEnum;
+use tracer_common::quantity;
 use tracer_lang::Source;
 
-use super::parameter::{Form, Kind, Parameter};
-use crate::cli::quantity;
+use super::parameter::{Form, Parameter, ValueType};
 use tracer_report::Format;
 
 const FORMS: [(&str, &str); 10] = [
@@ -47,7 +47,7 @@ pub struct Tool {
 impl Tool {
     /// `None` for a script with no `#pragma tool` line.
     pub fn parse(source: &Source) -> Result<Option<Self>> {
-        let text = source.text.trim_start_matches('\u{feff}');
+        let text = &source.text;
         let mut tool = None;
         let mut lines = text.lines().zip(1..);
         while let Some((line, number)) = lines.next() {
@@ -126,7 +126,7 @@ impl Tool {
     }
 }
 
-impl std::str::FromStr for Kind {
+impl std::str::FromStr for ValueType {
     type Err = anyhow::Error;
 
     fn from_str(text: &str) -> Result<Self> {
@@ -227,13 +227,12 @@ mod tests {
     }
 
     #[test]
-    fn a_header_is_read_however_it_was_saved() {
+    fn a_header_may_have_pasted_quotes() {
         let clean = "#!/usr/bin/tracer -s\n/*\n * One.\n *\n *   Two.\n */\n\
             #pragma tool summary \"Say \\\"hi\\\"\" // why\n\
             #pragma tool example \"a b\" \\\n    \"c\"\n";
         let pasted = clean.replace("\"a b\"", "“a b”");
-        let windows = format!("\u{feff}{}", clean.replace('\n', "\r\n"));
-        for text in [clean, &pasted, &windows] {
+        for text in [clean, &pasted] {
             let tool = parse(text).unwrap().unwrap();
             assert_eq!(tool.description, "One.\n\n  Two.");
             assert_eq!(tool.summary, "Say \"hi\"");

@@ -1,10 +1,8 @@
 //! Tools: D scripts that describe themselves in `#pragma tool` lines. Those in `scripts/` are
 //! built in.
 
-pub mod filter;
 mod header;
 mod parameter;
-mod scan;
 mod usage;
 
 use std::collections::BTreeMap;

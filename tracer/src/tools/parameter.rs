@@ -3,9 +3,8 @@
 use anyhow::{Result, anyhow, ensure};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Arg, ArgAction, ArgMatches};
+use tracer_common::quantity;
 use tracer_lang::Macro;
-
-use crate::cli::quantity;
 
 /// The macros that every script has.
 const RESERVED: [&str; 9] = [
@@ -23,12 +22,12 @@ pub struct Parameter {
 #[derive(Debug)]
 pub enum Form {
     Flag,
-    Option(Kind),
-    Argument(Kind),
+    Option(ValueType),
+    Argument(ValueType),
 }
 
 #[derive(Clone, Debug)]
-pub enum Kind {
+pub enum ValueType {
     Duration,
     Size,
     Integer,
@@ -36,7 +35,7 @@ pub enum Kind {
     Choice(Vec<String>),
 }
 
-impl Kind {
+impl ValueType {
     fn parse(&self, text: &str) -> Result<Macro, String> {
         Ok(match self {
             Self::Duration => Macro::Int(quantity::nanoseconds(text)? as i64),

@@ -4,12 +4,13 @@ use std::io::IsTerminal;
 
 use anyhow::{Result, ensure};
 use clap::{Arg, ArgAction, ArgMatches, Command};
+use tracer_common::usage::BadUsage;
 use tracer_lang::Macro;
 
+use super::Tool;
 use super::parameter::Parameter;
-use super::{Tool, scan};
-use crate::engine::Request;
 use crate::engine::target::TargetSpec;
+use crate::engine::{INTERVAL, Request};
 
 impl Tool {
     /// `common` adds the options that are not the tool's own. `invocation` is how it is started.
@@ -50,12 +51,12 @@ impl Tool {
     }
 
     fn usage(&self, invocation: &str) -> String {
-        let spell = |argument: &Parameter| match argument.name.to_uppercase() {
+        let show = |argument: &Parameter| match argument.name.to_uppercase() {
             name if argument.is_required() => format!(" {name}"),
             name => format!(" [{name}]"),
         };
         let arguments = self.parameters.iter().filter(|it| it.is_positional());
-        let arguments: String = arguments.map(spell).collect();
+        let arguments: String = arguments.map(show).collect();
         format!("{invocation} [OPTIONS]{arguments} [-- COMMAND...]")
     }
 
@@ -79,17 +80,14 @@ impl Tool {
     pub fn apply(&self, matches: &ArgMatches, request: &mut Request) -> Result<()> {
         ensure!(
             self.filters_devices || request.settings.filter.device.is_none(),
-            "--device is for tools that trace block I/O"
+            BadUsage("--device is for tools that trace block I/O".into())
         );
         let macros = self.parameters.iter();
         let macros = macros.filter_map(|it| Some((it.macro_name(), it.value(matches)?)));
         request.script.macros.extend(macros);
-        // A script that asks for the interval prints for itself, from `tick-$interval`.
-        if scan::uses(&request.script.sources, "$interval")
-            && let Some(interval) = request.interval.take()
-        {
+        if let Some(interval) = request.interval {
             let period = Macro::Text(format!("{}ns", interval.as_nanos()));
-            request.script.macros.insert("interval".into(), period);
+            request.script.macros.insert(INTERVAL.into(), period);
         }
         request.script.options.quiet = true;
         request.destination.scope = scope(request);

@@ -142,12 +142,7 @@ impl StatArgs {
     /// What is counted, and that in words.
     fn subject(&self, plan: &Plan, target: Option<&Target>) -> (Subject, String) {
         let wants_cpus = self.all_cpus || self.per.is_some() || !self.config.is_empty();
-        let pid = target.map(|target| {
-            (
-                target.pid().as_raw_pid() as u32,
-                target.launched().is_some(),
-            )
-        });
+        let pid = target.map(|target| (target.pid().as_raw_pid() as u32, target.is_ours()));
         match (&self.cpus, pid) {
             (Some(cpus), _) => {
                 let list: Vec<_> = cpus.iter().map(u32::to_string).collect();

@@ -8,12 +8,12 @@ use std::os::unix::ffi::OsStringExt;
 use anyhow::{Context, Result, bail, ensure};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tracer_common::manifest::{Kprobes, Uprobes};
+use tracer_process::files::descriptor_path;
+use tracer_report::notice::Notices;
 
 use super::links::Progress;
 use crate::sys::link::{self, EventSource, Functions};
 use crate::sys::process::Interruption;
-use tracer_process::files::descriptor_path;
-use tracer_report::notice;
 
 /// How many of the sites that the kernel refused are named.
 const EXAMPLES: usize = 3;
@@ -78,7 +78,7 @@ impl<'w> Work<'w> {
         Ok(())
     }
 
-    fn finish(self) -> Result<()> {
+    fn finish(self, notices: &Notices) -> Result<()> {
         drop(self.progress);
         let Some((_, error)) = self.refused.first() else {
             return Ok(());
@@ -92,7 +92,9 @@ impl<'w> Work<'w> {
         if count == self.total {
             bail!("the kernel refuses to probe {names}{more}: {error}");
         }
-        notice!("left out {count} of the probes ({names}{more}): the kernel refuses them");
+        notices.warn(format!(
+            "left out {count} of the probes ({names}{more}): the kernel refuses them"
+        ));
         Ok(())
     }
 }
@@ -126,6 +128,7 @@ pub fn kernel(
     kprobes: &Kprobes,
     links: &mut Vec<OwnedFd>,
     interruption: &Interruption,
+    notices: &Notices,
 ) -> Result<()> {
     let returning = kprobes.returning;
     let sites = (kprobes.functions.iter().zip(0..))
@@ -149,7 +152,7 @@ pub fn kernel(
     };
     let mut work = Work::new(links, interruption, sites.len(), kprobes.multi);
     work.attach(&sites, &|(name, ..)| name.to_string_lossy().into(), &link)?;
-    work.finish()
+    work.finish(notices)
 }
 
 pub fn user(
@@ -157,6 +160,7 @@ pub fn user(
     uprobes: &Uprobes,
     links: &mut Vec<OwnedFd>,
     interruption: &Interruption,
+    notices: &Notices,
 ) -> Result<()> {
     let source =
         EventSource::find("uprobe").context("this kernel has no uprobes (CONFIG_UPROBE_EVENTS)")?;
@@ -175,5 +179,5 @@ pub fn user(
             })?;
         }
     }
-    work.finish()
+    work.finish(notices)
 }

@@ -3,7 +3,6 @@
 mod functions;
 mod links;
 
-use std::collections::HashMap;
 use std::os::fd::{BorrowedFd, OwnedFd};
 
 use anyhow::{Context, Result, bail};
@@ -11,48 +10,51 @@ use aya::programs::perf_event::{PerfEventConfig, PerfEventScope, SamplePolicy, S
 use aya::programs::{PerfEvent, Program, ProgramError};
 use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 use tracer_common::manifest::{Counter, Hook, Trigger};
+use tracer_report::notice::Notices;
 
 use super::load::{Loaded, explain};
 use super::machine;
 use crate::sys;
 use crate::sys::process::Interruption;
 
-/// The links that are slow to close.
+/// The links that we made ourselves. Those that aya made live as long as their programs.
 #[derive(Default)]
 pub struct Links {
-    /// By program.
-    pub kprobes: HashMap<String, Vec<OwnedFd>>,
-    /// The program of [`Trigger::KprobeMisses`].
-    pub kprobe_reader: Option<String>,
+    pub kprobes: Vec<OwnedFd>,
+    /// Like the kprobes, these are slow to close.
     others: Vec<OwnedFd>,
+    tracepoints: Vec<OwnedFd>,
 }
 
 impl Drop for Links {
     fn drop(&mut self) {
-        let kprobes = self.kprobes.drain().flat_map(|(_, links)| links);
-        links::close(kprobes.chain(self.others.drain(..)).collect());
+        links::close(
+            self.kprobes
+                .drain(..)
+                .chain(self.others.drain(..))
+                .collect(),
+        );
     }
 }
 
-/// Returns the links to tracepoints that we made ourselves. Others live as long as `loaded`.
-pub fn all(loaded: &mut Loaded, hooks: &[Hook]) -> Result<Vec<OwnedFd>> {
+pub fn all(loaded: &mut Loaded, hooks: &[Hook], notices: &Notices) -> Result<Links> {
     // Declared first, so that an interruption takes effect once the links are closed.
     let interruption = Interruption::hold();
-    let (mut links, mut tracepoints) = (Links::default(), Vec::new());
+    let mut links = Links::default();
     for hook in hooks {
         let name = &hook.program;
-        let program = loaded.descriptor(name)?.program;
+        let program = loaded.descriptor(name)?;
         match &hook.trigger {
             Trigger::Control
             | Trigger::Begin
             | Trigger::Stopped
             | Trigger::End
-            | Trigger::Tasks { .. } => {}
-            Trigger::KprobeMisses => links.kprobe_reader = Some(name.clone()),
+            | Trigger::Tasks { .. }
+            | Trigger::KprobeMisses => {}
             Trigger::Tracepoint { name: event } => {
                 let link = tracepoint(loaded, name, event)
                     .map_err(|error| explain(error, &format!("attach to the tracepoint {event}")));
-                tracepoints.extend(link?);
+                links.tracepoints.extend(link?);
             }
             &Trigger::Timer {
                 period_ns,
@@ -66,18 +68,16 @@ pub fn all(loaded: &mut Loaded, hooks: &[Hook]) -> Result<Vec<OwnedFd>> {
                 links.others.push(link?);
             }
             Trigger::Kprobes(kprobes) => {
-                let links = links.kprobes.entry(name.clone()).or_default();
-                functions::kernel(program, kprobes, links, &interruption)
+                functions::kernel(program, kprobes, &mut links.kprobes, &interruption, notices)
                     .map_err(|error| explain(error, "probe kernel functions"))?;
             }
             Trigger::Uprobes(uprobes) => {
-                functions::user(program, uprobes, &mut links.others, &interruption)
+                functions::user(program, uprobes, &mut links.others, &interruption, notices)
                     .map_err(|error| explain(error, "probe the process"))?;
             }
         }
     }
-    loaded.links = links;
-    Ok(tracepoints)
+    Ok(links)
 }
 
 fn tracepoint(loaded: &mut Loaded, program: &str, name: &str) -> Result<Option<OwnedFd>> {
@@ -85,7 +85,7 @@ fn tracepoint(loaded: &mut Loaded, program: &str, name: &str) -> Result<Option<O
         untyped.attach(name)?;
         return Ok(None);
     }
-    let program = loaded.descriptor(program)?.program;
+    let program = loaded.descriptor(program)?;
     Ok(Some(sys::program::attach_typed(program)?))
 }
 

@@ -1,4 +1,4 @@
-// spells MODE: threads whose use of the scheduler is known.
+// scheduled MODE: threads whose use of the scheduler is known.
 //   spin      two threads named "spinner" share one CPU for 2 s; each then prints its tid and
 //             its schedstat file
 //   stuck     "early" blocks for good at once; "late" does so after SIGUSR1 and 1 s of spinning
@@ -56,6 +56,7 @@ KEPT static void *block_for_good(void *name)
 	prctl(PR_SET_NAME, name);
 	for (;;)
 		pause();
+	return name;
 }
 
 KEPT static void *await_ping(void *unused)

@@ -1,4 +1,4 @@
-//! The command that tracer starts, exact intervals, and the ways to spell a command line.
+//! The command that tracer starts, exact intervals, and the ways to write a command line.
 
 use std::fs;
 
@@ -77,21 +77,18 @@ fn refused_before_the_command() -> Result<()> {
         folder.path().join("latin.d"),
         b"BEGIN {\ntrace(\"\xe9\"); }",
     )?;
-    for (args, message) in [
-        (&["-s", "latin.d"][..], "not UTF-8 text (see line 2)"),
-        (&["-s", "/dev/zero"], "1 MiB"),
-        (&["-n", "BEGIN { oops }"], "oops"),
-        (
-            &["-n", NOTHING, "--user", "no-such-user"],
-            "no user `no-such-user`",
-        ),
-        (&["-n", NOTHING, "-o", "a%z"], "%h (host)"),
-        (&["-n", NOTHING, "-b", "much"], "bufsize"),
+    for (args, status, message) in [
+        (&["-s", "latin.d"][..], 1, "not UTF-8 text (see line 2)"),
+        (&["-s", "/dev/zero"], 1, "1 MiB"),
+        (&["-n", "BEGIN { oops }"], 1, "oops"),
+        (&["-n", NOTHING, "--user", "no-one"], 2, "no user `no-one`"),
+        (&["-n", NOTHING, "-o", "a%z"], 1, "%h (host)"),
+        (&["-n", NOTHING, "-b", "much"], 2, "bufsize"),
     ] {
         let job = tracer(args).args(["--", "touch", "ran"]);
         let output = job.current_dir(&folder).run()?;
         ensure!(
-            output.status == 1 && output.stderr.contains(message),
+            output.status == status && output.stderr.contains(message),
             "{output}"
         );
         ensure!(!folder.path().join("ran").exists(), "{output}");

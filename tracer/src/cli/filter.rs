@@ -8,10 +8,9 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use clap::Args;
+use tracer_common::usage::BadUsage;
 use tracer_ebpf::{DeviceNumber, Filter};
-use tracer_lang::Source;
-
-use super::scan;
+use tracer_process::proc;
 
 /// The kernel keeps this much of a thread's name.
 const NAME_BYTES: usize = 15;
@@ -35,25 +34,9 @@ pub struct FilterArgs {
 }
 
 impl FilterArgs {
-    /// Refuses a filter that the program would ignore.
-    pub fn resolve(&self, sources: &[Source]) -> Result<Filter> {
-        let uses = |name| scan::uses(sources, name);
-        ensure!(
-            self.device.is_none() || uses("b_selected"),
-            "--device is for block I/O: it needs a program that tests `args[0]->b_selected`"
-        );
-        for (option, given) in [
-            ("--comm", self.comm.is_some()),
-            ("--cgroup", self.cgroup.is_some()),
-        ] {
-            ensure!(
-                !given || uses("selected") || uses("b_selected"),
-                "{option} needs a program that tests `selected`, as in \
-                 `syscall:::entry /selected/`, or for block I/O `args[0]->b_selected`"
-            );
-        }
+    pub fn resolve(&self) -> Result<Filter> {
         let name = self.comm.as_ref().map(|name| name.as_bytes());
-        ensure!(name != Some(b""), "--comm needs a name");
+        ensure!(name != Some(b""), BadUsage("--comm needs a name".into()));
         Ok(Filter {
             comm: name.map(|name| name[..name.len().min(NAME_BYTES)].into()),
             cgroup: self.cgroup.as_deref().map(cgroup_id).transpose()?,
@@ -76,22 +59,14 @@ fn cgroup_id(given: &Path) -> Result<u64> {
         return Ok(fs::metadata(&path)?.ino());
     }
     let parent = path.ancestors().find(|it| is_cgroup(it)).unwrap_or(&path);
-    bail!(
+    bail!(BadUsage(format!(
         "there is no version 2 cgroup {given:?}; {parent:?} has {}",
         choices(parent, Path::is_dir)
-    )
+    )))
 }
 
 fn cgroup_root() -> Result<PathBuf> {
-    let mounts = fs::read("/proc/self/mounts").context("cannot read /proc/self/mounts")?;
-    let mount_point = |line: &str| {
-        let mut fields = line.split(' ').skip(1);
-        let point = fields.next()?.replace("\\040", " ");
-        (fields.next()? == "cgroup2").then(|| point.into())
-    };
-    let root = String::from_utf8_lossy(&mounts)
-        .lines()
-        .find_map(mount_point);
+    let root = proc::mount_point("cgroup2").context("cannot read /proc/self/mounts")?;
     root.context("--cgroup needs version 2 cgroups, and no cgroup2 file system is mounted")
 }
 
@@ -115,10 +90,10 @@ fn device_number(given: &Path) -> Result<DeviceNumber> {
     in_sysfs(given.strip_prefix("/dev").unwrap_or(given))
         .or_else(|| ["/dev", "/dev/mapper", "."].into_iter().find_map(of_node))
         .with_context(|| {
-            format!(
+            BadUsage(format!(
                 "there is no block device {given:?}; this machine has {}",
                 choices(Path::new(BLOCK_DEVICES), has_size)
-            )
+            ))
         })
 }
 

@@ -1,0 +1,54 @@
+//! Reads a script or a definition that a person wrote, however their editor saved it.
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::path::Path;
+
+const MAX_BYTES: usize = 1 << 20;
+
+pub fn open(path: &Path) -> io::Result<String> {
+    let name = path.display().to_string();
+    read(
+        File::open(path).map_err(|error| unreadable(&name, error))?,
+        &name,
+    )
+}
+
+/// The text has no byte-order mark, and its lines end in `\n`. An error names the file.
+pub fn read(reader: impl Read, name: &str) -> io::Result<String> {
+    let mut bytes = Vec::new();
+    (reader.take(MAX_BYTES as u64 + 1).read_to_end(&mut bytes))
+        .map_err(|error| unreadable(name, error))?;
+    if bytes.len() > MAX_BYTES {
+        let message = format!("{name} is longer than the limit of 1 MiB");
+        return Err(io::Error::other(message));
+    }
+    let text = str::from_utf8(&bytes).map_err(|error| {
+        let line = bytes[..error.valid_up_to()]
+            .split(|&byte| byte == b'\n')
+            .count();
+        io::Error::other(format!(
+            "{name} is not UTF-8 text (see line {line}): save it as UTF-8, or convert it with iconv"
+        ))
+    })?;
+    let text = text.trim_start_matches('\u{feff}');
+    Ok(text.replace("\r\n", "\n").replace('\r', "\n"))
+}
+
+fn unreadable(name: &str, error: io::Error) -> io::Error {
+    io::Error::new(error.kind(), format!("cannot read {name}: {error}"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_editor_gives_the_same_text() {
+        for saved in ["a\nb\n", "\u{feff}a\r\nb\r\n", "a\rb\r"] {
+            assert_eq!(read(saved.as_bytes(), "f").unwrap(), "a\nb\n");
+        }
+        let error = read(&b"a\n\xe9"[..], "f").unwrap_err().to_string();
+        assert!(error.starts_with("f is not UTF-8 text (see line 2)"));
+    }
+}
