@@ -90,19 +90,19 @@ impl AggLayout {
         format!("{}_spill", self.map)
     }
 
-    /// The name of the per-CPU array that may exist for a [`Front`]. It has a table for each half.
-    pub fn front_map(&self) -> String {
-        format!("{}_front", self.map)
+    /// The name of the per-CPU array that may exist for a [`KeyCache`], with a table for each half.
+    pub fn cache_map(&self) -> String {
+        format!("{}_cache", self.map)
     }
 }
 
-/// A table of slots in front of a hash, which is quicker to search. A key that recurs takes the one
+/// A direct-mapped cache for a hash, which is quicker to search. A key that recurs takes the one
 /// slot that it can have, if that is free; from then on its values go there and not to the hash.
 ///
 /// A slot holds the key without its half, a `u32` that is [`Self::TAKEN`] once the key is whole,
 /// and a cell.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Front {
+pub struct KeyCache {
     pub key_size: u32,
     pub cell_offset: u32,
     pub slot_size: u32,
@@ -110,7 +110,7 @@ pub struct Front {
     pub slots: u32,
 }
 
-impl Front {
+impl KeyCache {
     pub const TAKEN: u32 = 1;
     /// The most that the kernel allows a per-CPU value.
     const TABLE_LIMIT: u32 = 32 << 10;
@@ -151,6 +151,6 @@ pub enum Storage {
         /// The offset in the key of the `u32` [`AggId`], if the hash is shared with others of its
         /// size: a program may use only 64 maps.
         owner: Option<u32>,
-        front: Option<Front>,
+        cache: Option<KeyCache>,
     },
 }

@@ -5,7 +5,7 @@
 //! process's generated code. It therefore means the same in every process, and for ever.
 
 /// The ring buffer of [`stack_message`]s and [`image_message`]s. Each is a run of `u64`s.
-pub const RING: &str = "stack_news";
+pub const RING: &str = "stack_messages";
 /// An array with the [`Table`] of each image, which the consumer writes.
 pub const TABLES: &str = "stack_tables";
 /// A hash from a `u32` to a [`node`], which the consumer writes.

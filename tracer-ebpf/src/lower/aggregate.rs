@@ -212,7 +212,7 @@ impl Lowerer<'_> {
                 key_size,
                 bucket: bucket_at,
                 half: half_at,
-                front: cache,
+                cache,
                 ..
             } => {
                 let half = half_at.map(|_| current_half());

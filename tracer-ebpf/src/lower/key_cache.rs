@@ -3,7 +3,7 @@
 //! Finding a key here takes a few multiplications and comparisons. A lookup in the kernel's hash
 //! map takes five times as long.
 
-use tracer_common::aggregation::{AggLayout, Front};
+use tracer_common::aggregation::{AggLayout, KeyCache};
 
 use super::layout::key_bytes;
 use crate::build::{Builder, Label, Test};
@@ -15,7 +15,7 @@ const CLAIMED: u32 = 2;
 /// The only slot in this CPU's cache that can hold a given key.
 pub(super) struct CacheSlot<'b> {
     b: &'b Builder<'b>,
-    cache: Front,
+    cache: KeyCache,
     at: Operand,
     key: Operand,
     parts: Vec<(u32, Width)>,
@@ -24,7 +24,7 @@ pub(super) struct CacheSlot<'b> {
 impl<'b> CacheSlot<'b> {
     pub fn of(
         b: &'b Builder<'b>,
-        (layout, cache): (&AggLayout, Front),
+        (layout, cache): (&AggLayout, KeyCache),
         key: Operand,
         half: Option<Operand>,
         none: Label,
@@ -48,7 +48,7 @@ impl<'b> CacheSlot<'b> {
         });
 
         let (size, halves) = (cache.slots * cache.slot_size, 1 + u32::from(half.is_some()));
-        let map = b.map(&layout.front_map(), MapKind::PerCpuArray, 4, size, halves);
+        let map = b.map(&layout.cache_map(), MapKind::PerCpuArray, 4, size, halves);
         let table = b.element(map, half.unwrap_or(Operand::Imm(0)), none);
         let index = b.scatter(sum, cache.slots.ilog2());
         Self {
@@ -64,7 +64,7 @@ impl<'b> CacheSlot<'b> {
         let b = self.b;
         // The state comes first: an interrupt can fill the slot between two loads, and until then
         // its key is all zeros, which is a key too.
-        let state = b.xor(self.state(), Front::TAKEN);
+        let state = b.xor(self.state(), KeyCache::TAKEN);
         let differences = self.parts.iter().fold(state, |all, &(offset, width)| {
             let [held, wanted] = [self.at, self.key].map(|key| b.load(key, offset, width));
             b.or(all, b.xor(held, wanted))
@@ -86,7 +86,7 @@ impl<'b> CacheSlot<'b> {
                 taken,
             );
             b.copy(at, self.key, self.cache.key_size);
-            b.store(at, state, Width::W32, Front::TAKEN);
+            b.store(at, state, Width::W32, KeyCache::TAKEN);
         });
     }
 

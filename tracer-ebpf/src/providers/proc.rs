@@ -32,7 +32,7 @@ const FORKS: &[&str] = &["fork", "vfork", "clone", "clone3"];
 const EXECS: &[(&[&str], u32)] = &[(&["execve"], 0), (&["execveat"], 1)];
 const PATH_MAX: u32 = 4096;
 /// The task storage that is 1 while a thread's `exec` probe has yet to fire.
-const EXEC_OWED: &str = "exec_owed";
+const EXEC_PENDING: &str = "exec_pending";
 /// How many processes are remembered to have just ended.
 const RECENT_EXITS: u32 = 512;
 
@@ -124,9 +124,10 @@ impl Hooks<'_, Probe> {
                 let (path, unread) = self.exec_path(context, number, other);
                 if self.can_defer_exec() {
                     b.rarely(unread.less(0), || {
-                        let owed = b.task_storage(EXEC_OWED, 8, b.current_task().operand(), true);
-                        b.when(owed.nonzero(), || {
-                            b.store_word(owed, 0, 1);
+                        let pending =
+                            b.task_storage(EXEC_PENDING, 8, b.current_task().operand(), true);
+                        b.when(pending.nonzero(), || {
+                            b.store_word(pending, 0, 1);
                             b.goto(other);
                         });
                     });
@@ -137,7 +138,7 @@ impl Hooks<'_, Probe> {
         if self.can_defer_exec() {
             self.hook("sched_prepare_exec", &[Exec], |context| {
                 let program = b.tracepoint_pointer(context, 1, "linux_binprm");
-                self.when_exec_is_owed(|| {
+                self.when_exec_is_pending(|| {
                     self.fire(Exec, context, &[b.field(program, "filename")])
                 });
             });
@@ -160,13 +161,13 @@ impl Hooks<'_, Probe> {
         (b.select(outcome.less(0), given, b.scalar(copy)), outcome)
     }
 
-    fn when_exec_is_owed(&self, body: impl FnOnce()) {
+    fn when_exec_is_pending(&self, body: impl FnOnce()) {
         let b = self.b;
-        let owed = b.task_storage(EXEC_OWED, 8, b.current_task().operand(), false);
-        b.block(|paid| {
-            b.goto_if(owed.zero(), paid);
-            b.goto_if(b.load_word(owed, 0).zero(), paid);
-            b.store_word(owed, 0, 0);
+        let pending = b.task_storage(EXEC_PENDING, 8, b.current_task().operand(), false);
+        b.block(|fired| {
+            b.goto_if(pending.zero(), fired);
+            b.goto_if(b.load_word(pending, 0).zero(), fired);
+            b.store_word(pending, 0, 0);
             body();
         });
     }
@@ -195,7 +196,7 @@ impl Hooks<'_, Probe> {
                     b.goto_if(!result.less(0), other);
                     let (path, _) = self.exec_path(context, number, other);
                     if self.can_defer_exec() {
-                        self.when_exec_is_owed(|| self.fire(Exec, context, &[path]));
+                        self.when_exec_is_pending(|| self.fire(Exec, context, &[path]));
                     }
                     self.fire(ExecFailure, context, &[b.sub(0, result)]);
                 });

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use aya::Ebpf;
-use tracer_common::aggregation::{AggId, Front, Storage};
+use tracer_common::aggregation::{AggId, KeyCache, Storage};
 use tracer_common::manifest::Manifest;
 use tracer_common::state::Command;
 
@@ -42,7 +42,7 @@ pub struct Maps(Vec<(AggId, RawMap, Holds)>);
 #[derive(Clone, Copy)]
 enum Holds {
     Cells(Storage),
-    Front(Front),
+    KeyCache(KeyCache),
 }
 
 impl Maps {
@@ -53,10 +53,10 @@ impl Maps {
             let cells = Holds::Cells(layout.storage);
             let mut optional = vec![(layout.spill_map(), cells)];
             if let Storage::Hash {
-                front: Some(front), ..
+                cache: Some(cache), ..
             } = layout.storage
             {
-                optional.push((layout.front_map(), Holds::Front(front)));
+                optional.push((layout.cache_map(), Holds::KeyCache(cache)));
             }
             optional.retain(|(name, _)| ebpf.map(name).is_some());
             for (name, holds) in optional.into_iter().chain([(layout.map.clone(), cells)]) {
@@ -132,8 +132,8 @@ impl Kernel for Aggregations {
                         sink(owner_of(key, owner).unwrap_or(id), key, words)
                     })
                 }
-                Holds::Front(front) => reading.array(map, halves, |tables| {
-                    used_slots(front, tables, |key, cell| sink(id, key, cell))
+                Holds::KeyCache(cache) => reading.array(map, halves, |tables| {
+                    used_slots(cache, tables, |key, cell| sink(id, key, cell))
                 }),
             }
             .context("cannot read an aggregation")?;
@@ -149,12 +149,12 @@ fn owner_of(key: &[u8], offset: Option<u32>) -> Option<AggId> {
 }
 
 /// Each key that has had a value in a slot, with the cells of the CPUs where it has.
-fn used_slots(front: Front, tables: &[u64], mut sink: impl FnMut(&[u8], &[u64])) {
-    let (slot_words, head_words) = (front.slot_size as usize / 8, front.cell_offset as usize / 8);
+fn used_slots(cache: KeyCache, tables: &[u64], mut sink: impl FnMut(&[u8], &[u64])) {
+    let (slot_words, head_words) = (cache.slot_size as usize / 8, cache.cell_offset as usize / 8);
     let (mut copies, mut key, mut cells) = (Vec::new(), Vec::new(), Vec::new());
-    for index in 0..front.slots as usize {
+    for index in 0..cache.slots as usize {
         let slots = tables.chunks_exact(slot_words).skip(index);
-        let slots = (slots.step_by(front.slots as usize)).map(|slot| slot.split_at(head_words));
+        let slots = (slots.step_by(cache.slots as usize)).map(|slot| slot.split_at(head_words));
         copies.clear();
         copies.extend(slots.filter(|(_, cell)| cell.iter().any(|&word| word != 0)));
         copies.sort_unstable_by_key(|&(head, _)| head);
@@ -163,7 +163,7 @@ fn used_slots(front: Front, tables: &[u64], mut sink: impl FnMut(&[u8], &[u64]))
             key.extend(same[0].0.iter().flat_map(|word| word.to_ne_bytes()));
             cells.clear();
             cells.extend(same.iter().flat_map(|&(_, cell)| cell));
-            sink(&key[..front.key_size as usize], &cells);
+            sink(&key[..cache.key_size as usize], &cells);
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use tracer_common::aggregation::{AggFunction, AggLayout, Front, Storage};
+use tracer_common::aggregation::{AggFunction, AggLayout, KeyCache, Storage};
 use tracer_common::value::Repr;
 use tracer_lang::hir::{Aggregation, Column, Expr, Program, Stmt};
 
@@ -89,7 +89,7 @@ impl Layout<'_> {
             }
             let cache = cache_bytes
                 .filter(|_| !pooled)
-                .and_then(|bytes| Front::new(key.size, function, bytes));
+                .and_then(|bytes| KeyCache::new(key.size, function, bytes));
             let half = self.halved.then(|| key.add_word());
             let owner = pooled.then(|| key.add_word());
             Storage::Hash {
@@ -97,7 +97,7 @@ impl Layout<'_> {
                 bucket,
                 half,
                 owner,
-                front: cache,
+                cache,
             }
         };
         let keys = aggregation

@@ -82,7 +82,7 @@ pub fn aggregation(name: &str, function: AggFunction, key: (&str, Repr)) -> AggL
             bucket: Some(16),
             half: None,
             owner: None,
-            front: None,
+            cache: None,
         },
     }
 }
