@@ -17,6 +17,7 @@ pub fn tests() -> Vec<Test> {
         )
         .alone(),
         Test::new("runs_are_averaged", runs_are_averaged).on(On::Both),
+        Test::new("without_privilege_user_mode_is_counted", without_privilege).needs("setpriv"),
         Test::new("intervals_add_up", intervals_add_up),
         Test::new(
             "a_running_process_is_followed",
@@ -133,6 +134,48 @@ fn runs_are_averaged() -> Result<()> {
         "{line}"
     );
     assert_faults(&output, 10.0)
+}
+
+/// What a user may count is up to the machine's `perf_event_paranoid`.
+fn without_privilege() -> Result<()> {
+    let paranoia = fs::read_to_string("/proc/sys/kernel/perf_event_paranoid")?;
+    let paranoia: i32 = paranoia.trim().parse()?;
+    let folder = tempfile::tempdir()?;
+    let script = r#"
+        chmod 755 .; cp "$(which tracer)" "$(which steady)" .
+        printf 'EVENTSET\nF page-faults\nMETRICS\ntwice 2*F\n' >G.txt
+        setpriv --reuid nobody --regid nogroup --clear-groups \
+            ./tracer stat --format $0 -e $1 -g G.txt -- ./steady 10"#;
+    let run = |format, event| {
+        shell(script)
+            .args([format, event])
+            .current_dir(&folder)
+            .run()
+    };
+    let output = run("json", "page-faults")?;
+    if paranoia > 2 && output.status == 1 {
+        assert!(output.stderr.contains("no permission to count"), "{output}");
+        return Ok(());
+    }
+    let mark = if paranoia >= 2 { ":u" } else { "" };
+    let (event, metric) = (format!("page-faults{mark}"), format!("twice{mark}"));
+    let faults = total(&output, &event)?;
+    assert!((2560.0..2760.0).contains(&faults), "{output}");
+    assert_eq!(total(&output, &metric)?, 2.0 * faults);
+    assert_eq!(output.objects("notice")?.len(), usize::from(paranoia >= 2));
+    for format in ["text", "csv", "influx"] {
+        let output = run(format, "page-faults")?.success()?;
+        assert!(
+            output.stdout.contains(&event) && output.stdout.contains(&metric),
+            "{output}"
+        );
+    }
+    // A mode that was asked for is never swapped for another.
+    assert_eq!(
+        run("text", "page-faults:k")?.status,
+        i32::from(paranoia >= 2)
+    );
+    Ok(())
 }
 
 fn intervals_add_up() -> Result<()> {

@@ -21,6 +21,7 @@ pub fn tests() -> Vec<Test> {
         Test::new("stat_is_served", stat_is_served).needs("curl"),
         Test::new("four_ranks_equal_one_trace", four_ranks).needs("mpirun"),
         Test::new("stacks_merge", stacks_merge),
+        Test::new("rows_keep_their_units", rows_keep_their_units),
         Test::new("bad_files_are_named", bad_files_are_named),
     ]
 }
@@ -193,6 +194,22 @@ fn stacks_merge() -> Result<()> {
         "{lines:?}"
     );
     ensure!(lines[0].ends_with("syscall 123"), "{lines:?}");
+    Ok(())
+}
+
+fn rows_keep_their_units() -> Result<()> {
+    let folder = tempfile::tempdir()?;
+    let script = r#"
+        tracer --format json -o run.json -n 'BEGIN {
+            printf("%d apples\n", 3); this->now = timestamp;
+            row(wait: timestamp - this->now + 1500, also: 7); exit(0); }'
+        grep -q '"type":"notice"' run.json
+        tracer merge run.json | cut -d' ' -f2-"#;
+    let lines = shell(script).current_dir(&folder).succeed()?.lines();
+    assert_eq!(
+        lines,
+        ["VALUE TEXT", "3 3 apples", "WAIT ALSO", "1.500us 7"]
+    );
     Ok(())
 }
 

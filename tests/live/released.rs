@@ -89,7 +89,12 @@ fn records_are_all_there() -> Result<()> {
         ["beta", "work", 3000, 6000],
     ]);
     assert_eq!(fields.iter().map(brief).collect::<Value>(), expected);
-    let first_row = &merge("text")?.lines()[1];
-    assert!(first_row.starts_with("alpha work 1.500us 3000"));
+    let lines = merge("text")?.lines();
+    let expected = [
+        "HOST COMM WAIT BYTES",
+        "alpha work 1.500us 3000",
+        "HOST ARG0 TEXT",
+    ];
+    assert_eq!(lines[..3], expected);
     Ok(())
 }

@@ -2,10 +2,11 @@
 
 use std::collections::{BTreeMap, HashMap};
 
+use tracer_report::model::counters::{Figure, Missing, Scope};
+
 use crate::machine::Site;
 use crate::plan::{Derived, Input, Plan};
-use crate::report::{Figure, Missing, Value, sum};
-use crate::topology::Scope;
+use crate::report::{Value, sum};
 
 /// A value for each thread, socket or such.
 pub type Values = BTreeMap<Option<u32>, Value>;
@@ -39,15 +40,10 @@ impl Interval<'_> {
                 let is_shared = self.plan.events[index].scope() > Scope::Thread;
                 (!is_shared, is_shared)
             }
-            Input::Metric(index) => {
-                let inputs = self.plan.metrics[index]
-                    .formula
-                    .iter()
-                    .flat_map(|(_, inputs)| inputs);
-                inputs
-                    .map(|&input| self.sources(input))
-                    .fold((false, false), |a, b| (a.0 | b.0, a.1 | b.1))
-            }
+            Input::Metric(index) => self.plan.metrics[index]
+                .inputs()
+                .map(|input| self.sources(input))
+                .fold((false, false), |a, b| (a.0 | b.0, a.1 | b.1)),
             Input::Seconds | Input::Constant(_) => (false, false),
         }
     }

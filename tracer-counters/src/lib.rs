@@ -4,6 +4,7 @@
 //! [`report::Report`]s. All that is asked of the kernel goes through [`machine::Machine`].
 
 pub mod event;
+pub mod explain;
 mod interval;
 pub mod linux;
 pub mod machine;

@@ -1,4 +1,4 @@
-//! The running kernel, behind the seam. All of the crate's `unsafe` code is here.
+//! [`Machine`] on the running kernel. All of the crate's `unsafe` code is here.
 
 use std::fs::{self, File};
 use std::io::{self, Read};

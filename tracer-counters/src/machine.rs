@@ -1,6 +1,8 @@
-//! The seam between the logic and the kernel. Tests put a described machine behind it.
+//! All that this crate asks of the kernel, as a trait. Tests implement it with a simulated machine.
 
 use std::io;
+
+use procfs_core::FromRead;
 
 /// The part of `perf_event_attr` that selects what is counted.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -22,6 +24,17 @@ pub struct Modes {
     pub exclude_guest: bool,
     pub exclude_idle: bool,
     pub pinned: bool,
+}
+
+/// What is counted.
+#[derive(Clone, Debug)]
+pub enum Subject {
+    /// A child of ours that has yet to call `exec`, and its descendants.
+    Command(u32),
+    /// A running process, and what it starts from now on.
+    Process(u32),
+    /// Whatever runs on these, which are sorted.
+    Cpus(Vec<u32>),
 }
 
 /// Where a counter counts. A thread's counter follows what the thread starts.
@@ -73,13 +86,17 @@ pub trait Machine {
     ) -> io::Result<Box<dyn Counter>>;
     /// The rate of the time-stamp counter, at which reference cycles tick too.
     fn reference_hertz(&self) -> Option<f64>;
-    /// The final account of a child of ours that has ended and is not yet reaped.
+    /// The resource usage of a child of ours that has ended and is not yet reaped.
     fn final_resources(&self, pid: u32) -> Option<Resources>;
+}
+
+pub(crate) fn parse_proc<T: FromRead>(machine: &dyn Machine, path: &str) -> Option<T> {
+    T::from_read(machine.read(path)?.as_bytes()).ok()
 }
 
 impl Reading {
     /// The count since `earlier`, scaled up for the time that the counter had to give way to
-    /// others, and the share of the time that it ran. `None` if it never got a turn.
+    /// others, and the share of the time that it ran. `None` if it was never scheduled.
     pub fn since(self, earlier: Self) -> Option<(f64, f64)> {
         let count = self.count.wrapping_sub(earlier.count) as f64;
         let enabled = self.enabled_ns.saturating_sub(earlier.enabled_ns);

@@ -8,27 +8,19 @@ use std::io;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow, bail};
+use tracer_common::usage::BadUsage;
+use tracer_report::model::counters::{Figure, FigureKind, Missing, Row, Scope};
 
 use crate::event::{Part, is_unsupported, syntax};
 use crate::interval::{Interval, Values};
-use crate::machine::{Counter, Machine, Reading, Resources, Site};
+use crate::machine::{Counter, Machine, Reading, Resources, Site, Subject};
 use crate::plan::{Event, Input, Plan};
-use crate::report::{Figure, Kind, Missing, Report, Row, Value, sum};
-use crate::topology::Scope;
+use crate::report::{Report, Value, sum};
 use crate::usage;
 
 /// What a command may spend outside its counters, before its `exec` and after its exit.
 const UNCOUNTED_NS: f64 = 20e6;
-
-#[derive(Clone, Debug)]
-pub enum Subject {
-    /// A child of ours that has yet to call `exec`, and its descendants.
-    Command(u32),
-    /// A running process, and what it starts from now on.
-    Process(u32),
-    /// Whatever runs on these, which are sorted.
-    Cpus(Vec<u32>),
-}
+const GET_PRIVILEGE: &str = "run as root, or lower kernel.perf_event_paranoid";
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Detail {
@@ -39,14 +31,14 @@ pub struct Detail {
 }
 
 /// One open counter.
-pub(crate) struct Tap {
+pub(crate) struct OpenCounter {
     pub counter: Box<dyn Counter>,
     site: Site,
     scale: f64,
     last: Reading,
 }
 
-impl Tap {
+impl OpenCounter {
     pub fn open(
         machine: &dyn Machine,
         part: &Part,
@@ -75,13 +67,18 @@ impl Tap {
     }
 }
 
+/// An event's counters, or why it has none.
+type Opened = Result<Vec<OpenCounter>, String>;
+
 pub struct Measurement<'a> {
     plan: &'a Plan<'a>,
     subject: Subject,
     detail: Detail,
-    /// For each of the plan's events, its counters or why it has none.
-    taps: Vec<Result<Vec<Tap>, String>>,
-    task_clock: Vec<Tap>,
+    /// For each of the plan's events.
+    counters: Vec<Opened>,
+    /// For each of them, whether lack of privilege has confined it to user mode.
+    user_only: Vec<bool>,
+    task_clock: Vec<OpenCounter>,
     resources: Resources,
     /// The task clock, since the start.
     on_cpu_ns: f64,
@@ -113,7 +110,7 @@ impl<'a> Measurement<'a> {
                     .iter()
                     .find(|&&cpu| plan.topology.id(Scope::Thread, cpu).is_none())
                 {
-                    bail!("CPU {cpu} is not online");
+                    bail!(BadUsage(format!("CPU {cpu} is not online")));
                 }
                 cpus.iter().copied().map(Site::Cpu).collect()
             }
@@ -122,14 +119,17 @@ impl<'a> Measurement<'a> {
             plan,
             subject,
             detail,
-            taps: Vec::new(),
+            counters: Vec::new(),
+            user_only: Vec::new(),
             task_clock: Vec::new(),
             resources: Resources::default(),
             on_cpu_ns: 0.0,
             was_dropped: false,
         };
         for event in &plan.events {
-            this.taps.push(this.open(event, &sites)?);
+            let (counters, user_only) = this.open(event, &sites)?;
+            this.user_only.push(user_only && counters.is_ok());
+            this.counters.push(counters);
         }
         if this.follows_process() {
             // It counts time in the kernel all the same, and needs no privilege.
@@ -140,17 +140,17 @@ impl<'a> Measurement<'a> {
                 for_metrics: true,
                 leader: None,
             };
-            this.task_clock = this.open(&event, &sites)?.unwrap_or_default();
+            this.task_clock = this.open(&event, &sites)?.0.unwrap_or_default();
         }
         this.resources = usage::read(machine, &this.subject);
-        for tap in this
-            .taps
+        for open in this
+            .counters
             .iter_mut()
             .flatten()
             .flatten()
             .chain(&mut this.task_clock)
         {
-            let _before_the_start = tap.take()?;
+            let _before_the_start = open.take()?;
         }
         Ok(this)
     }
@@ -166,17 +166,49 @@ impl<'a> Measurement<'a> {
         }
     }
 
-    fn open(&self, event: &Event, own_sites: &[Site]) -> Result<Result<Vec<Tap>, String>> {
+    /// Also tells whether it fell back to user mode, as `perf stat` does when it may not count in
+    /// the kernel. That is only for a process's own events, whose modes the user did not choose.
+    fn open(&self, event: &Event, own_sites: &[Site]) -> Result<(Opened, bool)> {
+        let is_denied = |error: &io::Error| error.kind() == io::ErrorKind::PermissionDenied;
+        let can_fall_back = |part: &Part| {
+            let modes = part.encoding.modes;
+            part.cpus.is_none() && !modes.exclude_user && !modes.exclude_hypervisor
+        };
+        let mut opened = self.open_parts(event, own_sites, false);
+        let user_only = opened.as_ref().is_err_and(is_denied)
+            && self.follows_process()
+            && event.parts().iter().all(can_fall_back);
+        if user_only {
+            match self.open_parts(event, own_sites, true) {
+                // This PMU cannot tell the modes apart, so privilege is what is lacking.
+                Err(error) if error.raw_os_error() == Some(libc::EINVAL) => {}
+                again => opened = again,
+            }
+        }
+        match opened {
+            Ok(counters) => Ok((counters, user_only)),
+            Err(error) if is_unsupported(&error) => Ok((Err(refusal(&error)), false)),
+            Err(error) if is_denied(&error) => {
+                bail!("no permission to count `{}`: {GET_PRIVILEGE}", event.label)
+            }
+            Err(error) => Err(anyhow!(error).context(format!("cannot count `{}`", event.label))),
+        }
+    }
+
+    fn open_parts(&self, event: &Event, own_sites: &[Site], user_only: bool) -> io::Result<Opened> {
         let (machine, topology) = (self.plan.catalog.machine, &self.plan.topology);
         if let Err(reason) = &event.support {
             return Ok(Err(reason.clone()));
         }
         let leaders = event
             .leader
-            .and_then(|index| self.taps[index].as_deref().ok())
+            .and_then(|index| self.counters[index].as_deref().ok())
             .unwrap_or_default();
-        let mut taps = Vec::new();
+        let mut counters = Vec::new();
         for (index, part) in event.parts().iter().enumerate() {
+            let mut part = part.clone();
+            part.encoding.modes.exclude_kernel |= user_only;
+            part.encoding.modes.exclude_hypervisor |= user_only;
             let sites = part.cpus.as_ref().map_or_else(
                 || own_sites.to_vec(),
                 |cpus| {
@@ -191,50 +223,72 @@ impl<'a> Measurement<'a> {
                 // A group cannot span boxes, so each box's part joins the leader's part there.
                 let leader = leaders
                     .iter()
-                    .filter(|tap| tap.site == site)
+                    .filter(|open| open.site == site)
                     .take(index + 1)
                     .last();
-                match Tap::open(
+                match OpenCounter::open(
                     machine,
-                    part,
+                    &part,
                     site,
-                    leader.map(|tap| tap.counter.descriptor()),
+                    leader.map(|open| open.counter.descriptor()),
                 ) {
-                    Ok(tap) => taps.push(tap),
+                    Ok(open) => counters.push(open),
                     Err(error) if error.raw_os_error() == Some(libc::ESRCH) => {}
-                    Err(error) if is_unsupported(&error) => return Ok(Err(refusal(&error))),
-                    Err(error) if error.kind() == io::ErrorKind::PermissionDenied => bail!(
-                        "no permission to count `{}`: run as root, or lower kernel.perf_event_paranoid",
-                        event.label
-                    ),
-                    Err(error) => {
-                        return Err(
-                            anyhow!(error).context(format!("cannot count `{}`", event.label))
-                        );
-                    }
+                    Err(error) => return Err(error),
                 }
             }
         }
-        Ok(Ok(taps))
+        Ok(Ok(counters))
     }
 
-    /// Each reason why events are not supported, and those events.
-    pub fn unsupported(&self) -> BTreeMap<&str, Vec<&str>> {
+    /// Whether a figure rests on a counter that fell back to user mode.
+    fn is_user_only(&self, input: Input) -> bool {
+        match input {
+            Input::Event(index) => self.user_only[index],
+            Input::Metric(index) => self.plan.metrics[index]
+                .inputs()
+                .any(|it| self.is_user_only(it)),
+            Input::Seconds | Input::Constant(_) => false,
+        }
+    }
+
+    /// A figure's name, with perf's mark if it covers user mode only.
+    fn marked(&self, name: &str, input: Input) -> String {
+        format!("{name}{}", if self.is_user_only(input) { ":u" } else { "" })
+    }
+
+    pub fn user_mode_warning(&self) -> Option<String> {
+        let what = "figures marked :u leave out the kernel, which this user may not count";
+        self.user_only
+            .contains(&true)
+            .then(|| format!("{what}: {GET_PRIVILEGE}"))
+    }
+
+    /// Says why events will read "not supported", once for each reason.
+    pub fn unsupported(&self) -> Vec<String> {
+        const NAMED: usize = 3;
         let mut reasons = BTreeMap::<_, Vec<_>>::new();
-        for (event, taps) in self.plan.events.iter().zip(&self.taps) {
-            if let Err(reason) = taps {
+        for (event, counters) in self.plan.events.iter().zip(&self.counters) {
+            if let Err(reason) = counters {
                 reasons
                     .entry(reason.as_str())
                     .or_default()
                     .push(event.label.as_str());
             }
         }
-        reasons
+        let message = |(reason, events): (&str, Vec<&str>)| {
+            let mut names = events[..events.len().min(NAMED)].join(", ");
+            if events.len() > NAMED {
+                names += &format!(" and {} more", events.len() - NAMED);
+            }
+            format!("{names}: not supported: {reason}")
+        };
+        reasons.into_iter().map(message).collect()
     }
 
     /// Time, memory and block I/O since the last report.
     fn usage(&mut self, elapsed: Duration) -> Result<Vec<Row>> {
-        let clocks = self.task_clock.iter_mut().map(Tap::take);
+        let clocks = self.task_clock.iter_mut().map(OpenCounter::take);
         let clocks = clocks.collect::<io::Result<Vec<_>>>()?;
         let on_cpu = (!clocks.is_empty()).then(|| sum(clocks).ok()).flatten();
         let now = usage::read(self.plan.catalog.machine, &self.subject);
@@ -263,15 +317,16 @@ impl<'a> Measurement<'a> {
         let mut rows = self.usage(elapsed)?;
         rows.retain(|_| self.plan.resources);
         let mut counts = Vec::new();
-        for taps in &mut self.taps {
-            let take = |tap: &mut Tap| match tap.site {
-                Site::AfterExec(_) if self.was_dropped => Ok((tap.site, Err(Missing::NotCounted))),
-                site => Ok((site, tap.take()?)),
+        for counters in &mut self.counters {
+            let take = |open: &mut OpenCounter| match open.site {
+                Site::AfterExec(_) if self.was_dropped => Ok((open.site, Err(Missing::NotCounted))),
+                site => Ok((site, open.take()?)),
             };
             counts.push(
-                taps.as_mut()
+                counters
+                    .as_mut()
                     .ok()
-                    .map(|taps| taps.iter_mut().map(take).collect::<io::Result<_>>())
+                    .map(|counters| counters.iter_mut().map(take).collect::<io::Result<_>>())
                     .transpose()?,
             );
         }
@@ -295,8 +350,8 @@ impl<'a> Measurement<'a> {
             let input = Input::Event(index);
             let scope = interval.settle(input, event.scope().max(per.unwrap_or(Scope::Node)));
             rows.extend(self::rows(
-                Kind::Counter,
-                &event.label,
+                FigureKind::Counter,
+                &self.marked(&event.label, input),
                 unit,
                 scope,
                 interval.values(input, scope),
@@ -335,8 +390,8 @@ impl<'a> Measurement<'a> {
                 .collect();
             for (scope, values) in [(scope, values)].into_iter().chain(totals) {
                 rows.extend(self::rows(
-                    Kind::Metric,
-                    &metric.name,
+                    FigureKind::Metric,
+                    &self.marked(&metric.name, input),
                     &metric.unit,
                     scope,
                     values,
@@ -361,7 +416,7 @@ fn refusal(error: &io::Error) -> String {
 }
 
 fn rows(
-    kind: Kind,
+    kind: FigureKind,
     name: &str,
     unit: &str,
     scope: Scope,

@@ -3,11 +3,12 @@
 use std::collections::HashMap;
 
 use anyhow::{Result, bail, ensure};
+use tracer_report::model::counters::Scope;
 
 use crate::event::{Catalog, Part, Support, register, syntax};
 use crate::metric::formula::Formula;
 use crate::metric::{Definitions, EventSet, Metric};
-use crate::topology::{Scope, Topology};
+use crate::topology::Topology;
 
 /// How many events and metrics one run may have.
 const MOST: usize = 4096;
@@ -53,6 +54,13 @@ pub struct Plan<'a> {
     /// Faults and surprises in the files, each with its place.
     pub warnings: Vec<String>,
     inverse_clock: Option<f64>,
+}
+
+impl Derived {
+    /// None if its formula is faulty.
+    pub(crate) fn inputs(&self) -> impl Iterator<Item = Input> {
+        self.formula.iter().flat_map(|(_, inputs)| inputs).copied()
+    }
 }
 
 impl Event {

@@ -2,47 +2,10 @@
 
 use std::time::Duration;
 
-use crate::topology::Scope;
-
-/// Why there is no figure, from the mildest cause to the gravest.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Missing {
-    /// A formula divided by zero.
-    Undefined,
-    /// The counter exists, and never got its turn.
-    NotCounted,
-    NotSupported,
-    Faulty,
-}
-
-impl Missing {
-    pub fn text(self) -> &'static str {
-        match self {
-            Self::Undefined => "undefined",
-            Self::NotCounted => "not counted",
-            Self::NotSupported => "not supported",
-            Self::Faulty => "faulty formula",
-        }
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Figure {
-    pub value: f64,
-    /// The least share of the time that any counter behind it ran. Below 1 it is an estimate.
-    pub running: f64,
-}
+use tracer_report::model::counters::{Figure, Missing, Row};
+use tracer_report::model::{Measured, Readout};
 
 pub type Value = Result<Figure, Missing>;
-
-impl Figure {
-    pub fn exact(value: f64) -> Self {
-        Self {
-            value,
-            running: 1.0,
-        }
-    }
-}
 
 /// A sum is missing if any part of it is.
 pub(crate) fn sum(values: impl IntoIterator<Item = Value>) -> Value {
@@ -56,32 +19,6 @@ pub(crate) fn sum(values: impl IntoIterator<Item = Value>) -> Value {
         })
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Kind {
-    Counter,
-    Metric,
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub struct Row {
-    pub kind: Kind,
-    pub name: String,
-    pub scope: Scope,
-    /// Which socket, core or such; none for the node and the process.
-    pub id: Option<u32>,
-    pub value: Value,
-    /// Empty for a plain number.
-    pub unit: String,
-    /// The sample standard deviation, where the value is a mean of several runs.
-    pub stddev: Option<f64>,
-}
-
-impl Row {
-    pub fn is_supported(&self) -> bool {
-        self.value != Err(Missing::NotSupported)
-    }
-}
-
 #[derive(Clone, Debug, PartialEq)]
 pub struct Report {
     pub elapsed: Duration,
@@ -90,6 +27,12 @@ pub struct Report {
 }
 
 impl Report {
+    /// For printing, as of now.
+    pub fn readout(&self) -> Readout<'_> {
+        let (rows, runs) = (&self.rows[..], self.runs);
+        Readout::new(Measured::Figures { rows, runs }, self.elapsed)
+    }
+
     /// The mean of runs of one plan. A figure that any run lacks is missing.
     pub fn mean(runs: &[Self]) -> Option<Self> {
         let mut mean = runs.first()?.clone();

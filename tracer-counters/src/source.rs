@@ -9,7 +9,7 @@ use anyhow::{Context, Result, ensure};
 
 const LIMIT: u64 = 1 << 20;
 
-pub struct Source {
+pub struct SourceFile {
     pub name: String,
     pub text: String,
 }
@@ -20,7 +20,7 @@ pub struct Origin {
     pub line: Option<usize>,
 }
 
-impl Source {
+impl SourceFile {
     pub fn new(name: &str, text: &str) -> Self {
         Self {
             name: name.to_owned(),

@@ -3,51 +3,15 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Context, Result, bail, ensure};
+use procfs_core::CpuInfo;
+use tracer_report::model::counters::Scope;
 
-use crate::machine::Machine;
+use crate::machine::{Machine, parse_proc};
 
 const CPUS: &str = "/sys/devices/system/cpu";
 const NODES: &str = "/sys/devices/system/node";
 /// More than any kernel is built for.
 const MOST_CPUS: u32 = 1 << 16;
-
-/// What one figure covers, from the narrowest to the widest.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub enum Scope {
-    /// The target and its descendants, wherever they run.
-    Process,
-    Thread,
-    Core,
-    MemoryDomain,
-    Socket,
-    /// The whole machine, or all the CPUs chosen.
-    Node,
-}
-
-impl Scope {
-    /// As ClusterCockpit spells it.
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Process => "process",
-            Self::Thread => "hwthread",
-            Self::Core => "core",
-            Self::MemoryDomain => "memoryDomain",
-            Self::Socket => "socket",
-            Self::Node => "node",
-        }
-    }
-
-    pub fn parse(name: &str) -> Result<Self> {
-        Ok(match name {
-            "hwthread" | "thread" => Self::Thread,
-            "core" => Self::Core,
-            "memoryDomain" | "numa" => Self::MemoryDomain,
-            "socket" => Self::Socket,
-            "node" => Self::Node,
-            _ => bail!("`{name}` is not a scope: use hwthread, core, memoryDomain, socket or node"),
-        })
-    }
-}
 
 /// The CPUs whose own events are known.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -63,13 +27,10 @@ pub enum Model {
 
 impl Model {
     pub fn detect(machine: &dyn Machine) -> Self {
-        let text = machine.read("/proc/cpuinfo").unwrap_or_default();
-        let number = |key| field(&text, key).and_then(|value| value.parse::<u32>().ok());
-        match (
-            field(&text, "vendor_id"),
-            number("cpu family"),
-            number("model"),
-        ) {
+        let info = parse_proc::<CpuInfo>(machine, "/proc/cpuinfo");
+        let field = |key| info.as_ref()?.get_field(0, key);
+        let number = |key| field(key)?.parse::<u32>().ok();
+        match (field("vendor_id"), number("cpu family"), number("model")) {
             (Some("AuthenticAMD"), Some(0x19), Some(0..=0x0f | 0x20..=0x5f)) => Self::Zen3,
             (Some("AuthenticAMD"), Some(0x19), _) => Self::Zen4,
             (Some("AuthenticAMD"), ..) => Self::OtherAmd,
@@ -188,10 +149,8 @@ pub(crate) fn read_cpus(machine: &dyn Machine, path: &str) -> Option<Vec<u32>> {
     parse_cpus(&machine.read(path)?).ok()
 }
 
-/// The value in the first `key: value` line of a file in /proc.
-pub(crate) fn field<'a>(text: &'a str, key: &str) -> Option<&'a str> {
-    let mut pairs = text.lines().filter_map(|line| line.split_once(':'));
-    pairs
-        .find(|(name, _)| name.trim() == key)
-        .map(|(_, value)| value.trim())
+/// A list such as `0,1,8`.
+pub fn cpu_list(cpus: &[u32]) -> String {
+    let numbers: Vec<_> = cpus.iter().map(u32::to_string).collect();
+    numbers.join(",")
 }

@@ -1,9 +1,10 @@
-//! Time, memory and block I/O, from the kernel's own accounts.
+//! Time, memory and block I/O, from the kernel's own accounting.
 
-use crate::machine::{Machine, Resources};
-use crate::measure::Subject;
-use crate::report::{Figure, Kind, Missing, Row};
-use crate::topology::{Scope, field};
+use procfs_core::VmStat;
+use procfs_core::process::{Io, Stat, Status};
+use tracer_report::model::counters::{Figure, FigureKind, Missing, Row, Scope};
+
+use crate::machine::{Machine, Resources, Subject, parse_proc};
 
 /// Times in /proc are in hundredths of a second.
 const TICK_NS: u64 = 10_000_000;
@@ -18,72 +19,49 @@ pub fn read(machine: &dyn Machine, subject: &Subject) -> Resources {
     }
 }
 
-fn ticks(numbers: &str, columns: &[usize]) -> Option<u64> {
-    let time = |&column: &usize| {
-        Some(
-            numbers
-                .split_whitespace()
-                .nth(column)?
-                .parse::<u64>()
-                .ok()?
-                * TICK_NS,
-        )
-    };
-    columns.iter().map(time).sum()
-}
-
 fn of_process(machine: &dyn Machine, pid: u32) -> Resources {
-    let [stat, status, io] = ["stat", "status", "io"].map(|name| {
-        machine
-            .read(&format!("/proc/{pid}/{name}"))
-            .unwrap_or_default()
-    });
-    let after_name = stat.rsplit(')').next().unwrap_or_default();
-    let number = |text, key| {
-        field(text, key)?
-            .trim_end_matches(" kB")
-            .parse::<u64>()
-            .ok()
-    };
+    let stat = parse_proc::<Stat>(machine, &format!("/proc/{pid}/stat"));
+    let status = parse_proc::<Status>(machine, &format!("/proc/{pid}/status"));
+    let io = parse_proc::<Io>(machine, &format!("/proc/{pid}/io"));
+    // Its own, and that of the children that it has waited for.
+    let time = |own: u64, children: i64| own.saturating_add_signed(children) * TICK_NS;
     Resources {
-        // Its own, and that of the children that it has waited for.
-        user_ns: ticks(after_name, &[11, 13]),
-        system_ns: ticks(after_name, &[12, 14]),
-        peak_bytes: number(&status, "VmHWM").map(|kib| kib * 1024),
-        read_bytes: number(&io, "read_bytes"),
-        written_bytes: number(&io, "write_bytes"),
+        user_ns: stat.as_ref().map(|stat| time(stat.utime, stat.cutime)),
+        system_ns: stat.map(|stat| time(stat.stime, stat.cstime)),
+        peak_bytes: status.and_then(|status| Some(status.vmhwm? * 1024)),
+        read_bytes: io.map(|io| io.read_bytes),
+        written_bytes: io.map(|io| io.write_bytes),
     }
 }
 
 fn of_cpus(machine: &dyn Machine, cpus: &[u32]) -> Resources {
-    let [stat, vmstat] =
-        ["/proc/stat", "/proc/vmstat"].map(|path| machine.read(path).unwrap_or_default());
+    // procfs-core drops each line's CPU number, which matters once a CPU is offline.
+    let stat = machine.read("/proc/stat").unwrap_or_default();
     let chosen = stat.lines().filter_map(|line| {
         let (cpu, times) = line.strip_prefix("cpu")?.split_once(' ')?;
         cpus.binary_search(&cpu.parse().ok()?).ok().map(|_| times)
     });
-    let time = |columns| chosen.clone().map(|times| ticks(times, columns)).sum();
-    let bytes = |key| {
-        Some(
-            vmstat
-                .lines()
-                .find_map(|line| line.strip_prefix(key))?
-                .parse::<u64>()
-                .ok()?
-                * 1024,
-        )
+    let time = |columns: &[usize]| {
+        let cells = chosen
+            .clone()
+            .flat_map(|times| columns.iter().map(|&at| times.split_whitespace().nth(at)));
+        cells
+            .map(|ticks| Some(ticks?.parse::<u64>().ok()? * TICK_NS))
+            .sum()
     };
+    let vmstat = parse_proc::<VmStat>(machine, "/proc/vmstat");
+    let bytes = |key| Some(*vmstat.as_ref()?.0.get(key)? as u64 * 1024);
     Resources {
         // User and nice; system, interrupts and soft interrupts.
         user_ns: time(&[0, 1]),
         system_ns: time(&[2, 5, 6]),
         peak_bytes: None,
-        read_bytes: bytes("pgpgin "),
-        written_bytes: bytes("pgpgout "),
+        read_bytes: bytes("pgpgin"),
+        written_bytes: bytes("pgpgout"),
     }
 }
 
-/// `on_cpu_ns` is a process's task clock, which unlike its account includes living descendants.
+/// `on_cpu_ns` is a process's task clock, which unlike its rusage includes living descendants.
 pub fn rows(
     scope: Scope,
     [before, now]: [Resources; 2],
@@ -115,7 +93,7 @@ pub fn rows(
         .chain((scope == Scope::Process).then_some(peak))
         .chain(blocks);
     let row = |(name, value, unit): (&str, Option<f64>, &str)| Row {
-        kind: Kind::Metric,
+        kind: FigureKind::Metric,
         name: name.to_owned(),
         scope,
         id: None,

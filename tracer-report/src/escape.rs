@@ -73,40 +73,19 @@ pub fn c_byte(out: &mut Vec<u8>, byte: u8) {
     out.extend_from_slice(&[b'\\', letter]);
 }
 
-/// A JSON string. A byte that is not UTF-8 becomes U+FFFD and two hex digits. So do the three
-/// bytes of a real U+FFFD, which makes the encoding reversible.
-pub fn json(out: &mut Vec<u8>, text: &[u8]) {
-    fn marked(out: &mut Vec<u8>, bytes: &[u8]) {
-        for byte in bytes {
-            put!(out, "\u{fffd}{byte:02x}");
+/// Escapes the control characters that JSON allows in a string, in `out` from `start` on.
+#[inline]
+pub fn json_controls(out: &mut Vec<u8>, start: usize) {
+    // A maximum has no early exit, so it is taken many bytes at a time.
+    if out[start..].iter().fold(0, |most, &byte| byte.max(most)) <= b'~' {
+        return;
+    }
+    for character in String::from_utf8_lossy(&out.split_off(start)).chars() {
+        match is_hazard(character) {
+            true => put!(out, "\\u{:04x}", u32::from(character)),
+            false => out.extend(character.encode_utf8(&mut [0; 4]).bytes()),
         }
     }
-
-    out.push(b'"');
-    let plain = |byte: &&u8| matches!(byte, b' '..=b'~') && !matches!(byte, b'"' | b'\\');
-    let (start, rest) = text.split_at(text.iter().take_while(plain).count());
-    out.extend_from_slice(start);
-    for chunk in rest.utf8_chunks() {
-        let valid = chunk.valid();
-        let mut copied = 0;
-        for (at, character) in valid.char_indices() {
-            if !matches!(character, '"' | '\\' | '\u{fffd}') && !is_hazard(character) {
-                continue;
-            }
-            out.extend_from_slice(&valid.as_bytes()[copied..at]);
-            copied = at + character.len_utf8();
-            match character {
-                '\n' => out.extend_from_slice(b"\\n"),
-                '\t' => out.extend_from_slice(b"\\t"),
-                '"' | '\\' => out.extend_from_slice(&[b'\\', character as u8]),
-                '\u{fffd}' => marked(out, &valid.as_bytes()[at..copied]),
-                _ => put!(out, "\\u{:04x}", u32::from(character)),
-            }
-        }
-        out.extend_from_slice(&valid.as_bytes()[copied..]);
-        marked(out, chunk.invalid());
-    }
-    out.push(b'"');
 }
 
 /// A CSV field that a spreadsheet shows, and does not evaluate.
@@ -140,9 +119,6 @@ pub fn xml(text: &[u8]) -> String {
 
 #[cfg(test)]
 mod tests {
-    use proptest::prelude::*;
-    use proptest::test_runner::RngSeed;
-
     use super::*;
 
     const HOSTILE: &[u8] = b"=a\"<b>\n\x1b[2J\xff\xc2\x9b\xe2\x80\xae\xc3\xa9";
@@ -164,22 +140,5 @@ mod tests {
             "\"'=a\"\"<b>\n\\x1b[2J\\xff\\u{9b}\\u{202e}é\""
         );
         assert_eq!(xml(b"<a&\x01"), r"&lt;a&amp;\x01");
-    }
-
-    proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
-
-        #[test]
-        fn json_strings_give_back_the_bytes(head: Vec<u8>, tail in "[\u{fffd}a-f0-9\"\\\\]*") {
-            let text = [&head, tail.as_bytes()].concat();
-            let parsed: String = serde_json::from_str(&written(json, &text)).unwrap();
-            let mut parts = parsed.split('\u{fffd}');
-            let mut bytes = parts.next().unwrap().as_bytes().to_vec();
-            for part in parts {
-                bytes.push(u8::from_str_radix(&part[..2], 16).unwrap());
-                bytes.extend_from_slice(&part.as_bytes()[2..]);
-            }
-            prop_assert_eq!(bytes, text);
-        }
     }
 }

@@ -7,6 +7,18 @@ use crate::notice::{Notice, Topic, counted};
 /// In the order of [`Loss::ALL`].
 pub type Counts = [u64; Loss::ALL.len()];
 
+/// Its name in JSON and in metrics.
+pub fn name(loss: Loss) -> &'static str {
+    match loss {
+        Loss::Records => "records",
+        Loss::Aggregations => "aggregations",
+        Loss::Variables => "variables",
+        Loss::Stacks => "stacks",
+        Loss::Probes => "probes",
+        Loss::Speculations => "speculations",
+    }
+}
+
 /// A notice for each count that is not 0. `when` follows the word "dropped".
 pub fn describe(counts: Counts, when: &str) -> Vec<Notice> {
     let counts = Loss::ALL.into_iter().zip(counts);

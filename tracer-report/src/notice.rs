@@ -1,27 +1,37 @@
 //! What a run has to say besides its results. Each notice is shown on standard error, and is also
 //! an event for the formats that have a place for it.
 
-use std::fmt::Arguments;
 use std::io::{IsTerminal, Write};
 use std::path::Path;
 use std::sync::{Arc, Mutex, PoisonError};
 
+use serde::{Deserialize, Serialize};
+
+/// How many notices can wait to be written with the results.
+const MOST_WAITING: usize = 1000;
+
 /// What a notice is about.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Topic {
     /// How the run is going, such as that tracing has begun.
+    #[serde(rename = "status")]
     Status,
     /// Something that may make the result differ from what was meant.
+    #[serde(rename = "warning")]
     Warning,
     /// Events are missing from the result.
+    #[serde(rename = "loss")]
     Loss,
     /// A clause or an action failed at run time.
+    #[serde(rename = "fault")]
     Fault,
     /// What `--debug` asked for.
+    #[serde(rename = "debug")]
     Debug,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+/// The names of its members are those in JSON.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Notice {
     pub topic: Topic,
     pub message: String,
@@ -33,22 +43,56 @@ impl Notice {
         Self { topic, message }
     }
 
+    pub(crate) fn without_color(&self) -> Self {
+        let plain = anstream::adapter::strip_str(&self.message);
+        Self::new(self.topic, plain.to_string())
+    }
+
+    /// Writes it in one system call. A closed standard error is no reason to stop tracing.
     pub fn print(&self) {
-        write(format_args!("{}", self.message));
+        let line = format!("{}: {}\n", program_name(), self.message);
+        let _ = std::io::stderr().write_all(line.as_bytes());
     }
 }
 
 /// Where one run's notices go, from any thread.
 #[derive(Clone, Debug, Default)]
-pub struct Notices(Arc<Mutex<Vec<Notice>>>);
+pub struct Notices(Arc<Mutex<Waiting>>);
+
+#[derive(Debug, Default)]
+struct Waiting {
+    notices: Vec<Notice>,
+    left_out: u64,
+}
 
 impl Notices {
     /// Shows it at once, and keeps it for the results.
     pub fn send(&self, topic: Topic, message: impl Into<String>) {
         let notice = Notice::new(topic, message);
         notice.print();
-        let mut kept = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        kept.push(notice);
+        self.keep(notice);
+    }
+
+    fn keep(&self, notice: Notice) {
+        let mut waiting = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        match waiting.notices.len() < MOST_WAITING {
+            true => waiting.notices.push(notice),
+            false => waiting.left_out += 1,
+        }
+    }
+
+    /// Those sent since the last call, and one that counts any that there was no room for.
+    pub(crate) fn take(&self) -> Vec<Notice> {
+        let mut waiting = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let Waiting {
+            mut notices,
+            left_out,
+        } = std::mem::take(&mut *waiting);
+        if left_out > 0 {
+            let message = counted(left_out, "more notice") + " went only to standard error";
+            notices.push(Notice::new(Topic::Warning, message));
+        }
+        notices
     }
 
     pub fn warn(&self, message: impl Into<String>) {
@@ -66,19 +110,6 @@ pub fn program_name() -> &'static str {
     }
 }
 
-/// Writes one message in one system call. A closed standard error is no reason to stop tracing.
-pub fn write(message: Arguments<'_>) {
-    let line = format!("{}: {message}\n", program_name());
-    let _ = std::io::stderr().write_all(line.as_bytes());
-}
-
-#[macro_export]
-macro_rules! notice {
-    ($($message:tt)+) => {
-        $crate::notice::write(format_args!($($message)+))
-    };
-}
-
 pub fn in_color() -> bool {
     std::io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none_or(|no| no.is_empty())
 }
@@ -86,4 +117,21 @@ pub fn in_color() -> bool {
 /// `1 probe`, `2 probes`.
 pub fn counted(count: u64, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn notices_past_the_limit_are_counted() {
+        let notices = Notices::default();
+        (0..1003).for_each(|_| notices.keep(Notice::new(Topic::Debug, "one of many")));
+        let taken = notices.take();
+        assert_eq!(
+            taken[1000].message,
+            "3 more notices went only to standard error"
+        );
+        assert_eq!((taken.len(), notices.take().len()), (1001, 0));
+    }
 }

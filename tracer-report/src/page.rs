@@ -4,6 +4,8 @@ use std::io::{self, Write};
 
 use tracer_common::options::Options;
 
+use crate::notice::Notices;
+
 /// Appends formatted text to a `Vec<u8>`, which cannot fail.
 macro_rules! put {
     ($out:expr, $($format:tt)*) => {{
@@ -52,14 +54,16 @@ impl Style {
 pub struct Page {
     pub bytes: Vec<u8>,
     pub style: Style,
+    pub notices: Notices,
     writer: Box<dyn Write + Send>,
 }
 
 impl Page {
-    pub fn new(writer: Box<dyn Write + Send>, style: Style) -> Self {
+    pub fn new(writer: Box<dyn Write + Send>, style: Style, notices: &Notices) -> Self {
         Self {
             bytes: Vec::new(),
             style,
+            notices: notices.clone(),
             writer,
         }
     }

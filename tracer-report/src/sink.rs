@@ -2,7 +2,8 @@
 
 use std::io;
 
-use crate::model::{Firing, Item, Outline, Report, Summary};
+use crate::model::{Firing, Item, Outline, Readout, Report, Summary};
+use crate::notice::Notice;
 use crate::page::Page;
 
 /// Writes results to a page. A record is `begin_record`, its items and reports in program
@@ -11,7 +12,15 @@ pub trait Sink: Send {
     fn begin_record(&mut self, _page: &mut Page, _firing: &Firing) {}
     fn item(&mut self, _page: &mut Page, _item: &Item) {}
     fn end_record(&mut self, _page: &mut Page, _firing: &Firing) {}
-    fn report(&mut self, page: &mut Page, report: &Report) -> io::Result<()>;
+    fn report(&mut self, _page: &mut Page, _report: &Report) -> io::Result<()> {
+        Ok(())
+    }
+    /// One interval of `tracer stat` or `tracer pcie`.
+    fn readout(&mut self, _page: &mut Page, _readout: &Readout) {}
+    /// It is also shown on standard error.
+    fn notice(&mut self, _page: &mut Page, _notice: &Notice) {}
+    /// How the trace has gone up to the end of an interval.
+    fn progress(&mut self, _so_far: &Summary) {}
     /// An `--interval` has ended. Its reports follow.
     fn interval(&mut self) {}
     /// The user pressed Ctrl-C.
@@ -37,7 +46,7 @@ pub enum Coverage {
 pub struct Descriptor {
     /// Fails with what the script lacks.
     pub suits: fn(&Outline) -> Result<(), &'static str>,
-    pub open: fn(&Outline, &mut Page) -> io::Result<Box<dyn Sink>>,
+    pub open: fn(&Outline, &mut Page) -> anyhow::Result<Box<dyn Sink>>,
     pub coverage: Coverage,
     /// Whether it shows when each record happened.
     pub times: bool,

@@ -27,13 +27,19 @@ pub fn without_ns(name: &str) -> &str {
     name.strip_suffix("_ns").unwrap_or(name)
 }
 
+/// The ratio between one multiple of a unit and the next, and their symbols.
+pub(crate) fn multiples(unit: Unit) -> (u128, &'static [&'static str]) {
+    match unit {
+        Unit::Nanoseconds => (1000, &["ns", "us", "ms", "s"]),
+        Unit::Bytes => (1024, &["B", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB"]),
+    }
+}
+
 impl fmt::Display for Human {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self(number, unit) = *self;
-        let (step, names): (u128, &[&str]) = match unit {
-            None => return write!(f, "{number}"),
-            Some(Unit::Nanoseconds) => (1000, &["ns", "us", "ms", "s"]),
-            Some(Unit::Bytes) => (1024, &["B", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB"]),
+        let Some((step, names)) = unit.map(multiples) else {
+            return write!(f, "{number}");
         };
         let size = number.unsigned_abs();
         let power = (size.max(1).ilog(step) as usize).min(names.len() - 1);

@@ -6,7 +6,6 @@
 mod cli;
 mod commands;
 mod engine;
-mod output;
 mod sys;
 mod tools;
 

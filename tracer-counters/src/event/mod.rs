@@ -9,13 +9,14 @@ use std::io;
 
 use anyhow::{Result, anyhow, bail, ensure};
 use tracer_common::perf_event;
+use tracer_report::model::counters::Scope;
 
 use self::pmu::Pmu;
 use self::syntax::{Selector, Spec, Term};
 use self::table::Table;
 use crate::machine::{Encoding, Machine, Site};
-use crate::source::Source;
-use crate::topology::{Model, Scope};
+use crate::source::SourceFile;
+use crate::topology::Model;
 
 const TRACEFS: [&str; 2] = [
     "/sys/kernel/tracing/events",
@@ -121,7 +122,7 @@ impl<'a> Catalog<'a> {
         })
     }
 
-    pub fn add_names(&mut self, source: &Source) -> Result<()> {
+    pub fn add_names(&mut self, source: &SourceFile) -> Result<()> {
         self.table.add(source, self.model)
     }
 

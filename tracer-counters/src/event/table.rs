@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::{Context, Result, bail};
 
 use super::syntax::{self, Spec};
-use crate::source::Source;
+use crate::source::SourceFile;
 use crate::topology::Model;
 
 pub struct Entry {
@@ -29,14 +29,14 @@ impl Table {
     pub fn built_in(model: Model) -> Result<Self> {
         let mut table = Self::default();
         table.add(
-            &Source::new("events.txt", include_str!("../../data/events.txt")),
+            &SourceFile::new("events.txt", include_str!("../../data/events.txt")),
             model,
         )?;
         Ok(table)
     }
 
     /// Each line is `CPUS NAME EVENT...`, and replaces any before it of that name.
-    pub fn add(&mut self, source: &Source, model: Model) -> Result<()> {
+    pub fn add(&mut self, source: &SourceFile, model: Model) -> Result<()> {
         let vendor = if model.is_amd() { "amd" } else { "intel" };
         for (number, line) in source.lines().filter(|(_, line)| !line.is_empty()) {
             let origin = || source.origin(Some(number)).to_string();

@@ -6,10 +6,10 @@ use std::collections::BTreeMap;
 use anyhow::{Context, Result, ensure};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
+use tracer_report::model::counters::Scope;
 
 use super::{Definitions, EventSet, Metric};
-use crate::source::Source;
-use crate::topology::Scope;
+use crate::source::SourceFile;
 
 #[derive(Deserialize)]
 struct Collectors<'a> {
@@ -62,7 +62,7 @@ struct Calculation<'a> {
 }
 
 /// Takes a whole `collectors.json`, its `likwid` object, or one event set.
-pub fn parse(source: &Source) -> Result<Definitions> {
+pub fn parse(source: &SourceFile) -> Result<Definitions> {
     let likwid = deserialize(&source.text)
         .with_context(|| format!("{} is not a collector's configuration", source.name))?;
     ensure!(

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use anyhow::{Result, ensure};
 
 use super::{Definitions, EventSet, Metric};
-use crate::source::Source;
+use crate::source::SourceFile;
 
 enum Section {
     None,
@@ -13,7 +13,7 @@ enum Section {
     Metrics,
 }
 
-pub fn parse(source: &Source) -> Result<Definitions> {
+pub fn parse(source: &SourceFile) -> Result<Definitions> {
     let mut group = Definitions::default();
     let mut set = EventSet::default();
     let mut section = Section::None;

@@ -3,16 +3,17 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
+use tracer_common::usage::BadUsage;
 
-use crate::source::Source;
+use crate::source::SourceFile;
 use crate::topology::Model;
 
 pub const BUILT_IN: [&str; 5] = ["CACHE", "CLOCK", "ENERGY", "FLOPS", "MEM"];
 
-pub fn built_in(name: &str, model: Model) -> Option<Source> {
+pub fn built_in(name: &str, model: Model) -> Option<SourceFile> {
     macro_rules! group {
         ($path:literal) => {
-            Source::new($path, include_str!(concat!("../../data/groups/", $path)))
+            SourceFile::new($path, include_str!(concat!("../../data/groups/", $path)))
         };
     }
     Some(match (name.to_ascii_uppercase().as_str(), model.is_amd()) {
@@ -62,13 +63,13 @@ pub fn installed(model: Model) -> Vec<String> {
     names
 }
 
-pub fn find(name: &str, model: Model) -> Result<Source> {
+pub fn find(name: &str, model: Model) -> Result<SourceFile> {
     if let Some(source) = built_in(name, model) {
         return Ok(source);
     }
     let path = Path::new(name);
     if path.exists() || path.is_absolute() || path.extension().is_some() {
-        return Source::read(path);
+        return SourceFile::read(path);
     }
     let cpu = model
         .name()
@@ -76,10 +77,10 @@ pub fn find(name: &str, model: Model) -> Result<Source> {
         .unwrap_or_default();
     let mut paths = roots().map(|root| root.join(cpu).join(name).with_extension("txt"));
     match paths.find(|path| path.exists()) {
-        Some(path) => Source::read(&path),
-        None => bail!(
+        Some(path) => SourceFile::read(&path),
+        None => bail!(BadUsage(format!(
             "there is no group `{name}`: give one of {}, a file, or one that `tracer stat --list` shows",
             BUILT_IN.join(", ")
-        ),
+        ))),
     }
 }

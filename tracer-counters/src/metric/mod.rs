@@ -5,8 +5,9 @@ pub mod formula;
 pub mod group;
 pub mod library;
 
+use tracer_report::model::counters::Scope;
+
 use crate::source::Origin;
-use crate::topology::Scope;
 
 /// What one group file or collector configuration holds.
 #[derive(Clone, Debug, Default, PartialEq)]

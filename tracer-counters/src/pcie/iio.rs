@@ -6,7 +6,7 @@ use anyhow::Result;
 
 use crate::event::pmu::Pmu;
 use crate::machine::{Machine, Site};
-use crate::measure::Tap;
+use crate::measure::OpenCounter;
 use crate::topology::Model;
 
 /// `event` and `umask` for inbound reads and writes, then outbound ones.
@@ -49,11 +49,11 @@ impl<'a> Stacks<'a> {
     }
 
     /// The four counters of a bus, if it has any.
-    pub fn open(&self, bus: &str) -> Result<Option<Vec<Tap>>> {
+    pub fn open(&self, bus: &str) -> Result<Option<Vec<OpenCounter>>> {
         let Some(&(index, cpu)) = self.buses.get(bus) else {
             return Ok(None);
         };
-        let mut taps: Vec<Tap> = Vec::new();
+        let mut counters: Vec<OpenCounter> = Vec::new();
         for (event, umask) in EVENTS {
             let terms = [
                 ("event", event),
@@ -64,9 +64,14 @@ impl<'a> Stacks<'a> {
             let mut part = self.pmus[index]
                 .encode(&terms.map(|(name, value)| (name.to_owned(), Some(value))))?;
             part.scale = BYTES_PER_COUNT;
-            let leader = taps.first().map(|tap| tap.counter.descriptor());
-            taps.push(Tap::open(self.machine, &part, Site::Cpu(cpu), leader)?);
+            let leader = counters.first().map(|open| open.counter.descriptor());
+            counters.push(OpenCounter::open(
+                self.machine,
+                &part,
+                Site::Cpu(cpu),
+                leader,
+            )?);
         }
-        Ok(Some(taps))
+        Ok(Some(counters))
     }
 }

@@ -4,75 +4,22 @@ mod iio;
 pub mod traffic;
 
 use std::collections::BTreeMap;
-use std::fmt;
 
 use anyhow::{Context, Result, ensure};
+use tracer_report::model::pcie::{Device, Link, Port};
 
 use crate::machine::Machine;
 
 const DEVICES: &str = "/sys/bus/pci/devices";
 
-/// A root port, such as `0000:00:05.0`; or a root bus, such as `0000:00`, for the devices that sit
-/// on it with no port between.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Port {
-    pub name: String,
-    /// The root bus that it is on.
-    pub bus: String,
-    pub link: Option<Link>,
-    /// The best that the port could do.
-    pub best_link: Option<Link>,
-    /// Without bridges and switches.
-    pub devices: Vec<Device>,
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub struct Device {
-    pub address: String,
-    pub class: &'static str,
-    /// Vendor and device, as `8086:0a54`.
-    pub id: String,
-    pub driver: Option<String>,
-    pub disks: Vec<String>,
-    pub interfaces: Vec<String>,
-    /// Whether it can move data past the kernel's network stack.
-    pub rdma: bool,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Link {
-    pub gigatransfers: f64,
-    pub width: u32,
-}
-
-impl Link {
-    /// `which` is `current` or `max`.
-    fn read(machine: &dyn Machine, address: &str, which: &str) -> Option<Self> {
-        let file = |name| machine.read(&format!("{DEVICES}/{address}/{which}_link_{name}"));
-        Some(Self {
-            gigatransfers: file("speed")?.split(' ').next()?.parse().ok()?,
-            width: file("width")?
-                .parse()
-                .ok()
-                .filter(|width| (1..=32).contains(width))?,
-        })
-    }
-
-    /// Bytes a second in each direction, after line coding and before packet headers.
-    pub fn peak(self) -> f64 {
-        let coding = match self.gigatransfers {
-            ..8.0 => 8.0 / 10.0,
-            8.0..64.0 => 128.0 / 130.0,
-            _ => 242.0 / 256.0,
-        };
-        self.gigatransfers * 1e9 * coding / 8.0 * f64::from(self.width)
-    }
-}
-
-impl fmt::Display for Link {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} GT/s x{}", self.gigatransfers, self.width)
-    }
+/// `which` is `current` or `max`.
+fn read_link(machine: &dyn Machine, address: &str, which: &str) -> Option<Link> {
+    let file = |name| machine.read(&format!("{DEVICES}/{address}/{which}_link_{name}"));
+    let width = file("width")?.parse().ok();
+    Some(Link {
+        gigatransfers: file("speed")?.split(' ').next()?.parse().ok()?,
+        width: width.filter(|width| (1..=32).contains(width))?,
+    })
 }
 
 /// `0000:00:05.0`, with a longer domain behind Intel's VMD.
@@ -127,8 +74,8 @@ pub fn ports(machine: &dyn Machine) -> Vec<Port> {
         let port = ports.entry(name.to_owned()).or_insert_with(|| Port {
             name: name.to_owned(),
             bus: bus.to_owned(),
-            link: Link::read(machine, name, "current"),
-            best_link: Link::read(machine, name, "max"),
+            link: read_link(machine, name, "current"),
+            best_link: read_link(machine, name, "max"),
             devices: Vec::new(),
         });
         if !is_plumbing {

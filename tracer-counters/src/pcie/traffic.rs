@@ -3,57 +3,21 @@
 
 use std::io;
 
+use tracer_report::model::pcie::{CountedBy, Device, Port, Traffic};
+
 use super::iio::Stacks;
-use super::{Device, Link, Port};
+use super::read_link;
 use crate::machine::Machine;
-use crate::measure::Tap;
+use crate::measure::OpenCounter;
 
-/// The order of [`Traffic::bytes`]. Inbound is what a device starts, and outbound what a CPU does.
-pub const FLOWS: [&str; 4] = [
-    "inbound_read",
-    "inbound_write",
-    "outbound_read",
-    "outbound_write",
-];
 const SECTOR: u64 = 512;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Source {
-    Hardware,
-    Software,
-}
-
-impl Source {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Hardware => "hardware",
-            Self::Software => "software",
-        }
-    }
-}
-
-/// One port in one interval.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Traffic {
-    pub port: String,
-    pub source: Source,
-    /// `None` for what cannot be seen.
-    pub bytes: [Option<u64>; 4],
-    /// The share of the time that hardware counters ran.
-    pub running: f64,
-    /// The one link that all of it crossed.
-    pub link: Option<Link>,
-    pub devices: Vec<Device>,
-    /// The devices whose traffic is left out, wholly or in part.
-    pub unseen: Vec<String>,
-}
 
 struct Gauge {
     /// Its `bytes` are unused.
     traffic: Traffic,
     /// The root port that has the link.
     linked: Option<String>,
-    taps: Vec<Tap>,
+    counters: Vec<OpenCounter>,
     /// Bytes to and from the devices, as last read.
     totals: Option<[u64; 2]>,
 }
@@ -81,11 +45,11 @@ impl<'a> Meter<'a> {
         };
         for port in chosen {
             if meter.gauges.iter().any(|gauge| {
-                gauge.traffic.source == Source::Hardware && gauge.traffic.port == port.bus
+                gauge.traffic.source == CountedBy::Hardware && gauge.traffic.port == port.bus
             }) {
                 continue;
             }
-            let taps = stacks
+            let counters = stacks
                 .as_ref()
                 .map_or(Ok(None), |stacks| stacks.open(&port.bus))
                 .unwrap_or_else(|error| {
@@ -95,11 +59,11 @@ impl<'a> Meter<'a> {
                     ));
                     None
                 });
-            meter.gauges.push(match taps {
-                Some(taps) => Gauge::new(
+            meter.gauges.push(match counters {
+                Some(counters) => Gauge::new(
                     &port.bus,
                     all.iter().filter(|other| other.bus == port.bus),
-                    taps,
+                    counters,
                 ),
                 None => Gauge::new(&port.name, [port].into_iter(), Vec::new()),
             });
@@ -118,20 +82,24 @@ impl<'a> Meter<'a> {
 }
 
 impl Gauge {
-    fn new<'p>(name: &str, ports: impl Iterator<Item = &'p Port>, taps: Vec<Tap>) -> Self {
+    fn new<'p>(
+        name: &str,
+        ports: impl Iterator<Item = &'p Port>,
+        counters: Vec<OpenCounter>,
+    ) -> Self {
         let occupied: Vec<_> = ports.filter(|port| !port.devices.is_empty()).collect();
         let devices: Vec<_> = occupied
             .iter()
             .flat_map(|port| port.devices.clone())
             .collect();
-        let source = if taps.is_empty() {
-            Source::Software
+        let source = if counters.is_empty() {
+            CountedBy::Software
         } else {
-            Source::Hardware
+            CountedBy::Hardware
         };
         let unseen = devices
             .iter()
-            .filter(|_| source == Source::Software)
+            .filter(|_| source == CountedBy::Software)
             .filter_map(|device| {
                 let what = match (is_seen(device), device.rdma) {
                     (true, false) => return None,
@@ -152,7 +120,7 @@ impl Gauge {
                 unseen,
             },
             linked: (occupied.len() == 1).then(|| occupied[0].name.clone()),
-            taps,
+            counters,
             totals: None,
         }
     }
@@ -162,7 +130,7 @@ impl Gauge {
         let now = self
             .linked
             .as_ref()
-            .and_then(|port| Link::read(machine, port, "current"));
+            .and_then(|port| read_link(machine, port, "current"));
         self.traffic.link = self
             .traffic
             .link
@@ -170,13 +138,13 @@ impl Gauge {
             .chain(now)
             .max_by(|a, b| a.peak().total_cmp(&b.peak()));
         let mut traffic = self.traffic.clone();
-        for (bytes, tap) in traffic.bytes.iter_mut().zip(&mut self.taps) {
-            if let Ok(figure) = tap.take()? {
+        for (bytes, open) in traffic.bytes.iter_mut().zip(&mut self.counters) {
+            if let Ok(figure) = open.take()? {
                 *bytes = Some(figure.value as u64);
                 traffic.running = traffic.running.min(figure.running);
             }
         }
-        if traffic.source == Source::Software {
+        if traffic.source == CountedBy::Software {
             let now = totals(machine, &traffic.devices);
             if let Some((before, now)) = std::mem::replace(&mut self.totals, now).zip(now) {
                 // A device reads memory to get what is written or sent to it.

@@ -7,11 +7,13 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use tracer_counters::event::Catalog;
+use tracer_counters::machine::Subject;
 use tracer_counters::machine::{Counter, Encoding, Machine, Reading, Resources, Site};
-use tracer_counters::measure::{Detail, Measurement, Subject};
+use tracer_counters::measure::{Detail, Measurement};
 use tracer_counters::metric::Definitions;
 use tracer_counters::plan::Plan;
-use tracer_counters::report::{Missing, Report};
+use tracer_counters::report::Report;
+use tracer_report::model::counters::Missing;
 
 pub const PMUS: &str = "/sys/bus/event_source/devices";
 pub const SECONDS: u64 = 2;
@@ -49,7 +51,7 @@ impl Described {
         };
         machine.write(
             "/proc/cpuinfo",
-            format!("vendor_id\t: {vendor}\ncpu family\t: {family}\nmodel\t\t: {model}\n"),
+            format!("processor\t: 0\nvendor_id\t: {vendor}\ncpu family\t: {family}\nmodel\t\t: {model}\n"),
         );
         machine.write("/sys/devices/system/cpu/online", "0-7");
         for cpu in 0..8 {

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use tracer_counters::metric::group;
-use tracer_counters::source::Source;
+use tracer_counters::source::SourceFile;
 
 use crate::described::Described;
 
@@ -24,14 +24,14 @@ fn debians_groups_parse_however_saved_and_faults_stand_alone() {
     let machine = Described::intel(0x55, 6);
     let (mut formulas, mut warnings) = (0, Vec::new());
     for path in &paths {
-        let source = Source::read(path).unwrap();
+        let source = SourceFile::read(path).unwrap();
         let group = group::parse(&source).unwrap();
         for text in [
             source.text.replace('\n', "\r\n"),
             format!("\u{feff}{}", source.text),
         ] {
             assert_eq!(
-                group::parse(&Source::new(&source.name, &text)).unwrap(),
+                group::parse(&SourceFile::new(&source.name, &text)).unwrap(),
                 group
             );
         }

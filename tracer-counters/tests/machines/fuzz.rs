@@ -6,7 +6,7 @@ use proptest::test_runner::RngSeed;
 use tracer_counters::event::{Catalog, syntax};
 use tracer_counters::metric::{collector, group};
 use tracer_counters::plan::Plan;
-use tracer_counters::source::Source;
+use tracer_counters::source::SourceFile;
 use tracer_counters::topology::parse_cpus;
 
 use crate::described::Described;
@@ -65,7 +65,7 @@ proptest! {
     fn files_give_finite_figures(group in corrupt(GROUP), configuration in corrupt(CONFIGURATION)) {
         let machine = Described::intel(0x55, 1);
         let mut plan = Plan::new(Catalog::new(&machine).unwrap()).unwrap();
-        let parsed = [group::parse(&Source::new("g", &group)), collector::parse(&Source::new("c", &configuration))];
+        let parsed = [group::parse(&SourceFile::new("g", &group)), collector::parse(&SourceFile::new("c", &configuration))];
         for definitions in parsed.into_iter().flatten() {
             prop_assume!(plan.add(&definitions).is_ok());
         }
@@ -77,7 +77,7 @@ proptest! {
     fn events_give_finite_weights(names in corrupt(NAMES), events in corrupt(EVENTS)) {
         let machine = Described::intel(0x55, 1);
         let mut catalog = Catalog::new(&machine).unwrap();
-        if let Err(error) = catalog.add_names(&Source::new("names", &names)) {
+        if let Err(error) = catalog.add_names(&SourceFile::new("names", &names)) {
             let message = format!("{error:#}");
             prop_assert!(message.starts_with("names:"), "{}", message);
         }

@@ -2,17 +2,19 @@
 
 use serde_json::{Map, Value, json};
 use tracer_counters::machine::Site;
-use tracer_counters::measure::{Detail, Subject};
+use tracer_counters::machine::Subject;
+use tracer_counters::measure::Detail;
 use tracer_counters::metric::{Definitions, collector, group, library};
 use tracer_counters::report::Report;
-use tracer_counters::source::Source;
-use tracer_counters::topology::{Model, Scope};
+use tracer_counters::source::SourceFile;
+use tracer_counters::topology::Model;
+use tracer_report::model::counters::Scope;
 
 use crate::described::{Described, shown};
 
 fn configuration(likwid: Value) -> Definitions {
     let text = format!("{:#}", json!({"cpustat": {}, "likwid": likwid}));
-    collector::parse(&Source::new("collectors.json", &text)).unwrap()
+    collector::parse(&SourceFile::new("collectors.json", &text)).unwrap()
 }
 
 fn built_in(name: &str, machine: &Described) -> Definitions {
@@ -20,7 +22,7 @@ fn built_in(name: &str, machine: &Described) -> Definitions {
 }
 
 fn text_group(text: &str) -> Definitions {
-    group::parse(&Source::new("G.txt", text)).unwrap()
+    group::parse(&SourceFile::new("G.txt", text)).unwrap()
 }
 
 /// Each channel of socket 0 reads 10 million lines a second and writes 5; socket 1 does twice that.

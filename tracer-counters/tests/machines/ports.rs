@@ -1,7 +1,8 @@
 //! Root ports, and their traffic from hardware and from software.
 
-use tracer_counters::pcie::traffic::{Meter, Source};
+use tracer_counters::pcie::traffic::Meter;
 use tracer_counters::pcie::{ports, select};
+use tracer_report::model::pcie::CountedBy;
 
 use crate::described::{Described, PMUS};
 
@@ -57,7 +58,11 @@ fn software_gives_bytes_to_ports_and_names_what_it_cannot_see() {
     let mut meter = Meter::start(&machine, &all, &all, false).unwrap();
     set(6);
     let traffic = meter.take().unwrap();
-    assert!(traffic.iter().all(|port| port.source == Source::Software));
+    assert!(
+        traffic
+            .iter()
+            .all(|port| port.source == CountedBy::Software)
+    );
     assert_eq!(
         traffic
             .iter()
@@ -117,8 +122,12 @@ fn iio_counters_are_opened_on_the_right_box_and_die() {
                 .map(|port| (port.port.as_str(), port.source, port.bytes))
                 .collect::<Vec<_>>(),
             [
-                ("0000:85", Source::Hardware, [80, 160, 240, 320].map(Some)),
-                ("0000:3a", Source::Hardware, [8, 16, 24, 32].map(Some))
+                (
+                    "0000:85",
+                    CountedBy::Hardware,
+                    [80, 160, 240, 320].map(Some)
+                ),
+                ("0000:3a", CountedBy::Hardware, [8, 16, 24, 32].map(Some))
             ]
         );
         assert!(machine.configs("uncore_iio_10").contains(&inbound_read));

@@ -38,7 +38,7 @@ fn count_hdr(outline: &Outline) -> usize {
     outline.aggregations.iter().filter(|it| is_hdr(it)).count()
 }
 
-fn open(outline: &Outline, page: &mut Page) -> io::Result<Box<dyn Sink>> {
+fn open(outline: &Outline, page: &mut Page) -> anyhow::Result<Box<dyn Sink>> {
     let mut serializer = V2DeflateSerializer::new();
     IntervalLogWriterBuilder::new()
         .add_comment("[Histogram log format version 1.3]")

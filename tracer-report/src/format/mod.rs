@@ -4,7 +4,8 @@
 mod csv;
 mod hdr_log;
 mod heat_map;
-pub mod json;
+mod influx;
+mod json_lines;
 mod perfetto;
 mod profile;
 mod svg;
@@ -12,7 +13,9 @@ mod text;
 
 use anyhow::bail;
 use clap::ValueEnum;
+use tracer_common::usage::BadUsage;
 
+pub use self::influx::parse_tag;
 use crate::model::Outline;
 use crate::page::Page;
 use crate::sink::{Coverage, Descriptor, Sink};
@@ -44,13 +47,15 @@ pub enum Format {
     Stacks,
     /// A timeline of the records, for ui.perfetto.dev
     Perfetto,
+    /// InfluxDB's line protocol, for stat and pcie
+    Influx,
 }
 
 impl Format {
     fn descriptor(self) -> &'static Descriptor {
         match self {
             Self::Text => &text::FORMAT,
-            Self::Json => &json::FORMAT,
+            Self::Json => &json_lines::FORMAT,
             Self::Csv => &csv::FORMAT,
             Self::Hdr => &hdr_log::FORMAT,
             Self::Svg => &svg::FORMAT,
@@ -61,6 +66,7 @@ impl Format {
             Self::Libraries => &profile::LIBRARIES,
             Self::Stacks => &profile::STACKS,
             Self::Perfetto => &perfetto::FORMAT,
+            Self::Influx => &influx::FORMAT,
         }
     }
 
@@ -77,20 +83,27 @@ impl Format {
             .map_or_else(String::new, |value| value.get_name().to_owned())
     }
 
-    /// Starts the output, unless the script has nothing that this format can show.
-    pub fn open(self, outline: &Outline, page: &mut Page) -> anyhow::Result<Box<dyn Sink>> {
+    /// The formats that can show these results.
+    pub fn suited_to(outline: &Outline) -> impl Iterator<Item = Self> {
+        let all = Self::value_variants().iter().copied();
+        all.filter(|format| (format.descriptor().suits)(outline).is_ok())
+    }
+
+    /// Fails if there is nothing that this format can show.
+    pub fn check(self, outline: &Outline) -> anyhow::Result<()> {
         if let Err(need) = (self.descriptor().suits)(outline) {
-            let choices: Vec<_> = Self::value_variants()
-                .iter()
-                .filter(|format| (format.descriptor().suits)(outline).is_ok())
-                .map(|format| format.name())
-                .collect();
-            bail!(
-                "the format `{}` needs {need}, and this script has none; it can be printed as: {}",
+            let choices: Vec<_> = Self::suited_to(outline).map(Self::name).collect();
+            bail!(BadUsage(format!(
+                "the format `{}` needs {need}, and these results have none; they can be printed as: {}",
                 self.name(),
                 choices.join(", ")
-            );
+            )));
         }
-        Ok((self.descriptor().open)(outline, page)?)
+        Ok(())
+    }
+
+    pub fn open(self, outline: &Outline, page: &mut Page) -> anyhow::Result<Box<dyn Sink>> {
+        self.check(outline)?;
+        (self.descriptor().open)(outline, page)
     }
 }

@@ -8,7 +8,7 @@ use tracer_common::buckets::Buckets;
 use tracer_common::value::Unit;
 
 use super::column::unit_of;
-use super::{Column, Value, bucket_label};
+use super::{Column, Joined, Order, Value, bucket_label};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Schema {
@@ -89,6 +89,34 @@ impl Aggregation {
             divisor: 1,
             truncated: false,
             start_ns,
+        }
+    }
+
+    /// Zeroes the values and keeps the keys.
+    pub fn clear(&mut self, time_ns: u64) {
+        self.rows
+            .values_mut()
+            .for_each(|cell| *cell = Cell::default());
+        self.start_ns = self.start_ns.max(time_ns);
+    }
+
+    /// Keeps that many of the largest rows or, if `keep` is negative, of the smallest.
+    pub fn truncate(&mut self, keep: i64, time_ns: u64) {
+        if keep == 0 {
+            self.rows.clear();
+            self.truncated = false;
+            self.start_ns = self.start_ns.max(time_ns);
+        } else if keep.unsigned_abs() < self.rows.len() as u64 {
+            self.truncated = true;
+            let order = Order {
+                reversed: keep > 0,
+                ..Order::default()
+            };
+            self.rows = Joined::new(&[self], order)
+                .rows()
+                .take(keep.unsigned_abs() as usize)
+                .map(|(key, cells)| (key.into(), cells[0].clone()))
+                .collect();
         }
     }
 

@@ -2,12 +2,15 @@
 
 mod aggregation;
 mod column;
+pub mod counters;
 mod distribution;
 mod order;
+pub mod pcie;
 mod value;
 
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
+use rustix::time::{ClockId, clock_gettime};
 use tracer_common::action::Shape;
 use tracer_common::format::Format;
 use tracer_common::probe::{ProbeId, ProbeName};
@@ -22,7 +25,11 @@ pub use self::value::Value;
 /// What is known about the results before there are any.
 #[derive(Clone, Debug)]
 pub struct Outline {
+    pub producer: Producer,
+    /// Identifies the script and its options.
     pub script: String,
+    /// The script's name, if it is a bundled tool.
+    pub tool: Option<String>,
     /// What is traced, in words.
     pub scope: String,
     pub host: String,
@@ -37,12 +44,67 @@ pub struct Outline {
     pub start: SystemTime,
     /// Whether any record carries data.
     pub has_records: bool,
-    pub has_printf: bool,
     /// Whether the script prints rows or tables.
     pub has_tables: bool,
-    /// The fields of all records. A label may occur more than once.
-    pub fields: Vec<Column>,
+    pub layouts: Vec<RecordLayout>,
     pub aggregations: Vec<Schema>,
+    /// Keys and values for formats that put them on every line.
+    pub tags: Vec<(String, String)>,
+}
+
+/// What gives the results.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Producer {
+    Trace,
+    Stat,
+    Pcie,
+    PcieList,
+}
+
+/// The fields of one `row()`, or of all the other actions of one clause.
+#[derive(Clone, Debug, Default)]
+pub struct RecordLayout {
+    pub columns: Vec<Column>,
+    pub has_printf: bool,
+}
+
+impl Outline {
+    /// A trace that starts now on this host, with nothing to show.
+    pub fn new(script: String, scope: String) -> Self {
+        Self {
+            producer: Producer::Trace,
+            script,
+            tool: None,
+            scope,
+            host: rustix::system::uname().nodename().to_string_lossy().into(),
+            runs: Vec::new(),
+            sample_period_ns: None,
+            only_samples: false,
+            start_ns: monotonic_ns(),
+            start: SystemTime::now(),
+            has_records: false,
+            has_tables: false,
+            layouts: Vec::new(),
+            aggregations: Vec::new(),
+            tags: Vec::new(),
+        }
+    }
+
+    pub fn has_printf(&self) -> bool {
+        self.layouts.iter().any(|layout| layout.has_printf)
+    }
+}
+
+/// Now, on the clock of all the times in results.
+pub fn monotonic_ns() -> u64 {
+    let now = clock_gettime(ClockId::Monotonic);
+    now.tv_sec as u64 * 1_000_000_000 + now.tv_nsec as u64
+}
+
+pub(crate) fn unix_ns(time: SystemTime) -> u64 {
+    time.duration_since(UNIX_EPOCH)
+        .unwrap_or_default()
+        .as_nanos() as u64
 }
 
 /// What a clause's actions amount to.
@@ -69,6 +131,13 @@ pub struct Firing<'a> {
     pub contents: Contents,
 }
 
+impl Firing<'_> {
+    /// Whether it is a timer that prints a table.
+    pub fn is_periodic_table(&self) -> bool {
+        self.contents.table && self.probe.name.starts_with("tick-")
+    }
+}
+
 /// The thread that a probe fired for.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Thread<'a> {
@@ -81,6 +150,8 @@ pub struct Thread<'a> {
 #[derive(Clone, Copy, Debug)]
 pub struct Item<'a> {
     pub kind: ItemKind<'a>,
+    /// Its record's place in [`Outline::layouts`].
+    pub layout: usize,
     pub columns: &'a [Column],
     pub values: &'a [Value<'a>],
 }
@@ -117,6 +188,22 @@ pub enum Layout<'a> {
 }
 
 impl<'a> Report<'a> {
+    /// A table puts its largest rows first, whatever `order` says.
+    pub fn new(
+        aggregations: Vec<&'a Aggregation>,
+        layout: Layout<'a>,
+        mut order: Order,
+        end_ns: u64,
+    ) -> Self {
+        order.largest_first = matches!(layout, Layout::Table);
+        Self {
+            aggregations,
+            layout,
+            order,
+            end_ns,
+        }
+    }
+
     pub fn keys(&self) -> &'a [Column] {
         self.aggregations
             .first()
@@ -125,6 +212,46 @@ impl<'a> Report<'a> {
 
     pub fn joined(&self) -> Joined<'a> {
         Joined::new(&self.aggregations, self.order)
+    }
+}
+
+/// What `tracer stat` or `tracer pcie` measured in one interval.
+#[derive(Clone, Copy, Debug)]
+pub struct Readout<'a> {
+    pub measured: Measured<'a>,
+    pub elapsed: Duration,
+    /// When the interval ended, on `CLOCK_MONOTONIC` and on the wall clock.
+    pub time_ns: u64,
+    pub unix_ns: u64,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Measured<'a> {
+    /// Each is the mean of this many runs.
+    Figures {
+        rows: &'a [counters::Row],
+        runs: u32,
+    },
+    Traffic(&'a [pcie::Traffic]),
+    Ports(&'a [pcie::Port]),
+}
+
+impl<'a> Readout<'a> {
+    /// Of an interval that ends now.
+    pub fn new(measured: Measured<'a>, elapsed: Duration) -> Self {
+        Self {
+            measured,
+            elapsed,
+            time_ns: monotonic_ns(),
+            unix_ns: unix_ns(SystemTime::now()),
+        }
+    }
+
+    pub(crate) fn figures(&self) -> &'a [counters::Row] {
+        match self.measured {
+            Measured::Figures { rows, .. } => rows,
+            _ => &[],
+        }
     }
 }
 

@@ -2,8 +2,6 @@
 
 pub mod filter;
 pub mod output_args;
-pub mod output_name;
-pub mod quantity;
 pub mod run_args;
 pub mod sources;
 pub mod words;

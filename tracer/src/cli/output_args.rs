@@ -5,10 +5,8 @@ use std::time::Duration;
 
 use anyhow::Result;
 use clap::Args;
-use tracer_report::Format;
-
-use super::{output_name, quantity};
-use crate::output::Destination;
+use tracer_common::quantity;
+use tracer_report::{Destination, Format};
 
 /// How and where results are printed.
 #[derive(Args, Debug)]
@@ -28,20 +26,15 @@ pub struct OutputArgs {
     pub interval: Option<Duration>,
 
     /// Serve the results to Prometheus; a bare port means loopback
-    #[arg(long, value_name = "ADDRESS", value_parser = crate::output::export::parse_address)]
+    #[arg(long, value_name = "ADDRESS", value_parser = tracer_report::parse_address)]
     pub listen: Option<std::net::SocketAddr>,
 }
 
 impl OutputArgs {
     pub fn destination(&self) -> Result<Destination> {
-        let path = self
-            .output
-            .as_deref()
-            .map(output_name::expand)
-            .transpose()?;
         Ok(Destination {
             listen: self.listen,
-            ..Destination::new(path, self.format)
+            ..Destination::new(self.output.as_deref(), self.format)?
         })
     }
 }

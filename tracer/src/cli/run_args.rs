@@ -11,13 +11,13 @@ use tracer_common::options::Options;
 use tracer_common::quantity;
 use tracer_common::usage::BadUsage;
 use tracer_ebpf::Settings;
+use tracer_report::Destination;
 use tracer_report::notice::Notices;
 
 use super::filter::FilterArgs;
 use super::output_args::OutputArgs;
 use crate::engine::target::{Launch, TargetSpec};
 use crate::engine::{Request, Script};
-use crate::output::Destination;
 use crate::sys::user::User;
 
 /// Which process to measure, and for how long.

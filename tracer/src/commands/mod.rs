@@ -13,7 +13,7 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use tracer_common::usage::BadUsage;
-use tracer_report::notice;
+use tracer_report::notice::{Notice, Topic};
 
 use crate::tools;
 
@@ -119,7 +119,7 @@ fn report(error: anyhow::Error) -> u8 {
         Some(libc::EMFILE) => "; raise the limit with `ulimit -n`",
         _ => "",
     };
-    notice::write(format_args!("{error:#}{advice}"));
+    Notice::new(Topic::Fault, format!("{error:#}{advice}")).print();
     match error.is::<BadUsage>() {
         true => BAD_USAGE,
         false => FAILURE,

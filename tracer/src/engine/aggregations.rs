@@ -11,11 +11,10 @@ use tracer_common::manifest::Manifest;
 use tracer_common::state::Command;
 
 use super::kernel::{self, Probes};
-use super::machine;
 use super::stacks::Stacks;
-use crate::engine::consume::{Kernel, Reference, Sink};
+use crate::engine::consume::{Drained, Kernel, Reference};
 use crate::sys::map::RawMap;
-use tracer_report::model::Value;
+use tracer_report::model::{Value, monotonic_ns};
 
 /// What may still write to the aggregations.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -101,7 +100,7 @@ impl Kernel for Aggregations {
         self.stacks.resolve(reference, bits)
     }
 
-    fn drain(&mut self, time_ns: u64, sink: Sink) -> Result<()> {
+    fn drain(&mut self, time_ns: u64, sink: Drained) -> Result<()> {
         if self.maps.0.is_empty()
             || self
                 .read_until_ns
@@ -111,11 +110,7 @@ impl Kernel for Aggregations {
         }
         // The last reading leaves the maps to be freed after we exit, which costs us no time.
         let last = self.writers == Writers::Nothing;
-        self.read_until_ns = Some(if last {
-            u64::MAX
-        } else {
-            machine::monotonic_ns()
-        });
+        self.read_until_ns = Some(if last { u64::MAX } else { monotonic_ns() });
         let live = self.writers == Writers::Probes && self.halved;
         let reading = Reading {
             half: live.then(|| self.flip()).transpose()?,

@@ -7,13 +7,13 @@ use anyhow::Result;
 use rustix::process::Pid;
 use tracer_common::probe::{ProbeId, ProbeName};
 use tracer_lang::SourceKind;
+use tracer_report::Destination;
 use tracer_report::escape::Escape;
 use tracer_report::notice::Notices;
 
 use super::Script;
 use super::compile::{self, Checked};
 use super::target::{Target, TargetSpec};
-use crate::output::Destination;
 
 /// Lists the probes that a script names, or all if it is empty.
 pub fn list(

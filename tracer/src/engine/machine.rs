@@ -10,12 +10,13 @@ use anyhow::{Context, Result, anyhow};
 use rustix::time::{ClockId, clock_gettime};
 use tracer_common::process::{KernelSymbol, Processes};
 use tracer_counters::linux::Linux;
-use tracer_counters::topology::{Scope, Topology};
+use tracer_counters::topology::Topology;
 use tracer_ebpf::arch::Architecture;
 use tracer_ebpf::{CpuPlace, Machine, System};
 use tracer_process::kallsyms::KernelSymbols;
 use tracer_process::proc::{self, Namespace};
 use tracer_process::{ProbeFinder, kernel};
+use tracer_report::model::counters::Scope;
 use tracer_report::notice::Notices;
 
 use super::target::Target;
@@ -111,11 +112,6 @@ pub fn online_cpus() -> Result<Vec<u32>> {
 
 fn unreadable((path, error): (&str, io::Error)) -> anyhow::Error {
     anyhow!(error).context(format!("cannot read {path}"))
-}
-
-/// Now, by the clock that probes read.
-pub fn monotonic_ns() -> u64 {
-    nanoseconds(ClockId::Monotonic) as u64
 }
 
 fn nanoseconds(clock: ClockId) -> i64 {

@@ -26,11 +26,11 @@ use anyhow::{Result, ensure};
 use tracer_common::options::Options;
 use tracer_ebpf::Settings;
 use tracer_lang::{Macro, Source, SourceKind, Sources};
+use tracer_report::Destination;
 use tracer_report::notice::{Notices, Topic, counted};
 
 pub use self::list::list;
 use self::target::{Target, TargetSpec};
-use crate::output::Destination;
 
 /// The exit status under `--fail-on-loss`.
 const LOST: u8 = 3;

@@ -7,6 +7,8 @@ mod tracks;
 
 use std::io;
 
+use tracer_common::usage::BadUsage;
+
 use self::calls::Calls;
 use self::schema::{DebugAnnotation, EventType, TrackDescriptor, TrackEvent};
 use self::tracks::Tracks;
@@ -26,12 +28,11 @@ pub const FORMAT: Descriptor = Descriptor {
     times: true,
 };
 
-fn open(outline: &Outline, page: &mut Page) -> io::Result<Box<dyn Sink>> {
-    if page.style.terminal {
-        return Err(io::Error::other(
-            "a Perfetto trace is not text: name a file with `-o trace.pftrace`",
-        ));
-    }
+fn open(outline: &Outline, page: &mut Page) -> anyhow::Result<Box<dyn Sink>> {
+    anyhow::ensure!(
+        !page.style.terminal,
+        BadUsage("a Perfetto trace is not text: name a file with `-o trace.pftrace`".into())
+    );
     Ok(Box::new(Perfetto {
         start_ns: outline.start_ns,
         ..Perfetto::default()

@@ -8,7 +8,7 @@ use inferno::flamegraph::{self, Options, TextTruncateDirection};
 use super::{Collection, collector, folded, format};
 use crate::sink::Descriptor;
 
-pub const FORMAT: Descriptor = format(|outline, _| collector(outline, draw));
+pub const FORMAT: Descriptor = format(|outline, page| collector(outline, page, draw));
 
 fn draw(collection: &Collection, out: &mut Vec<u8>) -> io::Result<()> {
     collection.announce("");

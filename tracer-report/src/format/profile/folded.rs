@@ -9,8 +9,8 @@ use super::{Collection, Profile, collector, format, functions};
 use crate::page::put;
 use crate::sink::Descriptor;
 
-pub const FORMAT: Descriptor = format(|outline, _| {
-    collector(outline, |collection, out| {
+pub const FORMAT: Descriptor = format(|outline, page| {
+    collector(outline, page, |collection, out| {
         collection.announce(&format!("; weights in {}", unit(collection)));
         for line in lines(collection) {
             put!(out, "{line}\n");

@@ -22,6 +22,7 @@ pub(super) use self::pprof::FORMAT as PPROF;
 pub(super) use self::views::{FLAT, GRAPH, LIBRARIES, STACKS, overview};
 pub(super) use self::weights::Profile;
 use crate::model::{Column, Outline, Report, Schema, Summary};
+use crate::notice::{Notices, Topic};
 use crate::page::Page;
 use crate::sink::{Coverage, Descriptor, Sink, require};
 use crate::units::Human;
@@ -31,6 +32,7 @@ struct Collection {
     outline: Outline,
     profiles: Vec<Profile>,
     summary: Summary,
+    notices: Notices,
 }
 
 impl Collection {
@@ -56,11 +58,10 @@ impl Collection {
 
     /// Tells the user what a file holds, since its readers do not all show that.
     fn announce(&self, unit: &str) {
-        use io::Write;
-        let mut stderr = io::stderr().lock();
-        let _ = writeln!(stderr, "tracer: {}{unit}; {}", self.totals(), self.scope());
+        let totals = format!("{}{unit}; {}", self.totals(), self.scope());
+        self.notices.send(Topic::Status, totals);
         for warning in self.profiles.iter().flat_map(Profile::warnings) {
-            let _ = writeln!(stderr, "tracer: warning: {warning}");
+            self.notices.warn(format!("warning: {warning}"));
         }
     }
 }
@@ -73,7 +74,7 @@ struct Collector {
     write: Write,
 }
 
-const fn format(open: fn(&Outline, &mut Page) -> io::Result<Box<dyn Sink>>) -> Descriptor {
+const fn format(open: fn(&Outline, &mut Page) -> anyhow::Result<Box<dyn Sink>>) -> Descriptor {
     Descriptor {
         suits: |outline| {
             let has_stacks =
@@ -90,11 +91,12 @@ const fn format(open: fn(&Outline, &mut Page) -> io::Result<Box<dyn Sink>>) -> D
     }
 }
 
-fn collector(outline: &Outline, write: Write) -> io::Result<Box<dyn Sink>> {
+fn collector(outline: &Outline, page: &Page, write: Write) -> anyhow::Result<Box<dyn Sink>> {
     let collection = Collection {
         outline: outline.clone(),
         profiles: Vec::new(),
         summary: Summary::default(),
+        notices: page.notices.clone(),
     };
     Ok(Box::new(Collector { collection, write }))
 }

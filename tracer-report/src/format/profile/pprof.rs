@@ -13,7 +13,7 @@ use tracer_common::value::Unit;
 use super::{Collection, Profile, collector, format, functions};
 use crate::sink::Descriptor;
 
-pub const FORMAT: Descriptor = format(|outline, _| collector(outline, write));
+pub const FORMAT: Descriptor = format(|outline, page| collector(outline, page, write));
 
 /// In all of these, an `i64` that stands for text is its position in `string_table`.
 #[derive(Message)]

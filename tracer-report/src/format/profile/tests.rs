@@ -55,26 +55,20 @@ fn aggregation(name: &str, function: AggFunction, rows: &[Row]) -> Aggregation {
 
 fn render(format: Format, aggregations: &[Aggregation]) -> Vec<u8> {
     let outline = Outline {
-        script: "test".into(),
-        scope: "process 7".into(),
         host: "db1".into(),
-        runs: Vec::new(),
         sample_period_ns: Some(1_000_000),
-        only_samples: false,
         start_ns: 0,
         start: SystemTime::UNIX_EPOCH,
-        has_records: false,
-        has_printf: false,
         has_tables: true,
-        fields: Vec::new(),
         aggregations: aggregations
             .iter()
             .map(|each| each.schema.clone())
             .collect(),
+        ..Outline::new("test".into(), "process 7".into())
     };
     let style = Style::new(&Options::default(), false);
-    let mut page = Page::new(Box::new(std::io::sink()), style);
-    let mut renderer = format.open(&outline, &mut page).unwrap();
+    let mut page = Page::new(Box::new(std::io::sink()), style, &Default::default());
+    let mut sink = format.open(&outline, &mut page).unwrap();
     let elapsed_ns = 2_000_000_000;
     for aggregation in aggregations {
         let report = Report {
@@ -83,13 +77,13 @@ fn render(format: Format, aggregations: &[Aggregation]) -> Vec<u8> {
             order: Order::default(),
             end_ns: elapsed_ns,
         };
-        renderer.report(&mut page, &report).unwrap();
+        sink.report(&mut page, &report).unwrap();
     }
     let summary = Summary {
         elapsed_ns,
         ..Summary::default()
     };
-    renderer.finish(&mut page, &summary).unwrap();
+    sink.finish(&mut page, &summary).unwrap();
     page.bytes
 }
 

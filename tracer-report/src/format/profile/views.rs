@@ -15,13 +15,13 @@ use crate::page::put;
 use crate::sink::Descriptor;
 
 pub const FLAT: Descriptor =
-    format(|outline, _| collector(outline, |all, out| whole(all, out, flat)));
+    format(|outline, page| collector(outline, page, |all, out| whole(all, out, flat)));
 pub const GRAPH: Descriptor =
-    format(|outline, _| collector(outline, |all, out| whole(all, out, graph)));
+    format(|outline, page| collector(outline, page, |all, out| whole(all, out, graph)));
 pub const LIBRARIES: Descriptor =
-    format(|outline, _| collector(outline, |all, out| whole(all, out, libraries)));
+    format(|outline, page| collector(outline, page, |all, out| whole(all, out, libraries)));
 pub const STACKS: Descriptor =
-    format(|outline, _| collector(outline, |all, out| whole(all, out, stacks)));
+    format(|outline, page| collector(outline, page, |all, out| whole(all, out, stacks)));
 
 /// How much an overview shows. Several profiles share its stacks.
 const TOP_KEYS: usize = 10;

@@ -1,5 +1,6 @@
 //! Text: DTrace's layouts, and the aligned tables of `row()` and `table()`.
 
+mod counters;
 mod prefix;
 mod rows;
 mod screen;
@@ -17,8 +18,8 @@ use self::screen::Screen;
 use super::profile::{self, Profile};
 use crate::display::printf::{self, Arguments};
 use crate::display::{self, histogram, value};
-use crate::model::{Firing, Item, ItemKind, Layout, Outline, Report, Summary};
-use crate::notice;
+use crate::model::{Firing, Item, ItemKind, Layout, Outline, Readout, Report, Summary};
+use crate::notice::Topic;
 use crate::page::{Align, Page, padded, put, put_int};
 use crate::sink::{Coverage, Descriptor, Sink};
 
@@ -63,6 +64,14 @@ struct Text {
 }
 
 impl Text {
+    /// Starts a table, after a blank line if it follows another.
+    fn separate(&mut self, page: &mut Page) {
+        if std::mem::replace(&mut self.crowded, true) {
+            page.bytes.push(b'\n');
+        }
+        self.rows = Rows::default();
+    }
+
     /// Heads the tables of one period with the time of day at its end.
     fn write_time(&mut self, page: &mut Page, end_ns: u64) {
         if !self.periodic || self.dated_ns.replace(end_ns) == Some(end_ns) {
@@ -81,10 +90,7 @@ impl Text {
         if self.profiles.is_empty() {
             return;
         }
-        if std::mem::replace(&mut self.crowded, true) {
-            page.bytes.push(b'\n');
-        }
-        self.rows = Rows::default();
+        self.separate(page);
         let profiles = std::mem::take(&mut self.profiles);
         profile::overview(&mut page.bytes, profiles, &self.outline);
     }
@@ -97,7 +103,7 @@ impl Sink for Text {
             self.rows = Rows::default();
         }
         self.in_record = true;
-        self.periodic |= firing.contents.table && firing.probe.name.starts_with("tick-");
+        self.periodic |= firing.is_periodic_table();
         self.prefixed = !(page.style.quiet || firing.contents.row || firing.contents.table);
         if self.prefixed {
             self.prefix.write(&mut page.bytes, page.style, firing);
@@ -145,10 +151,7 @@ impl Sink for Text {
             Layout::Plain { separated: true } => page.bytes.push(b'\n'),
             Layout::Table if joined.rows().len() == 0 => return Ok(()),
             Layout::Table => {
-                if std::mem::replace(&mut self.crowded, true) {
-                    page.bytes.push(b'\n');
-                }
-                self.rows = Rows::default();
+                self.separate(page);
                 self.write_time(page, report.end_ns);
                 return table::write(page, report, &joined, &self.screen);
             }
@@ -178,13 +181,19 @@ impl Sink for Text {
         Ok(())
     }
 
+    fn readout(&mut self, page: &mut Page, readout: &Readout) {
+        self.separate(page);
+        counters::write(&mut page.bytes, &self.outline.scope, readout);
+    }
+
     fn interval(&mut self) {
         self.periodic = true;
     }
 
-    fn finish(&mut self, _: &mut Page, _: &Summary) -> io::Result<()> {
+    fn finish(&mut self, page: &mut Page, _: &Summary) -> io::Result<()> {
         if self.outline.has_tables && !self.has_results {
-            notice!("there were no events to show");
+            page.notices
+                .send(Topic::Status, "there were no events to show");
         }
         Ok(())
     }

@@ -22,8 +22,7 @@ pub struct Screen {
 impl Screen {
     /// Returns whether it cleared the screen.
     pub fn begin_record(&mut self, page: &mut Page, firing: &Firing) -> bool {
-        if !(page.style.terminal && firing.contents.table && firing.probe.name.starts_with("tick-"))
-        {
+        if !(page.style.terminal && firing.is_periodic_table()) {
             return false;
         }
         let fresh = self.time_ns.replace(firing.time_ns) != Some(firing.time_ns);
@@ -49,7 +48,7 @@ impl Screen {
         })
     }
 
-    /// Writes out a long report as it goes, unless it has yet to be cut to the screen.
+    /// Writes out a long report as it goes, unless it has yet to be clipped to the screen.
     pub fn spill(&self, page: &mut Page) -> io::Result<()> {
         if self.start.is_some() {
             Ok(())

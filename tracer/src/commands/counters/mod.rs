@@ -1,8 +1,6 @@
-//! `tracer stat` and `tracer pcie`: their options, their run and their output. The counting is in
-//! `tracer-counters`.
+//! `tracer stat` and `tracer pcie`: their options and their run. The counting is in
+//! `tracer-counters`, and the formats are in `tracer-report`.
 
-mod explain;
-mod output;
 mod pcie;
 mod run;
 mod stat;

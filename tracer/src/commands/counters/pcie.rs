@@ -1,14 +1,18 @@
 //! `tracer pcie`: root ports, and the traffic through them.
 
 use std::ffi::OsString;
+use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use clap::Parser;
+use tokio::time::Instant;
+use tracer_common::usage::BadUsage;
 use tracer_counters::linux::Linux;
 use tracer_counters::pcie::traffic::Meter;
 use tracer_counters::pcie::{ports, select};
+use tracer_report::model::{Measured, Producer, Readout};
+use tracer_report::notice::Notices;
 
-use super::output::{Format, warn};
 use super::run::{self, SharedArgs, Timer};
 use crate::engine::target::Target;
 
@@ -31,7 +35,9 @@ pub struct PcieArgs {
 }
 
 pub fn main(words: Vec<OsString>) -> Result<u8> {
-    let (args, format) = run::parse::<PcieArgs>(words)?;
+    let args = run::parse::<PcieArgs>(words)?;
+    let notices = Notices::default();
+    let open = |producer, name| args.shared.open(producer, name, "the machine", &notices);
     let all = ports(&Linux);
     ensure!(
         !all.is_empty(),
@@ -42,39 +48,32 @@ pub fn main(words: Vec<OsString>) -> Result<u8> {
         Some("list") => {
             ensure!(
                 args.shared.spec()?.is_none(),
-                "`pcie list` measures nothing: leave out `list`"
+                BadUsage("`pcie list` measures nothing: leave out `list`".into())
             );
-            ensure!(
-                format != Format::Influx,
-                "`pcie list` can be printed as text, json or csv"
-            );
-            let mut writer = args.shared.writer(format, "pcie list")?;
-            writer.ports(&all)?;
-            writer.finish()?;
+            let (mut output, started) = (open(Producer::PcieList, "pcie list")?, Instant::now());
+            output.readout(&Readout::new(Measured::Ports(&all), Duration::ZERO))?;
+            run::finish(output, started)?;
             return Ok(0);
         }
-        Some(list) => select(&all, list)?,
+        Some(list) => select(&all, list).map_err(run::bad_usage)?,
     };
     let target = args.shared.spec()?.map(Target::acquire).transpose()?;
-    let mut writer = args.shared.writer(format, "pcie")?;
+    let mut output = open(Producer::Pcie, "pcie")?;
     let mut timer = Timer::new(&args.shared)?;
     let mut meter = Meter::start(&Linux, &all, &chosen, args.software)?;
-    meter.warnings.iter().for_each(|warning| warn(warning));
+    meter.warnings.iter().for_each(|it| notices.warn(it));
     let mut is_first = true;
     let status = timer.run(target, |elapsed| {
         let traffic = meter.take()?;
-        writer.traffic(elapsed, &traffic)?;
+        output.readout(&Readout::new(Measured::Traffic(&traffic), elapsed))?;
         if std::mem::take(&mut is_first) {
             for port in traffic.iter().filter(|port| !port.unseen.is_empty()) {
-                warn(&format!(
-                    "on {}, software cannot see {}",
-                    port.port,
-                    port.unseen.join(", ")
-                ));
+                let (name, unseen) = (&port.port, port.unseen.join(", "));
+                notices.warn(format!("on {name}, software cannot see {unseen}"));
             }
         }
         Ok(())
     })?;
-    writer.finish()?;
+    run::finish(output, timer.started)?;
     Ok(status)
 }

@@ -6,12 +6,16 @@ use std::future::pending;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use clap::builder::{EnumValueParser, TypedValueParser};
+use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Args, Parser, ValueEnum};
 use tokio::runtime::Runtime;
 use tokio::time::Instant;
+use tracer_common::options::Options;
+use tracer_common::usage::BadUsage;
+use tracer_report::model::{Outline, Producer};
+use tracer_report::notice::Notices;
+use tracer_report::{Format, Output, Summary};
 
-use super::output::{Format, Served, Tag, Writer};
 use crate::cli::output_args::OutputArgs;
 use crate::cli::run_args::TargetArgs;
 use crate::engine::SERVED_INTERVAL;
@@ -28,21 +32,29 @@ pub struct SharedArgs {
     pub output: OutputArgs,
 
     /// Add a tag to influx lines, such as cluster=alpha
-    #[arg(long = "tag", value_name = "KEY=VALUE", value_parser = Tag::parse, help_heading = "Output")]
-    tags: Vec<Tag>,
+    #[arg(long = "tag", value_name = "KEY=VALUE", value_parser = tracer_report::parse_tag, help_heading = "Output")]
+    pub tags: Vec<(String, String)>,
 }
 
-/// Parses a command line whose `--format` offers the formats of counters, not those of traces.
-pub fn parse<T: Parser>(words: Vec<OsString>) -> Result<(T, Format)> {
-    let formats = EnumValueParser::<Format>::new().map(Format::treated_as);
+fn outline(producer: Producer, name: &str, scope: &str) -> Outline {
+    Outline {
+        producer,
+        ..Outline::new(name.into(), scope.into())
+    }
+}
+
+/// Parses a command line whose `--format` offers only the formats that suit counters.
+pub fn parse<T: Parser>(words: Vec<OsString>) -> Result<T> {
+    let outline = outline(Producer::Stat, "", "");
+    let names = Format::suited_to(&outline).filter_map(|format| format.to_possible_value());
+    let formats = PossibleValuesParser::new(names).try_map(|name| Format::from_str(&name, false));
     let command = T::command().mut_arg("format", |format| format.value_parser(formats));
-    let matches = command.try_get_matches_from(words)?;
-    let name = matches.get_raw("format").into_iter().flatten().next();
-    let format = name.and_then(|name| Format::from_str(name.to_str()?, false).ok());
-    Ok((
-        T::from_arg_matches(&matches)?,
-        format.unwrap_or(Format::Text),
-    ))
+    Ok(T::from_arg_matches(&command.try_get_matches_from(words)?)?)
+}
+
+/// Marks an error as a mistake on the command line.
+pub fn bad_usage(error: anyhow::Error) -> BadUsage {
+    BadUsage(format!("{error:#}"))
 }
 
 impl SharedArgs {
@@ -50,12 +62,33 @@ impl SharedArgs {
         self.target.spec(&self.output.destination()?)
     }
 
-    pub fn writer(&self, format: Format, subcommand: &'static str) -> Result<Writer> {
-        let destination = self.output.destination()?;
-        let mut writer = Writer::new(destination.open()?, format, subcommand, self.tags.clone());
-        writer.served = destination.listen.map(Served::start).transpose()?;
-        Ok(writer)
+    /// `name` is the subcommand's, and `scope` is what is counted, in words.
+    pub fn open(
+        &self,
+        producer: Producer,
+        name: &str,
+        scope: &str,
+        notices: &Notices,
+    ) -> Result<Output> {
+        let mut outline = outline(producer, name, scope);
+        outline.tags.clone_from(&self.tags);
+        Output::open(
+            &self.output.destination()?,
+            &outline,
+            &Options::default(),
+            notices,
+        )
     }
+}
+
+/// Counters lose nothing: a figure that is missing or estimated says so itself.
+pub fn finish(output: Output, started: Instant) -> Result<()> {
+    let elapsed_ns = started.elapsed().as_nanos() as u64;
+    let summary = Summary {
+        elapsed_ns,
+        ..Summary::default()
+    };
+    output.finish(summary, Vec::new()).map(drop)
 }
 
 pub struct Timer {
@@ -64,6 +97,7 @@ pub struct Timer {
     watch: Watch,
     duration: Option<Duration>,
     interval: Option<Duration>,
+    pub started: Instant,
 }
 
 impl Timer {
@@ -73,6 +107,7 @@ impl Timer {
             watch: Watch::start(None, None, || ())?,
             duration: args.target.duration,
             interval: (args.output.interval).or(args.output.listen.map(|_| SERVED_INTERVAL)),
+            started: Instant::now(),
         })
     }
 
@@ -92,6 +127,7 @@ impl Timer {
             watch,
             duration,
             interval,
+            ..
         } = self;
         runtime.block_on(async {
             let exit = target.as_ref().map(|target| readiness::watch(target.descriptor()));

@@ -1,22 +1,28 @@
 //! `tracer stat`: counts events for a command, a process or CPUs.
 
 use std::ffi::OsString;
+use std::io::Write;
 use std::path::PathBuf;
 
-use anyhow::{Context, Result};
-use clap::error::ErrorKind;
-use clap::{CommandFactory, Parser};
+use anyhow::{Context, Result, ensure};
+use clap::Parser;
+use tracer_common::usage::BadUsage;
 use tracer_counters::event::Catalog;
+use tracer_counters::explain;
 use tracer_counters::linux::Linux;
-use tracer_counters::measure::{Detail, Measurement, Subject};
+use tracer_counters::machine::Subject;
+use tracer_counters::measure::{Detail, Measurement};
 use tracer_counters::metric::{collector, group, library};
 use tracer_counters::plan::Plan;
 use tracer_counters::report::Report;
-use tracer_counters::source::Source;
-use tracer_counters::topology::{Scope, parse_cpus};
+use tracer_counters::source::SourceFile;
+use tracer_counters::topology::{cpu_list, parse_cpus};
+use tracer_report::Format;
+use tracer_report::escape::Escape;
+use tracer_report::model::Producer;
+use tracer_report::model::counters::Scope;
+use tracer_report::notice::Notices;
 
-use super::explain;
-use super::output::{Format, warn};
 use super::run::{self, SharedArgs, Timer};
 use crate::engine::target::Target;
 
@@ -78,36 +84,35 @@ pub struct StatArgs {
 }
 
 pub fn main(words: Vec<OsString>) -> Result<u8> {
-    let (args, format) = run::parse::<StatArgs>(words)?;
-    if (args.list || args.explain) && format != Format::Text {
-        let message = "--list and --explain print only text";
-        return Err(StatArgs::command()
-            .error(ErrorKind::ArgumentConflict, message)
-            .into());
-    }
+    let mut args = run::parse::<StatArgs>(words)?;
+    // This keeps a total over some CPUs from being taken for the node's.
+    let cpus = args.cpus.as_deref().map(cpu_list);
+    args.shared
+        .tags
+        .extend(cpus.map(|list| ("cpus".into(), list)));
+    let (destination, notices) = (args.shared.output.destination()?, Notices::default());
+    let only_explains = args.list || args.explain;
+    ensure!(
+        !only_explains || destination.format == Format::Text,
+        BadUsage("--list and --explain print only text".into())
+    );
     let plan = args.plan()?;
-    plan.warnings.iter().for_each(|warning| warn(warning));
-    if args.list || args.explain {
-        let text = if args.list {
-            explain::list(&plan.catalog)
-        } else {
-            explain::plan(&plan)
-        };
-        args.shared.writer(format, "stat")?.text(&text)?;
-        return Ok(plan
-            .metrics
-            .iter()
-            .any(|metric| metric.formula.is_err())
-            .into());
+    warn(&notices, &plan.warnings);
+    if !only_explains {
+        return args.count(&plan, &notices);
     }
-    args.count(&plan, format)
+    let text = match args.list {
+        true => explain::list(&plan.catalog),
+        false => explain::plan(&plan),
+    };
+    destination.open()?.write_all(&text)?;
+    Ok(plan.metrics.iter().any(|it| it.formula.is_err()).into())
 }
 
-fn warn_if_dropped(measurement: &Measurement) {
-    if measurement.was_dropped {
-        warn(
-            "the counters missed much of the command's time, as they do a set-uid program's; try -a",
-        );
+/// The messages may quote a user's file.
+fn warn(notices: &Notices, messages: &[String]) {
+    for message in messages {
+        notices.warn(Escape::one_line(message));
     }
 }
 
@@ -119,21 +124,21 @@ impl StatArgs {
     fn plan(&self) -> Result<Plan<'static>> {
         let mut catalog = Catalog::new(&Linux)?;
         for path in &self.event_file {
-            catalog.add_names(&Source::read(path)?)?;
+            catalog.add_names(&SourceFile::read(path)?)?;
         }
         let mut plan = Plan::new(catalog)?;
         if self.has_no_choice() {
             plan.add_events(USUAL_EVENTS)?;
         }
         for list in &self.events {
-            plan.add_events(list)?;
+            plan.add_events(list).map_err(run::bad_usage)?;
         }
         for name in &self.groups {
             let source = library::find(name, plan.catalog.model)?;
             plan.add(&group::parse(&source)?).context(source.name)?;
         }
         for path in &self.config {
-            let source = Source::read(path)?;
+            let source = SourceFile::read(path)?;
             plan.add(&collector::parse(&source)?).context(source.name)?;
         }
         Ok(plan)
@@ -144,13 +149,10 @@ impl StatArgs {
         let wants_cpus = self.all_cpus || self.per.is_some() || !self.config.is_empty();
         let pid = target.map(|target| (target.pid().as_raw_pid() as u32, target.is_ours()));
         match (&self.cpus, pid) {
-            (Some(cpus), _) => {
-                let list: Vec<_> = cpus.iter().map(u32::to_string).collect();
-                (
-                    Subject::Cpus(cpus.clone()),
-                    format!("CPU {}", list.join(",")),
-                )
-            }
+            (Some(cpus), _) => (
+                Subject::Cpus(cpus.clone()),
+                format!("CPU {}", cpu_list(cpus)),
+            ),
             (_, Some((pid, false))) => (Subject::Process(pid), format!("process {pid}")),
             (_, Some((pid, true))) if !wants_cpus => {
                 (Subject::Command(pid), "the command".to_owned())
@@ -159,51 +161,52 @@ impl StatArgs {
         }
     }
 
-    fn count(&self, plan: &Plan, format: Format) -> Result<u8> {
+    fn count(&self, plan: &Plan, notices: &Notices) -> Result<u8> {
         let acquire = || self.shared.spec()?.map(Target::acquire).transpose();
         let detail = Detail {
             per: self.per,
             inputs: self.verbose,
         };
         let mut target = acquire()?;
-        let mut writer = self.shared.writer(format, "stat")?;
-        self.cpus.iter().for_each(|cpus| writer.tag_cpus(cpus));
+        let (_, scope) = self.subject(plan, target.as_ref());
+        let mut output = self.shared.open(Producer::Stat, "stat", &scope, notices)?;
         let mut timer = Timer::new(&self.shared)?;
-        let mut runs = Vec::new();
+        let (mut runs, repeat) = (Vec::new(), self.repeat.unwrap_or(1));
         loop {
-            let (subject, title) = self.subject(plan, target.as_ref());
-            writer.scope.clone_from(&title);
+            let (subject, _) = self.subject(plan, target.as_ref());
             let mut measurement = Measurement::start(plan, subject, detail)?;
-            if runs.is_empty() && !self.has_no_choice() {
-                explain::unsupported(&measurement);
+            if runs.is_empty() {
+                warn(notices, measurement.user_mode_warning().as_slice());
+                if !self.has_no_choice() {
+                    warn(notices, &measurement.unsupported());
+                }
             }
-            let Some(repeat) = self.repeat else {
-                let status = timer.run(target, |elapsed| {
-                    Ok(writer.report(&measurement.report(elapsed)?)?)
-                })?;
-                warn_if_dropped(&measurement);
-                writer.finish()?;
-                return Ok(status);
-            };
             let status = timer.run(target, |elapsed| {
-                measurement.report(elapsed).map(|report| runs.push(report))
+                let report = measurement.report(elapsed)?;
+                match self.repeat {
+                    None => output.readout(&report.readout())?,
+                    Some(_) => runs.push(report),
+                }
+                Ok(())
             })?;
             if timer.was_signalled() && runs.len() > 1 {
                 // It was cut short, and would drag the mean down.
                 runs.pop();
             }
-            if status != 0 {
-                warn(&format!(
-                    "run {} of {repeat} ended with status {status}",
-                    runs.len()
+            if status != 0 && self.repeat.is_some() {
+                let number = runs.len();
+                notices.warn(format!(
+                    "run {number} of {repeat} ended with status {status}"
                 ));
             }
-            if status != 0 || timer.was_signalled() || runs.len() as u32 == repeat {
-                warn_if_dropped(&measurement);
-                Report::mean(&runs)
-                    .map(|mean| writer.report(&mean))
-                    .transpose()?;
-                writer.finish()?;
+            if status != 0 || timer.was_signalled() || repeat == 1 || runs.len() as u32 == repeat {
+                if measurement.was_dropped {
+                    notices.warn("the counters missed much of the command's time, as they do a set-uid program's; try -a");
+                }
+                if let Some(mean) = Report::mean(&runs) {
+                    output.readout(&mean.readout())?;
+                }
+                run::finish(output, timer.started)?;
                 return Ok(status);
             }
             // The one other thread sleeps in `epoll` and holds no lock, so forking is still safe.

@@ -1,34 +1,28 @@
 //! Carries out the actions of a record, in program order.
 
 use std::borrow::Cow;
-use std::num::NonZeroI64;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use tracer_common::action::Action;
 use tracer_common::aggregation::AggId;
 use tracer_common::options::Options;
+use tracer_report::display::printf::{self, Arguments};
+use tracer_report::model::{Firing, Item, ItemKind, Layout, Order, Report, Value};
+use tracer_report::notice::Topic;
+use tracer_report::{Output, Style};
 
 use super::aggregator::Aggregator;
 use super::decode::{self, Header, Malformed};
 use super::plan::{Plan, Step};
-use super::redirect::Redirect;
 use super::speculation::Speculations;
-use super::{Kernel, WRITE_FAILED, shell};
-use tracer_report::display::printf::{self, Arguments};
-use tracer_report::model::{Firing, Item, ItemKind, Layout, Order, Report, Value};
-use tracer_report::notice;
-use tracer_report::{Page, Renderer, Style};
+use super::{Kernel, shell};
 
 /// All that actions change.
 pub struct Performer {
-    pub renderer: Box<dyn Renderer>,
-    pub page: Page,
+    pub output: Output,
     pub aggregator: Aggregator,
     pub speculations: Speculations,
-    pub redirect: Redirect,
     pub options: Options,
-    /// Whether the output is free text, which commands may add to and scripts may redirect.
-    pub prose: bool,
     /// Always empty: an allocation for each record's values to reuse.
     pub spare: Vec<Value<'static>>,
 }
@@ -73,7 +67,7 @@ impl Performer {
             thread: plan
                 .manifest
                 .threads
-                .then(|| super::decode::thread(bytes))
+                .then(|| decode::thread(bytes))
                 .transpose()?,
             contents: clause.contents,
         };
@@ -87,7 +81,8 @@ impl Performer {
         }
 
         if !clause.silent {
-            self.renderer.begin_record(&mut self.page, &firing);
+            self.output
+                .each(|sink, page| sink.begin_record(page, &firing));
         }
         let mut values: Vec<Value> = std::mem::take(&mut self.spare);
         let mut committed = Vec::new();
@@ -100,7 +95,8 @@ impl Performer {
         }
         self.spare = recycle(values);
         if !clause.silent {
-            self.renderer.end_record(&mut self.page, &firing);
+            self.output
+                .each(|sink, page| sink.end_record(page, &firing));
         }
 
         for record in committed {
@@ -123,10 +119,11 @@ impl Performer {
         let mut show = |kind, values: &[Value]| {
             let item = Item {
                 kind,
+                layout: step.layout,
                 columns: &step.columns,
                 values,
             };
-            self.renderer.item(&mut self.page, &item);
+            self.output.each(|sink, page| sink.item(page, &item));
         };
         match &step.action {
             Action::Trace if self.options.rawbytes => {
@@ -159,38 +156,29 @@ impl Performer {
                 self.report(aggregations, layout, time_ns)?;
             }
             Action::Table(ids) => self.report(ids, Layout::Table, time_ns)?,
-            Action::Clear(id) => self.aggregator.clear(*id, time_ns),
-            Action::Trunc(id) => self.aggregator.truncate(*id, number, time_ns),
-            Action::Normalize(id) => match NonZeroI64::new(number) {
-                Some(divisor) => self.aggregator.normalize(*id, Some(divisor)),
-                None => notice!("normalize() by 0 was ignored"),
-            },
-            Action::Denormalize(id) => self.aggregator.normalize(*id, None),
+            Action::Clear(id) => self.aggregator.get_mut(*id).clear(time_ns),
+            Action::Trunc(id) => self.aggregator.get_mut(*id).truncate(number, time_ns),
+            Action::Normalize(_) if number == 0 => self.complain("normalize() by 0 was ignored"),
+            Action::Normalize(id) => self.aggregator.get_mut(*id).divisor = number,
+            Action::Denormalize(id) => self.aggregator.get_mut(*id).divisor = 1,
             Action::Exit => {}
             Action::Setopt => self.set_option(values),
             Action::System(format) => {
-                self.page.flush().context(WRITE_FAILED)?;
-                shell::run(format, values, self.page.style.embedded(), self.prose);
+                self.output.flush()?;
+                let style = self.output.page.style.embedded();
+                if let Err(error) = shell::run(format, values, style, self.output.is_text()) {
+                    self.complain(format!("error in system(): cannot run /bin/sh: {error}"));
+                }
             }
-            Action::Freopen(_) | Action::Ftruncate if !self.prose => {
-                notice!("freopen() and ftruncate() apply to text output only");
+            Action::Freopen(_) | Action::Ftruncate if !self.output.is_text() => {
+                self.complain("freopen() and ftruncate() apply to text output only");
             }
             Action::Freopen(format) => {
-                let mut path = Vec::new();
-                printf::write(
-                    &mut path,
-                    self.page.style.embedded(),
-                    format,
-                    Arguments::new(values),
-                );
-                self.redirect
-                    .reopen(&mut self.page, path)
-                    .context(WRITE_FAILED)?;
+                let (mut path, style) = (Vec::new(), self.output.page.style.embedded());
+                printf::write(&mut path, style, format, Arguments::new(values));
+                self.output.reopen(path)?;
             }
-            Action::Ftruncate => self
-                .redirect
-                .truncate(&mut self.page)
-                .context(WRITE_FAILED)?,
+            Action::Ftruncate => self.output.truncate()?,
             Action::Commit => committed.extend(self.speculations.take(number as u32)),
             Action::Discard => drop(self.speculations.take(number as u32)),
         }
@@ -198,18 +186,9 @@ impl Performer {
     }
 
     pub fn report(&mut self, ids: &[AggId], layout: Layout, end_ns: u64) -> Result<()> {
-        let report = Report {
-            aggregations: ids.iter().map(|&id| self.aggregator.get(id)).collect(),
-            layout,
-            order: Order {
-                largest_first: matches!(layout, Layout::Table),
-                ..Order::from(&self.options)
-            },
-            end_ns,
-        };
-        self.renderer
-            .report(&mut self.page, &report)
-            .context(WRITE_FAILED)?;
+        let aggregations = ids.iter().map(|&id| self.aggregator.get(id)).collect();
+        let report = Report::new(aggregations, layout, Order::from(&self.options), end_ns);
+        self.output.report(&report)?;
         for &id in ids {
             self.aggregator.mark_reported(id, end_ns);
         }
@@ -225,10 +204,18 @@ impl Performer {
         };
         let name = text(0).unwrap_or_default();
         if !Options::is_dynamic(&name) {
-            notice!("error in setopt(): {name:?} is not an option that can change while tracing");
+            let why = "is not an option that can change while tracing";
+            self.complain(format!("error in setopt(): {name:?} {why}"));
         } else if let Err(error) = self.options.set(&name, text(1).as_deref()) {
-            notice!("error in setopt(): {}", error.to_string().escape_debug());
+            let why = error.to_string();
+            self.complain(format!("error in setopt(): {}", why.escape_debug()));
         }
-        self.page.style = Style::new(&self.options, self.page.style.terminal);
+        let style = &mut self.output.page.style;
+        *style = Style::new(&self.options, style.terminal);
+    }
+
+    /// Tells of an action that failed.
+    fn complain(&self, message: impl Into<String>) {
+        self.output.page.notices.send(Topic::Fault, message);
     }
 }

@@ -8,11 +8,10 @@ use tracer_common::manifest::Manifest;
 use tracer_common::probe::ProbeId;
 use tracer_common::record::{header, thread};
 use tracer_common::value::Repr;
+use tracer_report::model::{Thread, Value};
 
 use super::Kernel;
 use super::plan::Slot;
-use tracer_report::model::Thread;
-use tracer_report::model::Value;
 
 /// The kernel side and the manifest disagree.
 #[derive(Debug, thiserror::Error)]
@@ -75,7 +74,7 @@ fn text(bytes: &[u8]) -> Value<'_> {
     )
 }
 
-/// As [`value`], with stacks and symbols spelled out.
+/// As [`value`], with names for stacks and symbols.
 pub fn resolved<'a>(
     bytes: &'a [u8],
     slot: &Slot,
@@ -90,11 +89,7 @@ pub fn resolved<'a>(
     }
 }
 
-pub fn value<'a>(
-    bytes: &'a [u8],
-    slot: &Slot,
-    manifest: &'a Manifest,
-) -> Result<Value<'a>, Malformed> {
+fn value<'a>(bytes: &'a [u8], slot: &Slot, manifest: &'a Manifest) -> Result<Value<'a>, Malformed> {
     let size = slot.repr.size();
     let bits = || unsigned(bytes, slot.offset, size);
     let sized = || {

@@ -2,24 +2,24 @@
 
 use std::collections::HashSet;
 use std::sync::Arc;
-use std::time::SystemTime;
 
 use anyhow::Result;
 use tracer_common::action::Action;
 use tracer_common::aggregation::AggId;
 use tracer_common::format::{Count, Format, Piece};
 use tracer_common::manifest::{Hook, Manifest, Trigger};
-use tracer_common::record::RecordLayout;
+use tracer_common::record;
 use tracer_common::value::{Field, Repr};
+use tracer_report::model::{Column, Contents, Outline, RecordLayout, Schema, unique_label};
 
 use super::{Reference, shell};
-use tracer_report::model::{Column, Contents, Outline, Schema, unique_label};
 
 pub struct Plan {
     pub manifest: Arc<Manifest>,
     pub clauses: Vec<Clause>,
     /// For each aggregation.
     pub keys: Vec<Vec<Slot>>,
+    layouts: Vec<RecordLayout>,
 }
 
 pub struct Clause {
@@ -34,6 +34,8 @@ pub struct Step {
     pub guard: Option<u32>,
     pub slots: Vec<Slot>,
     pub columns: Vec<Column>,
+    /// Its place in [`Outline::layouts`], if it shows data.
+    pub layout: usize,
 }
 
 /// Where a value is, and how to decode it.
@@ -85,10 +87,12 @@ fn mark_addresses(format: &Format, slots: &mut [Slot]) {
 }
 
 impl Clause {
-    fn new(layout: &RecordLayout) -> Result<Self> {
+    fn new(clause: &record::RecordLayout, layouts: &mut Vec<RecordLayout>) -> Result<Self> {
         let mut labels = HashSet::new();
         let mut steps = Vec::new();
-        for each in &layout.actions {
+        // Each row has a layout of its own, and the other actions share this one.
+        let mut shared = None;
+        for each in &clause.actions {
             let mut slots = slots(&each.fields);
             let mut fields = &each.fields[..];
             match &each.action {
@@ -111,12 +115,23 @@ impl Clause {
                 column
             };
             let shown = fields.iter().filter(|_| each.action.is_data());
-            let columns = shown.map(column).collect();
+            let columns: Vec<_> = shown.map(column).collect();
+            let layout = match each.action {
+                Action::Row => layouts.len(),
+                _ if each.action.is_data() => *shared.get_or_insert(layouts.len()),
+                _ => 0,
+            };
+            if each.action.is_data() {
+                layouts.extend((layout == layouts.len()).then(RecordLayout::default));
+                layouts[layout].columns.extend_from_slice(&columns);
+                layouts[layout].has_printf |= matches!(each.action, Action::Printf(_));
+            }
             steps.push(Step {
                 action: each.action.clone(),
                 guard: each.guard,
                 slots,
                 columns,
+                layout,
             });
         }
         let any = |test: fn(&Action) -> bool| steps.iter().any(|step| test(&step.action));
@@ -135,10 +150,11 @@ impl Clause {
 
 impl Plan {
     pub fn new(manifest: Arc<Manifest>) -> Result<Self> {
+        let mut layouts = Vec::new();
         let clauses = manifest
             .records
             .iter()
-            .map(Clause::new)
+            .map(|clause| Clause::new(clause, &mut layouts))
             .collect::<Result<Vec<_>>>()?;
         let mut keys: Vec<_> = manifest
             .aggregations
@@ -160,6 +176,7 @@ impl Plan {
             manifest,
             clauses,
             keys,
+            layouts,
         })
     }
 
@@ -175,13 +192,7 @@ impl Plan {
         })
     }
 
-    pub fn outline(
-        &self,
-        script: String,
-        scope: String,
-        start_ns: u64,
-        start: SystemTime,
-    ) -> Outline {
+    pub fn outline(&self, script: String, scope: String) -> Outline {
         let contents = || self.clauses.iter().map(|clause| clause.contents);
         let schemas = self.manifest.aggregations.iter().map(|layout| {
             let keys = layout.keys.iter().map(column).collect();
@@ -197,30 +208,15 @@ impl Plan {
         let periods: Vec<_> = self.manifest.hooks.iter().filter_map(period).collect();
         let mut providers = self.manifest.probes.values().map(|probe| &*probe.provider);
         Outline {
-            script,
-            scope,
-            runs: Vec::new(),
             sample_period_ns: periods.first().copied().filter(|_| periods.len() == 1),
             only_samples: !periods.is_empty()
                 && providers.all(|provider| matches!(provider, "profile" | "dtrace")),
-            host: rustix::system::uname()
-                .nodename()
-                .to_string_lossy()
-                .into_owned(),
-            start_ns,
-            start,
             // A clause that only aggregates has the same empty layout as one with no body.
-            has_records: self.manifest.aggregations.is_empty()
-                || self.steps().any(|step| step.action.is_data()),
-            has_printf: self
-                .steps()
-                .any(|step| matches!(step.action, Action::Printf(_))),
+            has_records: self.manifest.aggregations.is_empty() || !self.layouts.is_empty(),
             has_tables: contents().any(|contents| contents.row || contents.table),
-            fields: self
-                .steps()
-                .flat_map(|step| step.columns.iter().cloned())
-                .collect(),
+            layouts: self.layouts.clone(),
             aggregations: schemas.collect(),
+            ..Outline::new(script, scope)
         }
     }
 }

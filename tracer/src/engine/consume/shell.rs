@@ -8,11 +8,9 @@ use std::process::Command;
 
 use anyhow::{Result, ensure};
 use tracer_common::format::{Conversion, Format, Piece};
-
 use tracer_report::Style;
 use tracer_report::display::printf::{self, Arguments};
 use tracer_report::model::Value;
-use tracer_report::notice;
 
 /// Something that the shell has opened and not yet closed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -132,14 +130,12 @@ fn command(format: &Format, values: &[Value], style: Style) -> Command {
 }
 
 /// Runs the command and waits for it. Its output goes to stderr unless `shares_stdout`.
-pub fn run(format: &Format, values: &[Value], style: Style, shares_stdout: bool) {
+pub fn run(format: &Format, values: &[Value], style: Style, shares_stdout: bool) -> io::Result<()> {
     let mut command = command(format, values, style);
     if !shares_stdout {
         command.stdout(io::stderr());
     }
-    if let Err(error) = command.status() {
-        notice!("error in system(): cannot run /bin/sh: {error}");
-    }
+    command.status().map(drop)
 }
 
 #[cfg(test)]

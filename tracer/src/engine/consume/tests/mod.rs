@@ -9,6 +9,7 @@ use tracer_common::aggregation::AggFunction;
 use tracer_common::buckets::Buckets;
 use tracer_common::probe::Part;
 use tracer_common::value::{IntType, Repr};
+use tracer_report::Format;
 
 use self::rig::*;
 use super::*;

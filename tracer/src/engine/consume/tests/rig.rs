@@ -12,9 +12,9 @@ use tracer_common::options::Options;
 use tracer_common::probe::{ProbeId, ProbeName};
 use tracer_common::record::{ActionLayout, RecordLayout};
 use tracer_common::value::{Field, Repr};
+use tracer_report::{Format, Output, Page, Style, Summary};
 
-use crate::engine::consume::{Consumer, Kernel, Output, Sink};
-use tracer_report::{Format, Summary};
+use crate::engine::consume::{Consumer, Drained, Kernel, Plan};
 
 pub const TICK: u32 = 4;
 pub const ENTRY: u32 = 5;
@@ -39,10 +39,10 @@ impl Write for Shared {
 pub struct Waiting(Vec<(AggId, Vec<u8>, Vec<u64>)>);
 
 impl Kernel for Waiting {
-    fn drain(&mut self, _: u64, sink: Sink) -> Result<()> {
+    fn drain(&mut self, _: u64, take: Drained) -> Result<()> {
         self.0
             .drain(..)
-            .for_each(|(id, key, words)| sink(id, &key, &words));
+            .for_each(|(id, key, words)| take(id, &key, &words));
         Ok(())
     }
 }
@@ -129,16 +129,13 @@ impl Script {
             ..Manifest::default()
         };
         let shared = Shared::default();
-        let output = Output {
-            listener: None,
-            format: self.format,
-            writer: Box::new(shared.clone()),
-            terminal: self.terminal,
-            script: "test".into(),
-            scope: "a test".into(),
-        };
+        let plan = Plan::new(manifest.into()).unwrap();
+        let outline = plan.outline("test".into(), "a test".into());
+        let style = Style::new(&self.options, self.terminal);
+        let page = Page::new(Box::new(shared.clone()), style, &Default::default());
+        let output = Output::new(self.format, &outline, page).unwrap();
         Trace {
-            consumer: Consumer::new(manifest.into(), self.options, output).unwrap(),
+            consumer: Consumer::new(plan, &outline, self.options, output),
             kernel: Waiting::default(),
             output: shared,
         }

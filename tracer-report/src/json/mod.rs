@@ -1,0 +1,163 @@
+//! The lines of `--format json`, as serde types. The format writes these types and `merge` reads
+//! them, so a name here is a promise: files of every release must go on being read.
+
+mod aggregation;
+mod as_object;
+pub mod counters;
+mod value;
+
+use std::borrow::Cow;
+
+use serde::{Deserialize, Serialize};
+use tracer_common::state::Loss;
+use tracer_common::value::Unit;
+
+pub use self::aggregation::{AggregationLine, RowObject};
+pub use self::value::{Text, ValueType};
+use crate::model::{Column, Summary, Value};
+use crate::notice::Notice;
+use crate::{escape, losses, units};
+
+/// Rises when a reader of the old format would misread the new.
+pub const VERSION: u32 = 1;
+
+#[derive(Serialize, Deserialize)]
+#[serde(tag = "type", rename_all = "lowercase")]
+pub enum Line<'a> {
+    Header(Header),
+    Record(Record<'a>),
+    Aggregation(AggregationLine),
+    Notice(Notice),
+    Summary(SummaryLine),
+    /// Any other type, such as those of [`counters`].
+    #[serde(other)]
+    Other,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Header {
+    pub format_version: u32,
+    pub script: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tool: Option<String>,
+    pub scope: String,
+    pub host: String,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub runs: Vec<String>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub has_printf: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub sample_period_ns: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub only_samples: Option<bool>,
+    pub start_ns: u64,
+    pub start_unix_ns: u64,
+    /// Files of release 0.1.0 have none.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub layouts: Vec<LayoutObject>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct LayoutObject {
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub has_printf: bool,
+    pub fields: Vec<Field>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Field {
+    pub name: String,
+    #[serde(rename = "type")]
+    pub ty: ValueType,
+    pub unit: Option<UnitName>,
+}
+
+impl Field {
+    pub fn new(column: &Column) -> Self {
+        Self {
+            name: column.label.clone(),
+            ty: ValueType::of(column.repr),
+            unit: column.unit.map(UnitName::from),
+        }
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct UnitName(String);
+
+impl From<Unit> for UnitName {
+    fn from(unit: Unit) -> Self {
+        Self(units::name(unit).into())
+    }
+}
+
+/// The column that a file describes. A unit from a later release counts as none.
+pub fn column(name: &str, ty: ValueType, unit: &Option<UnitName>) -> Column {
+    Column::new(name, known_unit(unit), ty.repr())
+}
+
+fn known_unit(name: &Option<UnitName>) -> Option<Unit> {
+    units::parse(&name.as_ref()?.0)
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Record<'a> {
+    pub probe: Cow<'a, str>,
+    pub cpu: u32,
+    pub time_ns: u64,
+    /// An index into [`Header::layouts`].
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub layout: usize,
+    #[serde(default)]
+    pub text: Text<'a>,
+    #[serde(with = "as_object")]
+    pub fields: Cow<'a, [(String, Value<'static>)]>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct SummaryLine {
+    elapsed_ns: u64,
+    faults: u64,
+    #[serde(with = "as_object")]
+    lost: Vec<(String, u64)>,
+}
+
+impl SummaryLine {
+    pub fn new(summary: &Summary) -> Self {
+        // Few scripts speculate, so that counter shows only when it is not 0.
+        let counts = Loss::ALL.into_iter().zip(summary.lost);
+        let shown = counts.filter(|&(loss, count)| loss != Loss::Speculations || count > 0);
+        Self {
+            elapsed_ns: summary.elapsed_ns,
+            faults: summary.faults,
+            lost: shown
+                .map(|(loss, count)| (losses::name(loss).into(), count))
+                .collect(),
+        }
+    }
+
+    pub fn summary(&self) -> Summary {
+        let find = |loss| self.lost.iter().find(|it| it.0 == losses::name(loss));
+        Summary {
+            elapsed_ns: self.elapsed_ns,
+            faults: self.faults,
+            lost: Loss::ALL.map(|loss| find(loss).map_or(0, |it| it.1)),
+        }
+    }
+}
+
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}
+
+/// Appends a value, with no character in it that could act on a terminal.
+pub fn write(out: &mut Vec<u8>, value: &impl Serialize) {
+    let start = out.len();
+    serde_json::to_writer(&mut *out, value).expect("every key is a string, and a vector has room");
+    escape::json_controls(out, start);
+}
+
+pub fn write_line(out: &mut Vec<u8>, value: &impl Serialize) {
+    write(out, value);
+    out.push(b'\n');
+}
