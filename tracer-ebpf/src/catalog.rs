@@ -90,10 +90,8 @@ impl Catalog {
 
     fn search(&mut self, description: &ProbeName) -> Result<Vec<ProbeId>, Unmatched> {
         let fixed = self.probes[..self.fixed].iter().zip((1..).map(ProbeId));
-        let mut found: Vec<_> = fixed
-            .filter(|((_, probe), _)| probe.matches(description))
-            .map(|(_, id)| id)
-            .collect();
+        let fixed = fixed.filter(|((_, probe), _)| probe.matches(description));
+        let mut found: Vec<_> = fixed.map(|(_, id)| id).collect();
         let mut hint = None;
         for (index, provider) in self.providers.iter_mut().enumerate() {
             let probes = provider
@@ -196,11 +194,8 @@ impl Environment for Catalog {
         let mut symbols = self.kernel.symbols().filter(|symbol| symbol.address != 0);
         let symbol = symbols
             .find(|symbol| symbol.name == name && pattern::module_matches(module, symbol.module))?;
-        let ty = self
-            .kernel
-            .btf
-            .find(BtfKind::Variable, name)
-            .map(|variable| TypeRef::Kernel(variable.target().unqualified().id));
+        let variable = self.kernel.btf.find(BtfKind::Variable, name);
+        let ty = variable.map(|it| TypeRef::Kernel(it.target().unqualified().id));
         Some(KernelSymbol {
             address: symbol.address,
             ty,

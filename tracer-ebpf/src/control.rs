@@ -3,7 +3,7 @@
 use tracer_common::manifest::Trigger;
 use tracer_common::state::{self, Command, Phase};
 
-use crate::ir::{AtomicOp, Operand, Width};
+use crate::ir::Operand;
 use crate::lower::Generator;
 use crate::lower::tracepoint;
 
@@ -11,13 +11,7 @@ pub fn generate(generator: &Generator) {
     let (b, launched) = (generator.b, generator.settings.launched);
     let phase = |phase: Phase| Operand::Imm(phase as i64);
     let advance = |from, to| {
-        _ = b.atomic(
-            AtomicOp::CompareExchange(phase(from)),
-            b.state(0),
-            state::PHASE,
-            Width::W64,
-            phase(to),
-        )
+        b.compare_exchange(b.state(0), state::PHASE, phase(from), phase(to));
     };
 
     generator.ungated_hook(Trigger::Control, |context| {
@@ -25,18 +19,13 @@ pub fn generate(generator: &Generator) {
         let on = |command: Command, action: &dyn Fn()| b.when(given.is(command as i64), action);
         on(Command::Prepare, &|| b.note_own_process());
         on(Command::Start, &|| {
-            advance(
-                Phase::Loaded,
-                if launched.is_some() {
-                    Phase::AwaitingExec
-                } else {
-                    Phase::Running
-                },
-            )
+            let next = launched.map_or(Phase::Running, |_| Phase::AwaitingExec);
+            advance(Phase::Loaded, next)
         });
         on(Command::Stop, &|| {
             b.store_word(b.state(0), state::PHASE, phase(Phase::Stopped))
         });
+        // Swaps the buffers of the aggregations, so that the consumer can read the filled ones.
         on(Command::Flip, &|| {
             let half = b.load_word(b.state(0), state::HALF);
             b.store_word(b.state(0), state::HALF, b.xor(half, 1));

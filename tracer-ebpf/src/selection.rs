@@ -28,11 +28,8 @@ pub fn of_thread(generator: &Generator, task: Pointer) -> Operand {
 
 /// 1 if the thread passes the filters, else 0; or `None` if there are none.
 pub fn passes(generator: &Generator, task: Pointer) -> Option<Operand> {
-    let (b, target, filter) = (
-        generator.b,
-        generator.settings.target,
-        &generator.settings.filter,
-    );
+    let (b, settings) = (generator.b, generator.settings);
+    let (target, filter) = (settings.target, &settings.filter);
     if target.is_none() && filter.comm.is_none() && filter.cgroup.is_none() {
         return None;
     }
@@ -65,10 +62,8 @@ pub fn passes(generator: &Generator, task: Pointer) -> Option<Operand> {
 fn mark_of(b: &Builder, task: Pointer) -> (Operand, Operand) {
     let pid = b.field(task, "tgid");
     let offset = b.and(b.lshr(pid, 2), PIDS / 4 - 4);
-    (
-        b.add(b.section(MARKS, PIDS / 4), offset),
-        b.and(b.shl(pid, 1), 30),
-    )
+    let word = b.add(b.section(MARKS, PIDS / 4), offset);
+    (word, b.and(b.shl(pid, 1), 30))
 }
 
 /// Goes to `outside` unless the task is the target's or a descendant's.
@@ -89,13 +84,8 @@ fn mark_by_ancestry(b: &Builder, task: Pointer, target: Pid) -> Operand {
         let is_other = b.field(task, "tgid").differs(b.own(Own::Process));
         let inside = b.choose(is_other, || b.descends_from(task, target.0.into()), 0);
         let (word, shift) = mark_of(b, task);
-        b.atomic(
-            AtomicOp::Or,
-            word,
-            0,
-            Width::W32,
-            b.shl(b.sub(OUTSIDE, inside), shift),
-        );
+        let mark = b.shl(b.sub(OUTSIDE, inside), shift);
+        b.atomic(AtomicOp::Or, word, 0, Width::W32, mark);
         inside
     })
 }
@@ -118,12 +108,7 @@ pub fn generate(generator: &Generator) {
         let (word, shift) = mark_of(b, child);
         let others = b.xor(b.shl(MARK_MASK, shift), -1);
         b.atomic(AtomicOp::And, word, 0, Width::W32, others);
-        b.atomic(
-            AtomicOp::Or,
-            word,
-            0,
-            Width::W32,
-            b.shl(b.read(mark), shift),
-        );
+        let mark = b.shl(b.read(mark), shift);
+        b.atomic(AtomicOp::Or, word, 0, Width::W32, mark);
     });
 }

@@ -89,6 +89,22 @@ impl Builder<'_> {
         })
     }
 
+    /// Stores a word atomically, and yields the old one.
+    pub fn exchange(&self, base: Operand, offset: u32, value: impl Into<Operand>) -> Operand {
+        self.atomic(AtomicOp::Exchange, base, offset, Width::W64, value)
+    }
+
+    /// As [`Self::exchange`], but stores only if the word is `old`.
+    pub fn compare_exchange(
+        &self,
+        at: Operand,
+        offset: u32,
+        old: Operand,
+        new: Operand,
+    ) -> Operand {
+        self.atomic(AtomicOp::CompareExchange(old), at, offset, Width::W64, new)
+    }
+
     pub fn copy(&self, to: Operand, from: Operand, size: u32) {
         if size > INLINE_COPY {
             self.read_kernel(to, size, from);

@@ -49,19 +49,15 @@ pub fn instrument(program: &Program) -> Program {
 
 fn outcome(l: &mut Lowerer, arguments: &[Value]) -> Value {
     let (b, clause) = (l.b, arguments[0].number());
-    let (held, counters) = (
-        b.truth(arguments[1].number().nonzero()),
-        2 * l.generator.program.clauses.len() as u32,
-    );
+    let held = b.truth(arguments[1].number().nonzero());
+    let counters = 2 * l.generator.program.clauses.len() as u32;
     b.routine(
         "debug",
         [clause, held, l.firing.id, b.process_id(l.task())],
         |[clause, held, probe, pid]| {
             let index = b.bound(b.add(b.shl(clause, 1), held), counters - 1);
-            let counter = b.add(
-                b.section(debug::MAP.trim_start_matches(".bss."), 8 * counters),
-                b.shl(index, 3),
-            );
+            let all = b.section(debug::MAP.trim_start_matches(".bss."), 8 * counters);
+            let counter = b.add(all, b.shl(index, 3));
             let count = b.add(b.atomic(AtomicOp::Add, counter, 0, Width::W64, 1), 1);
             b.return_if(count.above(debug::LOGGED), 0);
             log(b, clause, &[held, probe, pid]);
@@ -99,8 +95,6 @@ fn log(b: &Builder, clause: Operand, numbers: &[Operand]) {
         .into_iter()
         .for_each(|(offset, width, value)| b.store(record, offset, width, value));
     let ring = b.map(debug::LOG, MapKind::RingBuffer, 0, 0, RING_BYTES);
-    b.call(
-        helpers::RINGBUF_OUTPUT,
-        &[ring, record, size.into(), 0.into()],
-    );
+    let arguments = [ring, record, size.into(), 0.into()];
+    b.call(helpers::RINGBUF_OUTPUT, &arguments);
 }

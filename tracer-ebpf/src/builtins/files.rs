@@ -57,23 +57,17 @@ fn path(l: &Lowerer, file: Operand, part: PathPart) -> Value {
 fn process_directory(l: &Lowerer, member: &str) -> Value {
     let (b, state) = (l.b, l.b.follow(l.task(), "fs"));
     let file = b.file_ref(b.address(b.inside(state, member)), Tag::Path);
-    path(
-        l,
-        b.select(b.is_null(state), NoPath::None, file),
-        PathPart::Whole,
-    )
+    let file = b.select(b.is_null(state), NoPath::None, file);
+    path(l, file, PathPart::Whole)
 }
 
 fn file_system(l: &mut Lowerer, file: &[Value]) -> Value {
     let b = l.b;
     let (dentry, at) = (b.file_dentry(file[0].number()), b.scratch(TYPE_SIZE));
-    b.copy_text(
-        at,
-        TYPE_SIZE,
-        &Text::literal(NoPath::TEXTS[NoPath::None as usize]),
-    );
+    let none = Text::literal(NoPath::TEXTS[NoPath::None as usize]);
+    b.copy_text(at, TYPE_SIZE, &none);
     b.when(dentry.nonzero(), || {
-        let kind = b.follow(b.follow(b.pointer(dentry, "dentry"), "d_sb"), "s_type");
+        let kind = b.follow(b.pointer(dentry, "dentry"), "d_sb->s_type");
         b.read_kernel_string(at, TYPE_SIZE, b.field(kind, "name"));
     });
     Text::scratch(at, TYPE_SIZE).into()
@@ -84,11 +78,8 @@ fn offset(l: &mut Lowerer, file: &[Value]) -> Value {
     let (b, file) = (l.b, file[0].number());
     let position = || {
         let of_io = l.firing.event.file_offset(b).unwrap_or(Operand::Imm(-1));
-        b.choose(
-            b.has_tag(file, Tag::Open),
-            || b.field(b.untagged(file, "file"), "f_pos"),
-            of_io,
-        )
+        let of_descriptor = || b.field(b.untagged(file, "file"), "f_pos");
+        b.choose(b.has_tag(file, Tag::Open), of_descriptor, of_io)
     };
     b.choose(!b.has_no_path(file), position, -1).into()
 }
@@ -96,11 +87,8 @@ fn offset(l: &mut Lowerer, file: &[Value]) -> Value {
 fn flags(l: &mut Lowerer, file: &[Value]) -> Value {
     let (b, file) = (l.b, file[0].number());
     let of_file = || {
-        b.select(
-            b.has_tag(file, Tag::Inode),
-            0,
-            b.field(b.untagged(file, "file"), "f_flags"),
-        )
+        let is_inode = b.has_tag(file, Tag::Inode);
+        b.select(is_inode, 0, b.field(b.untagged(file, "file"), "f_flags"))
     };
     b.choose(!b.has_no_path(file), of_file, 0).into()
 }

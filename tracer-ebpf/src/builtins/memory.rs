@@ -20,24 +20,15 @@ pub const ALL: &[Builtin] = &[
         to.into()
     })
     .with_arena(),
-    Builtin::new(
-        "void copyinto(uintptr_t, size_t, void *)",
-        |l, arguments| {
-            copy(
-                l,
-                helpers::PROBE_READ_USER,
-                [0, 2, 1].map(|n| arguments[n].number()),
-            )
-        },
-    )
+    Builtin::new("void copyinto(uintptr_t, size_t, void *)", |l, given| {
+        let operands = [0, 2, 1].map(|n| given[n].number());
+        copy(l, helpers::PROBE_READ_USER, operands)
+    })
     .with_arena(),
     Builtin::new("void bcopy(void *, void *, size_t)", |l, arguments| {
         l.check_read(arguments[0].number(), arguments[2].number());
-        copy(
-            l,
-            helpers::PROBE_READ_KERNEL,
-            [0, 1, 2].map(|n| arguments[n].number()),
-        )
+        let operands = [0, 1, 2].map(|n| arguments[n].number());
+        copy(l, helpers::PROBE_READ_KERNEL, operands)
     })
     .with_arena(),
 ];

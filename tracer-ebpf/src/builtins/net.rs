@@ -47,12 +47,8 @@ fn inet_ntoa(l: &mut Lowerer, arguments: &[Value]) -> Value {
 /// An embedded IPv4 address loses its prefix, unless the second argument is true.
 fn inet_ntoa6(l: &mut Lowerer, arguments: &[Value]) -> Value {
     let at = l.b.scratch(BUFFER);
-    ipv6(
-        l,
-        at,
-        arguments[0].number(),
-        arguments.get(1).map_or(0.into(), Value::number),
-    );
+    let form = arguments.get(1).map_or(0.into(), Value::number);
+    ipv6(l, at, arguments[0].number(), form);
     Text::scratch(at, IPV6_SIZE).into()
 }
 
@@ -72,11 +68,8 @@ fn inet_ntop(l: &mut Lowerer, arguments: &[Value]) -> Value {
 
 fn link_ntop(l: &mut Lowerer, arguments: &[Value]) -> Value {
     let (b, [kind, address]) = (l.b, [0, 1].map(|n| arguments[n].number()));
-    let length = b.choose(
-        kind.is(ARPHRD_INFINIBAND),
-        || INFINIBAND_BYTES.into(),
-        ETHER_BYTES,
-    );
+    let is_long = kind.is(ARPHRD_INFINIBAND);
+    let length = b.choose(is_long, || INFINIBAND_BYTES.into(), ETHER_BYTES);
     b.when(kind.differs(ARPHRD_INFINIBAND), || {
         l.fault_if(kind.differs(ARPHRD_ETHER), Fault::IllegalOperation, kind)
     });
@@ -87,12 +80,8 @@ fn link_ntop(l: &mut Lowerer, arguments: &[Value]) -> Value {
             let text = b.scratch_at(b.add(out, b.mul(turn.index, 3)), 3);
             b.store(text, 0, Width::W8, digit(b, b.lshr(byte, 4)));
             b.store(text, 1, Width::W8, digit(b, b.and(byte, 0xf)));
-            b.store(
-                text,
-                2,
-                Width::W8,
-                b.select(b.add(turn.index, 1).is(length), 0, b':'),
-            );
+            let separator = b.select(b.add(turn.index, 1).is(length), 0, b':');
+            b.store(text, 2, Width::W8, separator);
         });
         0.into()
     });
@@ -163,10 +152,8 @@ fn ipv6(l: &mut Lowerer, out: Operand, address: Operand, keep_prefix: Operand) {
 /// Writes eight groups of hexadecimal digits, leaving out the first longest run of two or more zeros.
 fn groups(b: &Builder, buffer: Operand, bytes: Operand) {
     let group = |index| {
-        b.byte_swap(
-            b.load(b.add(bytes, b.shl(b.and(index, 7), 1)), 0, Width::W16),
-            Width::W16,
-        )
+        let at = b.add(bytes, b.shl(b.and(index, 7), 1));
+        b.byte_swap(b.load(at, 0, Width::W16), Width::W16)
     };
     let (run, gap_start, gap_length, length) = (b.cell(0), b.cell(8), b.cell(1), b.cell(0));
     b.repeat(8, |turn| {
@@ -228,12 +215,8 @@ impl Writer<'_> {
     /// A character that is not counted is overwritten by the next.
     fn write(&mut self, character: Operand, counted: Operand) {
         let b = self.b;
-        b.store(
-            b.add(self.buffer, b.and(self.length, BUFFER - 1)),
-            0,
-            Width::W8,
-            character,
-        );
+        let at = b.add(self.buffer, b.and(self.length, BUFFER - 1));
+        b.store(at, 0, Width::W8, character);
         self.length = b.add(self.length, counted);
     }
 }

@@ -25,22 +25,10 @@ pub const ALL: &[Builtin] = &[
     Builtin::new("int64_t __fact(string)", fact),
     Builtin::new("uint_t id", |l, _| l.firing.id.into()),
     Builtin::new("uint_t epid", |l, _| l.firing.id.into()),
-    Builtin {
-        probe_part: Some(Part::Provider),
-        ..Builtin::new("string probeprov", |l, _| name(l, Part::Provider))
-    },
-    Builtin {
-        probe_part: Some(Part::Module),
-        ..Builtin::new("string probemod", |l, _| name(l, Part::Module))
-    },
-    Builtin {
-        probe_part: Some(Part::Function),
-        ..Builtin::new("string probefunc", |l, _| name(l, Part::Function))
-    },
-    Builtin {
-        probe_part: Some(Part::Name),
-        ..Builtin::new("string probename", |l, _| name(l, Part::Name))
-    },
+    Builtin::new("string probeprov", |l, _| name(l, Part::Provider)).of_probe(Part::Provider),
+    Builtin::new("string probemod", |l, _| name(l, Part::Module)).of_probe(Part::Module),
+    Builtin::new("string probefunc", |l, _| name(l, Part::Function)).of_probe(Part::Function),
+    Builtin::new("string probename", |l, _| name(l, Part::Name)).of_probe(Part::Name),
     Builtin::new("processorid_t cpu", |l, _| l.b.cpu().into()),
     Builtin::new("nsec_t timestamp", |l, _| l.now().into()),
     Builtin::new("int64_t walltimestamp", |l, _| {
@@ -86,16 +74,10 @@ fn name(l: &mut Lowerer, part: Part) -> Value {
         offsets[(probe.0 - first.0) as usize] = names.len() as u32;
         names.extend(text(probe).iter().chain(&[0]));
     }
-    let size = l
-        .probes
-        .iter()
-        .map(|&probe| text(probe).len() + 1)
-        .max()
-        .unwrap_or(1);
-    let offset = b.bound(
-        b.table_entry(&offsets, b.sub(l.firing.id, first.0)),
-        names.len(),
-    );
+    let sizes = l.probes.iter().map(|&probe| text(probe).len() + 1);
+    let size = sizes.max().unwrap_or(1);
+    let offset = b.table_entry(&offsets, b.sub(l.firing.id, first.0));
+    let offset = b.bound(offset, names.len());
     names.resize(names.len() + size.next_multiple_of(8), 0);
     Text::Memory {
         at: b.add(b.constant(&names), offset),

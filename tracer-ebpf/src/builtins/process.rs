@@ -74,11 +74,8 @@ fn state(l: &mut Lowerer, of: &[Value]) -> Value {
             on_cpu = b.select(is_firing, u8::from(known), on_cpu);
         }
     }
-    let awake = b.select(
-        on_cpu.nonzero(),
-        ThreadState::Running as u32,
-        ThreadState::Runnable as u32,
-    );
+    let (running, runnable) = (ThreadState::Running as u32, ThreadState::Runnable as u32);
+    let awake = b.select(on_cpu.nonzero(), running, runnable);
     let mut state = b.select(bits.zero(), awake, ThreadState::Sleeping as u32);
     for (mask, meaning) in [
         (WAKING, ThreadState::Runnable),
@@ -115,12 +112,8 @@ fn arguments(l: &mut Lowerer, of: &[Value]) -> Value {
             b.goto_if(error.nonzero(), unreadable);
 
             zeros_to_spaces(b, at, kept);
-            b.store(
-                b.add(at, b.bound(b.sub(kept, 1), size - 1)),
-                0,
-                Width::W8,
-                0,
-            );
+            let last = b.add(at, b.bound(b.sub(kept, 1), size - 1));
+            b.store(last, 0, Width::W8, 0);
             b.when(length.above(size), || {
                 b.store_bytes(b.add(at, size - ELLIPSIS.len() as u32), ELLIPSIS)
             });
@@ -160,10 +153,7 @@ fn error_name(l: &mut Lowerer, number: &[Value]) -> Value {
         }
     }
     let (b, size) = (l.b, ERROR_NAME_SIZE as usize);
-    let table: String = names
-        .iter()
-        .map(|name| format!("{name:\0<size$}"))
-        .collect();
+    let table = String::from_iter(names.iter().map(|name| format!("{name:\0<size$}")));
     let offset = b.mul(b.bound(number[0].number(), names.len() - 1), size);
     Text::Memory {
         at: b.add(b.constant(table.as_bytes()), offset),

@@ -29,10 +29,7 @@ fn credential(l: &Lowerer, member: &str) -> Value {
 
 fn progeny_of(l: &mut Lowerer, arguments: &[Value]) -> Value {
     let (b, task, ancestor) = (l.b, l.task(), arguments[0].number());
-    b.choose(
-        b.process_id(task).differs(ancestor),
-        || b.descends_from(task, ancestor),
-        1,
-    )
-    .into()
+    let is_other = b.process_id(task).differs(ancestor);
+    b.choose(is_other, || b.descends_from(task, ancestor), 1)
+        .into()
 }

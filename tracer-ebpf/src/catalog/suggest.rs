@@ -38,10 +38,8 @@ impl Catalog {
     /// this would go through every function on the machine.
     fn names(&mut self, description: &ProbeName) -> Vec<ProbeName> {
         let fixed = self.probes[..self.fixed].iter().map(|(_, probe)| probe);
-        let mut names: Vec<_> = fixed
-            .filter(|probe| probe.matches(description))
-            .map(|probe| probe.name.clone())
-            .collect();
+        let fixed = fixed.filter(|probe| probe.matches(description));
+        let mut names: Vec<_> = fixed.map(|probe| probe.name.clone()).collect();
         if glob::is_literal(&description.provider) {
             for provider in &mut self.providers {
                 let probes = provider.discover(&mut self.kernel, description);
@@ -77,11 +75,8 @@ impl Catalog {
             let mut names = self.names(&wider);
             if part == Part::Name && wider.provider.is_empty() {
                 for owner in providers::descriptors().filter(|it| (it.might_own)(wanted)) {
-                    names.extend(self.names(&pattern::with_part(
-                        &wider,
-                        Part::Provider,
-                        owner.name,
-                    )));
+                    let owned = pattern::with_part(&wider, Part::Provider, owner.name);
+                    names.extend(self.names(&owned));
                 }
             }
             let words = names.iter().map(|name| name.part(part).into()).collect();
@@ -109,9 +104,6 @@ impl Catalog {
 }
 
 fn did_you_mean(descriptions: impl IntoIterator<Item = ProbeName>) -> Option<String> {
-    let quoted: Vec<_> = descriptions
-        .into_iter()
-        .map(|name| format!("`{name}`"))
-        .collect();
+    let quoted = Vec::from_iter(descriptions.into_iter().map(|name| format!("`{name}`")));
     (!quoted.is_empty()).then(|| format!("did you mean {}?", quoted.join(" or ")))
 }

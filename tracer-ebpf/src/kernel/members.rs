@@ -25,12 +25,8 @@ impl Kernel {
     pub fn byte_view(&self) -> Option<ByteView> {
         *self.byte_view.get_or_init(|| {
             let ty = self.structure(self.machine.architecture.byte_array_struct?)?;
-            let size = ty
-                .members()
-                .next()
-                .filter(|array| array.ty.kind == BtfKind::Array)?
-                .ty
-                .size();
+            let first = ty.members().next()?.ty;
+            let size = (first.kind == BtfKind::Array).then(|| first.size())?;
             Some(ByteView {
                 cast: self.btf.find(BtfKind::Function, "bpf_rdonly_cast")?.id.0,
                 ty: ty.id.0,

@@ -99,26 +99,15 @@ impl Kernel {
         id.map(|id| self.btf.get(id))
     }
 
-    /// `vmlinux`, or the loaded module that has the tracepoint.
-    pub fn tracepoint_module(&self, name: &str) -> Option<&str> {
+    /// The typedef for a tracepoint's handlers.
+    pub fn tracepoint_type(&self, name: &str) -> Option<Type<'_>> {
         self.btf
             .find(BtfKind::Typedef, &format!("btf_trace_{name}"))
-            .map(Type::module)
     }
 
     /// The types of a tracepoint's arguments.
     pub fn tracepoint(&self, name: &str) -> Option<Vec<Type<'_>>> {
-        let prototype = self
-            .btf
-            .find(BtfKind::Typedef, &format!("btf_trace_{name}"))?
-            .target()
-            .target();
-        Some(
-            prototype
-                .members()
-                .skip(1)
-                .map(|parameter| parameter.ty)
-                .collect(),
-        )
+        let prototype = self.tracepoint_type(name)?.target().target();
+        Some(prototype.members().skip(1).map(|it| it.ty).collect())
     }
 }

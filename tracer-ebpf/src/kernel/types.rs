@@ -11,10 +11,7 @@ pub fn find(btf: &Btf, namespace: Namespace, name: &str) -> Option<KernelTypeId>
         Namespace::Enum => &[BtfKind::Enum, BtfKind::Enum64],
         Namespace::Typedef => &[BtfKind::Typedef],
     };
-    kinds
-        .iter()
-        .find_map(|&kind| btf.find(kind, name))
-        .map(|ty| ty.id)
+    Some(kinds.iter().find_map(|&kind| btf.find(kind, name))?.id)
 }
 
 pub fn describe(ty: Type) -> KernelType {

@@ -56,15 +56,12 @@ impl Writers {
 impl Generator<'_> {
     /// The map, with room for `keys` keys if this makes it.
     pub(super) fn aggregation_map(&self, layout: &AggLayout, keys: u32) -> Operand {
-        let cell_size = cell_size(layout.function);
+        let (b, name, cell_size) = (self.b, &layout.map, cell_size(layout.function));
         match layout.storage {
-            Storage::Array { cells, halves } => self.b.map(
-                &layout.map,
-                MapKind::PerCpuArray,
-                4,
-                8 + cells * cell_size,
-                halves,
-            ),
+            Storage::Array { cells, halves } => {
+                let size = 8 + cells * cell_size;
+                b.map(name, MapKind::PerCpuArray, 4, size, halves)
+            }
             Storage::Hash {
                 key_size,
                 half,
@@ -80,12 +77,8 @@ impl Generator<'_> {
                     (_, false) => keys,
                 };
                 let entries = match owner {
-                    Some(_) if !self.b.has_map(&layout.map) => {
-                        let sharers = self
-                            .layout
-                            .aggregations
-                            .iter()
-                            .filter(|it| it.map == layout.map);
+                    Some(_) if !b.has_map(name) => {
+                        let sharers = self.layout.aggregations.iter().filter(|it| it.map == *name);
                         let all = sharers.map(need).fold(0, u32::saturating_add);
                         all.min(keys.saturating_mul(POOLED_ENTRIES_PER_KEY))
                             .max(need(layout))
@@ -93,13 +86,7 @@ impl Generator<'_> {
                     _ => need(layout),
                 };
                 let entries = entries.saturating_mul(1 + u32::from(half.is_some()));
-                self.b.map(
-                    &layout.map,
-                    MapKind::PerCpuHash,
-                    key_size,
-                    cell_size,
-                    entries,
-                )
+                b.map(name, MapKind::PerCpuHash, key_size, cell_size, entries)
             }
         }
     }
@@ -131,11 +118,8 @@ impl Lowerer<'_> {
             b.zero(key, at);
             b.store(key, at, Width::W32, id.0);
         }
-        self.store_key(
-            key,
-            layout.keys.iter().map(|field| (field.offset, field.repr)),
-            keys,
-        );
+        let parts = layout.keys.iter().map(|field| (field.offset, field.repr));
+        self.store_key(key, parts, keys);
         let value = value.map_or(0.into(), |value| self.number(value));
         let increment = increment.map_or(1.into(), |increment| self.number(increment));
         let atomic = generator.writers.borrow_mut()[id.0 as usize].add(generator.hook.get());
@@ -172,41 +156,28 @@ impl Lowerer<'_> {
         }
         let fit = SPILL_BYTES / (key_size + size + ELEMENT_OVERHEAD);
         let entries = fit.min(self.generator.program.options.aggkeys / 8).max(1);
-        let map = b.map(
-            &layout.spill_map(),
-            MapKind::PreallocatedHash,
-            key_size + 4,
-            size,
-            entries,
-        );
+        let (name, kind) = (layout.spill_map(), MapKind::PreallocatedHash);
+        let map = b.map(&name, kind, key_size + 4, size, entries);
         b.store(key, key_size, Width::W32, b.cpu());
         b.lookup_or_insert(map, key, size, lose)
     }
 
     /// Completes the key and finds its cell, or goes to `full`.
     fn find_cell(&self, layout: &AggLayout, key: Operand, value: Operand, full: Label) -> Operand {
-        let (b, map) = (
-            self.b,
-            self.generator
-                .aggregation_map(layout, self.generator.program.options.aggkeys),
-        );
+        let (b, generator, size) = (self.b, self.generator, cell_size(layout.function));
+        let map = generator.aggregation_map(layout, generator.program.options.aggkeys);
         let bucket = match layout.function {
             AggFunction::Histogram(buckets) => buckets::index(b, buckets, value),
             _ => 0.into(),
         };
+        // Which of its two buffers probes are writing to, while the consumer reads the other.
         let current_half = || b.load_word(b.state(0), state::HALF);
         match layout.storage {
             Storage::Array { cells, halves } => {
                 let half = if halves > 1 { current_half() } else { 0.into() };
                 let element = b.element(map, half, full);
                 b.store_word(element, 0, 1);
-                b.add(
-                    b.add(
-                        element,
-                        b.mul(b.bound(bucket, cells - 1), cell_size(layout.function)),
-                    ),
-                    8,
-                )
+                b.add(b.add(element, b.mul(b.bound(bucket, cells - 1), size)), 8)
             }
             Storage::Hash {
                 key_size,
@@ -237,10 +208,7 @@ impl Lowerer<'_> {
                                 b.assign(cell, self.spill_cell(layout, key, key_size, full));
                                 b.goto(found);
                             };
-                            b.assign(
-                                cell,
-                                b.insert_zeros(map, key, cell_size(layout.function), spill),
-                            );
+                            b.assign(cell, b.insert_zeros(map, key, size, spill));
                             b.goto(found);
                         });
                         // A key is cached only when it is seen again, so that keys seen once take
@@ -290,13 +258,8 @@ impl Accumulator<'_> {
             b.lshr(b.add(b.lshr(b.mul(low, low), 33), cross), 31),
         );
         let before = b.atomic(AtomicOp::Add, self.at, offset, Width::W64, square_low);
-        self.add(
-            offset + 8,
-            b.add(
-                square_high,
-                b.truth(b.add(before, square_low).below(square_low)),
-            ),
-        );
+        let carry = b.truth(b.add(before, square_low).below(square_low));
+        self.add(offset + 8, b.add(square_high, carry));
     }
 
     /// Makes a word at least `value`.
@@ -310,17 +273,7 @@ impl Accumulator<'_> {
                     b.store_word(at, offset, value);
                     b.goto(done);
                 });
-                b.goto_if(
-                    b.atomic(
-                        AtomicOp::CompareExchange(seen),
-                        at,
-                        offset,
-                        Width::W64,
-                        value,
-                    )
-                    .is(seen),
-                    done,
-                );
+                b.goto_if(b.compare_exchange(at, offset, seen, value).is(seen), done);
             }
             b.lose(Loss::Aggregations);
         });

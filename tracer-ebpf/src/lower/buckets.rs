@@ -25,10 +25,8 @@ pub fn index(b: &Builder, buckets: Buckets, value: Operand) -> Operand {
         Buckets::LogLinear(scale) => mirrored(scale.middle(), distance(b, scale, b.abs(value))),
         Buckets::Hdr => {
             let shift = b.sub(b.log2(b.or(value, 1 << HDR_BITS)), HDR_BITS);
-            let index = b.add(
-                b.add(b.shl(shift, HDR_BITS), b.lshr(value, b.and(shift, 63))),
-                1,
-            );
+            let start = b.shl(shift, HDR_BITS);
+            let index = b.add(b.add(start, b.lshr(value, b.and(shift, 63))), 1);
             b.and(index, b.xor(b.ashr(value, 63), -1))
         }
     }
@@ -54,11 +52,8 @@ fn distance(b: &Builder, scale: LogLinear, size: Operand) -> Operand {
                         true => b.udiv(size, end / u64::from(steps)),
                         false => b.udiv(b.mul(size, steps), end),
                     };
-                    b.ret(b.add(
-                        step,
-                        i64::from(1 + (magnitude - low) * scale.per_magnitude())
-                            - i64::from(steps / factor),
-                    ));
+                    let first = i64::from(1 + (magnitude - low) * scale.per_magnitude());
+                    b.ret(b.add(step, first - i64::from(steps / factor)));
                 });
             }
             scale.middle().into()

@@ -45,6 +45,11 @@ impl Builtin {
         }
     }
 
+    pub const fn of_probe(self, part: Part) -> Self {
+        let probe_part = Some(part);
+        Self { probe_part, ..self }
+    }
+
     pub fn name(&self) -> &'static str {
         let declarator = self.signature.split('(').next().unwrap_or_default();
         declarator.rsplit([' ', '*']).next().unwrap_or_default()

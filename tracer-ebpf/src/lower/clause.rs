@@ -9,7 +9,7 @@ use complexity::Complexity;
 use tracer_common::action::Action;
 use tracer_common::probe::ProbeId;
 use tracer_common::state::Phase;
-use tracer_lang::hir::{Clause, Expr, ExprKind, Program, Span, Stmt, TempId};
+use tracer_lang::hir::{Clause, ExprKind, Program, Span, Stmt, TempId};
 
 use super::expr::{Held, Value};
 use super::record::OpenRecord;
@@ -277,13 +277,8 @@ impl<'l> Lowerer<'l> {
 
 /// A clause that an option has switched off costs nothing: its probes are not even attached.
 pub(super) fn can_run(clause: &Clause) -> bool {
-    !matches!(
-        clause.predicate,
-        Some(Expr {
-            kind: ExprKind::Const(0),
-            ..
-        })
-    )
+    let predicate = clause.predicate.as_ref();
+    !predicate.is_some_and(|it| matches!(it.kind, ExprKind::Const(0)))
 }
 
 pub(super) fn live(program: &Program) -> impl Iterator<Item = &Clause> {
@@ -293,13 +288,7 @@ pub(super) fn live(program: &Program) -> impl Iterator<Item = &Clause> {
 fn exits(clause: &Clause) -> bool {
     let mut exits = false;
     walk::statements(&clause.body, false, &mut |statement, _| {
-        exits |= matches!(
-            statement,
-            Stmt::Record {
-                action: Action::Exit,
-                ..
-            }
-        );
+        exits |= matches!(statement, Stmt::Record { action, .. } if *action == Action::Exit);
     });
     exits
 }
@@ -307,9 +296,6 @@ fn exits(clause: &Clause) -> bool {
 /// The probes in both of two sorted lists.
 fn common(a: &[ProbeId], b: &[ProbeId]) -> Vec<ProbeId> {
     let (short, long) = if a.len() < b.len() { (a, b) } else { (b, a) };
-    short
-        .iter()
-        .copied()
-        .filter(|probe| long.binary_search(probe).is_ok())
-        .collect()
+    let is_in_long = |probe: &ProbeId| long.binary_search(probe).is_ok();
+    short.iter().copied().filter(is_in_long).collect()
 }

@@ -134,11 +134,8 @@ impl Lowerer<'_> {
                 for (offset, member) in members {
                     b.scope(|| {
                         let value = self.eval(member);
-                        self.store_value(
-                            b.add(whole, *offset),
-                            repr(member.ty, self.string_size()),
-                            &value,
-                        );
+                        let repr = repr(member.ty, self.string_size());
+                        self.store_value(b.add(whole, *offset), repr, &value);
                     });
                 }
                 Value::Bytes(whole)

@@ -72,12 +72,11 @@ impl Lowerer<'_> {
 impl Generator<'_> {
     fn fault_site(&self, site: FaultSite) -> u32 {
         let FaultSites { sites, numbers } = &mut *self.faults.borrow_mut();
-        let number = *numbers
-            .entry((site.clause, site.span, site.fault as u8))
-            .or_insert_with(|| {
-                sites.push(site);
-                sites.len() as u32 - 1
-            });
+        let key = (site.clause, site.span, site.fault as u8);
+        let number = *numbers.entry(key).or_insert_with(|| {
+            sites.push(site);
+            sites.len() as u32 - 1
+        });
         self.b.state(state::FAULTS + 8 * sites.len() as u32);
         self.b.resolve(self.last_fault_site, sites.len() as u32 - 1);
         number

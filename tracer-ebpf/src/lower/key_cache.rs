@@ -32,13 +32,9 @@ impl<'b> CacheSlot<'b> {
         // A load that spans two recent stores stalls, so the key is read as it was written.
         let sizes = layout.keys.iter().map(|field| key_bytes(field.repr));
         let wide: u32 = sizes.filter(|&size| size != 4).sum();
-        let parts: Vec<_> = ((0..wide).step_by(8).map(|offset| (offset, Width::W64)))
-            .chain(
-                (wide..cache.key_size)
-                    .step_by(4)
-                    .map(|offset| (offset, Width::W32)),
-            )
-            .collect();
+        let words = (0..wide).step_by(8).map(|offset| (offset, Width::W64));
+        let rest = (wide..cache.key_size).step_by(4);
+        let parts: Vec<_> = words.chain(rest.map(|at| (at, Width::W32))).collect();
         // The last part, which in a histogram is the bucket, has the weight 1, so that
         // neighbouring buckets never compete.
         let weights = std::iter::successors(Some(1_i32), |it| Some(it.wrapping_mul(0x2c92_77b5)));
@@ -81,10 +77,8 @@ impl<'b> CacheSlot<'b> {
         b.block(|taken| {
             b.goto_if(self.state().nonzero(), taken);
             let claim = AtomicOp::CompareExchange(0.into());
-            b.goto_if(
-                b.atomic(claim, at, state, Width::W32, CLAIMED).nonzero(),
-                taken,
-            );
+            let before = b.atomic(claim, at, state, Width::W32, CLAIMED);
+            b.goto_if(before.nonzero(), taken);
             b.copy(at, self.key, self.cache.key_size);
             b.store(at, state, Width::W32, KeyCache::TAKEN);
         });

@@ -24,6 +24,7 @@ mod walk;
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeSet;
 
+use aggregate::Writers;
 pub use builtin::Builtin;
 pub use clause::Lowerer;
 pub use event::{Cause, Event, Firing, Scheduling};
@@ -63,7 +64,7 @@ pub struct Generator<'g> {
     manifest: RefCell<Manifest>,
     faults: RefCell<fault::FaultSites>,
     last_fault_site: Late,
-    writers: RefCell<Vec<aggregate::Writers>>,
+    writers: RefCell<Vec<Writers>>,
     /// Of the program being built.
     hook: Cell<(usize, Nesting)>,
 }
@@ -88,11 +89,7 @@ impl<'g> Generator<'g> {
                 .is_some_and(|pid| confined::to_process(program, definitions, pid)),
             ..Manifest::default()
         };
-        let writers = program
-            .aggregations
-            .iter()
-            .map(|_| aggregate::Writers::new(b))
-            .collect();
+        let writers = Vec::from_iter(program.aggregations.iter().map(|_| Writers::new(b)));
         Self {
             b,
             program,
@@ -131,7 +128,7 @@ impl<'g> Generator<'g> {
 
     /// Whether these probes matter only for selected threads: each of their clauses has a
     /// predicate, and reads `selected` or a thread's own variable.
-    pub fn keeps_to_selected(&self, is_one: impl Fn(ProbeId) -> bool) -> bool {
+    pub fn only_for_selected(&self, is_one: impl Fn(ProbeId) -> bool) -> bool {
         let is_guarded = |clause: &hir::Clause| {
             let mut guarded = false;
             walk::expressions(clause, &mut |expr| {
@@ -194,10 +191,8 @@ impl<'g> Generator<'g> {
                 b.fail(Error::new(format!("there is no CPU {cpu}")));
             }
             Some(cpu) if !firing.probes.iter().all(is_unbound) => {
-                b.when(
-                    b.field(firing.event.task(b), "thread_info.cpu").is(cpu),
-                    run,
-                );
+                let current = b.field(firing.event.task(b), "thread_info.cpu");
+                b.when(current.is(cpu), run);
             }
             _ => run(),
         }
@@ -221,14 +216,9 @@ impl<'g> Generator<'g> {
             self.aggregation_map(layout, 1);
         }
         Manifest {
-            records: self
-                .layout
-                .records
-                .into_iter()
-                .map(|record| record.layout)
-                .collect(),
+            records: Vec::from_iter(self.layout.records.into_iter().map(|it| it.layout)),
             aggregations: self.layout.aggregations,
-            halved: self.layout.halved,
+            halved: self.layout.double_buffered,
             threads: self.settings.record_times,
             fault_sites: self.faults.into_inner().sites,
             ..self.manifest.into_inner()

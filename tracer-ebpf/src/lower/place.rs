@@ -93,11 +93,8 @@ impl Lowerer<'_> {
                 self.kernel_string(b.add(address, target.offset)).into()
             }
             Base::Address(address) if scalar => b.stack_scope(|| {
-                let copy = self.fetch(
-                    b.add(address, target.offset),
-                    b.stack(8),
-                    self.size_of(place),
-                );
+                let from = b.add(address, target.offset);
+                let copy = self.fetch(from, b.stack(8), self.size_of(place));
                 self.value_at(copy, target)
             }),
             Base::Address(address) => {
@@ -119,27 +116,14 @@ impl Lowerer<'_> {
                     .string
                     .map_or(self.size_of(place), |(size, _)| STRING_HEADER + size);
                 let copy = b.scratch(size);
-                b.zero(
-                    copy,
-                    if target.string.is_some() {
-                        STRING_HEADER + 1
-                    } else {
-                        size
-                    },
-                );
+                b.zero(copy, target.string.map_or(size, |_| STRING_HEADER + 1));
                 b.block(|unset| {
                     let at = b.add(self.find(location, unset), target.offset);
                     match target.string {
                         Some((size, _)) => {
                             b.copy(copy, at, STRING_HEADER);
-                            b.copy_text(
-                                b.add(copy, STRING_HEADER),
-                                size,
-                                &Text::Memory {
-                                    at: b.add(at, STRING_HEADER),
-                                    size,
-                                },
-                            );
+                            let [to, at] = [copy, at].map(|it| b.add(it, STRING_HEADER));
+                            b.copy_text(to, size, &Text::Memory { at, size });
                         }
                         None => b.copy(copy, at, size),
                     }
@@ -186,11 +170,8 @@ impl Lowerer<'_> {
             (Ty::Bytes { .. }, _) => Value::Bytes(at),
             _ => {
                 let unit = b.load(at, 0, Width::within(self.size_of(place)));
-                self.stored(
-                    place.bits.map_or(unit, |bits| b.lshr(unit, bits.shift)),
-                    place,
-                )
-                .into()
+                let shifted = place.bits.map_or(unit, |bits| b.lshr(unit, bits.shift));
+                self.stored(shifted, place).into()
             }
         }
     }
@@ -211,22 +192,14 @@ impl Lowerer<'_> {
             Base::Address(address) => address,
             Base::Variable(location) => {
                 let address = self.merge(0);
-                self.yield_to(
-                    address,
-                    b.scalar(b.zeros(place.offset + self.size_of(place))),
-                );
+                let zeros = b.zeros(place.offset + self.size_of(place));
+                self.yield_to(address, b.scalar(zeros));
                 b.block(|unset| {
                     let at = self.find(location, unset);
                     self.yield_to(address, b.scalar(at));
                 });
-                b.add(
-                    self.merged(address),
-                    if target.string.is_some() {
-                        STRING_HEADER
-                    } else {
-                        0
-                    },
-                )
+                let header = target.string.map_or(0, |_| STRING_HEADER);
+                b.add(self.merged(address), header)
             }
         };
         b.add(base, target.offset)
@@ -287,16 +260,8 @@ impl Lowerer<'_> {
         } else if let Some(bits) = place.bits {
             let width = Width::within(self.size_of(place));
             let mask = Operand::from(u64::MAX >> (64 - bits.width) << bits.shift);
-            b.store(
-                at,
-                0,
-                width,
-                b.blend(
-                    mask,
-                    b.shl(value.number(), bits.shift),
-                    b.load(at, 0, width),
-                ),
-            );
+            let (new, old) = (b.shl(value.number(), bits.shift), b.load(at, 0, width));
+            b.store(at, 0, width, b.blend(mask, new, old));
         } else {
             self.store_value(at, repr(place.ty, self.string_size()), value);
         }
@@ -323,13 +288,8 @@ impl Lowerer<'_> {
                 } else {
                     operand
                 };
-                let before = b.atomic(
-                    AtomicOp::Add,
-                    at,
-                    0,
-                    Width::within(self.size_of(place)),
-                    amount,
-                );
+                let width = Width::within(self.size_of(place));
+                let before = b.atomic(AtomicOp::Add, at, 0, width, amount);
                 self.yield_to(result, before);
                 if let Location::Element { map, key, .. } = location {
                     b.when(self.stored(b.add(before, amount), place).zero(), || {

@@ -114,11 +114,8 @@ impl Lowerer<'_> {
         arena.set_used(b, b.add(start, size));
         let address = b.add(b.scalar(arena.start(b)), start);
         // One byte more, so that `stringof(copyin(…))` does not run on into an earlier firing's.
-        b.read_kernel(
-            b.scratch_at(address, limit + 8),
-            b.add(b.bound(size, limit), 1),
-            b.zeros(limit + 8),
-        );
+        let to = b.scratch_at(address, limit + 8);
+        b.read_kernel(to, b.add(b.bound(size, limit), 1), b.zeros(limit + 8));
         address
     }
 
@@ -152,19 +149,14 @@ impl Lowerer<'_> {
             if let Some(arena) = self.locals.arena {
                 b.block(|outside| {
                     unless_within(arena.start(b), arena.used(b), outside);
-                    write(
-                        self,
-                        b.scratch_at(address, self.arena_size()),
-                        b.bound(size, self.arena_size()),
-                    );
+                    let limit = self.arena_size();
+                    write(self, b.scratch_at(address, limit), b.bound(size, limit));
                     b.goto(done);
                 });
             }
             b.block(|outside| {
-                let offset = b.bound(
-                    unless_within(globals, globals_size.into(), outside),
-                    globals_size,
-                );
+                let offset = unless_within(globals, globals_size.into(), outside);
+                let offset = b.bound(offset, globals_size);
                 // The verifier adds the largest offset to the largest size.
                 b.section("globals", 2 * globals_size + 8);
                 write(self, b.add(globals, offset), b.bound(size, globals_size));

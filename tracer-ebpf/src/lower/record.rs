@@ -57,10 +57,9 @@ impl<'l> Lowerer<'l> {
                 .any(|layout| layout.action.reads_aggregations());
         let time = if timed { self.now() } else { 0.into() };
         b.store_word(at, header::TIME, time);
-        actions
-            .iter()
-            .filter_map(|layout| layout.guard)
-            .for_each(|guard| b.store(at, guard, Width::W8, 0));
+        for guard in actions.iter().filter_map(|layout| layout.guard) {
+            b.store(at, guard, Width::W8, 0);
+        }
         OpenRecord {
             plan,
             at,
@@ -123,17 +122,10 @@ impl<'l> Lowerer<'l> {
         };
         b.block(|nothing| {
             // A clause whose actions are all under `if` records only when one of them ran.
-            let guards: Option<Vec<_>> = plan
-                .layout
-                .actions
-                .iter()
-                .map(|layout| layout.guard)
-                .collect();
-            let ran = guards
-                .into_iter()
-                .flatten()
-                .map(|guard| b.load(at, guard, Width::W8))
-                .reduce(|x, y| b.or(x, y));
+            let guards: Option<Vec<_>> = plan.layout.actions.iter().map(|it| it.guard).collect();
+            let load = |guard| b.load(at, guard, Width::W8);
+            let flags = guards.into_iter().flatten().map(load);
+            let ran = flags.reduce(|x, y| b.or(x, y));
             if let Some(ran) = ran {
                 b.goto_if(ran.zero(), nothing);
             }

@@ -8,16 +8,14 @@ use tracer_lang::hir::Expr;
 
 use super::Lowerer;
 use super::record::OpenRecord;
-use crate::ir::{AtomicOp, Operand, Width};
+use crate::ir::{Operand, Width};
 
 impl Lowerer<'_> {
     /// The word that is 1 while a speculation is in use. That of number 0 never is.
     fn speculation_flag(&self, id: Operand) -> Operand {
         let (b, count) = (self.b, self.generator.program.options.nspec);
-        b.add(
-            b.section("speculations", 8 * (count + 1)),
-            b.shl(b.bound(id, count), 3),
-        )
+        let flags = b.section("speculations", 8 * (count + 1));
+        b.add(flags, b.shl(b.bound(id, count), 3))
     }
 
     /// The number of a speculation that was free, or 0.
@@ -27,17 +25,8 @@ impl Lowerer<'_> {
             let found = b.cell(0);
             b.repeat(self.generator.program.options.nspec, |turn| {
                 let id = b.add(turn.index, 1);
-                b.goto_if(
-                    b.atomic(
-                        AtomicOp::Exchange,
-                        self.speculation_flag(id),
-                        0,
-                        Width::W64,
-                        1,
-                    )
-                    .nonzero(),
-                    turn.next,
-                );
+                let in_use = b.exchange(self.speculation_flag(id), 0, 1);
+                b.goto_if(in_use.nonzero(), turn.next);
                 b.set(found, id);
                 b.goto(turn.stop);
             });
@@ -47,21 +36,16 @@ impl Lowerer<'_> {
     }
 
     pub(super) fn check_speculation(&mut self, id: Operand) {
-        self.fault_if(
-            id.above(self.generator.program.options.nspec),
-            Fault::IllegalOperation,
-            id,
-        );
+        let count = self.generator.program.options.nspec;
+        self.fault_if(id.above(count), Fault::IllegalOperation, id);
     }
 
     pub(super) fn speculate(&mut self, expr: &Expr) {
         let (b, id) = (self.b, self.number(expr));
         let id = self.for_test(id);
         b.goto_if(id.above(self.generator.program.options.nspec), self.abandon);
-        b.goto_if(
-            b.load_word(self.speculation_flag(id), 0).zero(),
-            self.abandon,
-        );
+        let in_use = b.load_word(self.speculation_flag(id), 0);
+        b.goto_if(in_use.zero(), self.abandon);
         if let Some(record) = self.record {
             b.store(record.at, header::SPECULATION, Width::W32, id);
         }

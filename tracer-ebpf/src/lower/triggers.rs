@@ -26,26 +26,24 @@ pub fn describe(kernel: &Kernel, trigger: &Trigger) -> (String, String, Nesting)
         Trigger::Begin => run("begin"),
         Trigger::Stopped => run("stopped"),
         Trigger::End => run("end"),
-        // A module's tracepoint is attached by name, and its arguments are plain numbers.
-        Trigger::Tracepoint { name }
-            if kernel
-                .tracepoint_module(name)
-                .is_some_and(|module| module != "vmlinux") =>
-        {
-            (name.clone(), format!("raw_tp/{name}"), Nesting::Ordinary)
+        Trigger::Tracepoint { name } => {
+            // A module's tracepoint is attached by name, and its arguments are plain numbers.
+            let module = kernel.tracepoint_type(name).map_or("vmlinux", Type::module);
+            let kind = if module == "vmlinux" {
+                "tp_btf"
+            } else {
+                "raw_tp"
+            };
+            (name.clone(), format!("{kind}/{name}"), Nesting::Ordinary)
         }
-        Trigger::Tracepoint { name } => (name.clone(), format!("tp_btf/{name}"), Nesting::Ordinary),
         Trigger::Tasks { .. } => ("threads".into(), "iter/task".into(), Nesting::Ordinary),
         Trigger::Timer { .. } => ("timer".into(), "perf_event".into(), Nesting::Interrupting),
         Trigger::Counter(_) => ("counter".into(), "perf_event".into(), Nesting::Interrupting),
         // A kernel function can be one that another program's helper calls.
         Trigger::Trampoline(Trampoline { returning, .. }) => {
             let kind = if *returning { "fexit" } else { "fentry" };
-            (
-                kind.into(),
-                format!("{kind}/function"),
-                Nesting::Interrupting,
-            )
+            let section = format!("{kind}/function");
+            (kind.into(), section, Nesting::Interrupting)
         }
         Trigger::Kprobes(_) => ("kprobe".into(), "kprobe".into(), Nesting::Interrupting),
         Trigger::KprobeMisses => run("misses"),
@@ -56,9 +54,7 @@ pub fn describe(kernel: &Kernel, trigger: &Trigger) -> (String, String, Nesting)
 /// The BTF ID of what a program with a typed context attaches to.
 pub fn type_id(kernel: &Kernel, trigger: &Trigger) -> Option<u32> {
     let ty = match trigger {
-        Trigger::Tracepoint { name } => kernel
-            .btf
-            .find(BtfKind::Typedef, &format!("btf_trace_{name}")),
+        Trigger::Tracepoint { name } => kernel.tracepoint_type(name),
         Trigger::Tasks { .. } => kernel.btf.find(BtfKind::Function, "bpf_iter_task"),
         Trigger::Trampoline(trampoline) => return Some(trampoline.type_id),
         _ => None,

@@ -87,14 +87,13 @@ impl Lowerer<'_> {
             else {
                 return;
             };
-            let (variable, slot) = (
-                &generator.program.variables[id.0 as usize],
-                generator.layout.slot(id),
-            );
+            let variable = &generator.program.variables[id.0 as usize];
+            let slot = generator.layout.slot(id);
             if variable.scope != Scope::Clause || self.locals.locations.contains_key(&id) {
                 return;
             }
-            // One that is assigned again and again could reach more values than the verifier can follow.
+            // One that is assigned again and again could reach more values than the verifier can
+            // follow.
             let scalar = !matches!(variable.ty, Ty::String | Ty::Bytes { .. });
             let has_room = self.locals.registers < REGISTER_LOCALS && !self.complexity.is_branchy();
             let location = if scalar && slot.writers <= 1 && has_room {
@@ -102,14 +101,11 @@ impl Lowerer<'_> {
                 Local::Register(b.var(0))
             } else {
                 let area = b.area(slot.size);
-                b.zero(
-                    b.start_of(area),
-                    if variable.ty == Ty::String {
-                        STRING_HEADER + 8
-                    } else {
-                        slot.size
-                    },
-                );
+                let zeroed = match variable.ty {
+                    Ty::String => STRING_HEADER + 8,
+                    _ => slot.size,
+                };
+                b.zero(b.start_of(area), zeroed);
                 Local::Memory(area)
             };
             self.locals.locations.insert(id, location);
@@ -118,10 +114,8 @@ impl Lowerer<'_> {
 
     pub(super) fn location(&mut self, id: VarId, keys: &[Expr]) -> Location {
         let (b, generator) = (self.b, self.generator);
-        let (scope, slot) = (
-            generator.program.variables[id.0 as usize].scope,
-            generator.layout.slot(id),
-        );
+        let scope = generator.program.variables[id.0 as usize].scope;
+        let slot = generator.layout.slot(id);
         if keys.is_empty() {
             return match scope {
                 Scope::Global => Location::Fixed(b.add(generator.globals(), slot.offset)),
@@ -139,20 +133,12 @@ impl Lowerer<'_> {
         if scope == Scope::Thread {
             // A task's address is used again after it exits; with its start time it is unique.
             let task = self.task();
-            b.store_word(
-                key,
-                0,
-                b.xor(b.shl(b.field(task, "start_time"), 6), b.address(task)),
-            );
+            let started = b.shl(b.field(task, "start_time"), 6);
+            b.store_word(key, 0, b.xor(started, b.address(task)));
         }
         let entries = generator.program.options.dynvarkeys;
-        let map = b.map(
-            &format!("array_{}", id.0),
-            MapKind::Hash,
-            slot.keys.size,
-            slot.size,
-            entries,
-        );
+        let name = format!("array_{}", id.0);
+        let map = b.map(&name, MapKind::Hash, slot.keys.size, slot.size, entries);
         Location::Element {
             map,
             key,

@@ -15,7 +15,7 @@ use tracer_common::state::Loss;
 
 use super::Named;
 use crate::build::{Builder, Label, Late};
-use crate::ir::{AtomicOp, MapKind, Operand, Width};
+use crate::ir::{MapKind, Operand};
 
 const CAPACITY: u32 = 1 << 17;
 /// An entry's words: how much of the operation has yet to complete, whether it has ended, its
@@ -93,8 +93,7 @@ impl<'b, Fact: Named> InFlight<'b, Fact> {
         let b = self.b;
         b.scope(|| {
             let (slot, spare) = (self.slot(handle), b.scratch(FACTS + 8 * MOST_FACTS));
-            let claim = AtomicOp::CompareExchange(0.into());
-            let holder = b.atomic(claim, slot, 0, Width::W64, handle);
+            let holder = b.compare_exchange(slot, 0, 0.into(), handle);
             let (place, collides) = (b.var(b.add(slot, 8)), b.var(0));
             b.rarely(holder.nonzero(), || {
                 b.either(
@@ -145,11 +144,7 @@ impl<'b, Fact: Named> InFlight<'b, Fact> {
     /// Runs `last` and removes the entry; or goes to `ended` if another CPU is doing so.
     pub fn end(&self, handle: Operand, entry: Operand, ended: Label, last: impl FnOnce()) {
         let b = self.b;
-        b.goto_if(
-            b.atomic(AtomicOp::Exchange, entry, ENDED, Width::W64, 1)
-                .nonzero(),
-            ended,
-        );
+        b.goto_if(b.exchange(entry, ENDED, 1).nonzero(), ended);
         last();
         let slot = self.slot(handle);
         b.either(
@@ -159,9 +154,9 @@ impl<'b, Fact: Named> InFlight<'b, Fact> {
         );
     }
 
-    /// Removes the entry, if there is one, of an operation that is known to be over, and counts its end
-    /// as lost.
-    pub fn write_off(&self, handle: Operand) {
+    /// Removes the entry, if there is one, of an operation that is known to be over, and counts its
+    /// end as lost.
+    pub fn remove_unreported(&self, handle: Operand) {
         let b = self.b;
         b.block(|gone| {
             let entry = self.find(handle);

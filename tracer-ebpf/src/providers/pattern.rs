@@ -43,9 +43,6 @@ pub fn nearest(wanted: &str, mut names: Vec<String>) -> Vec<String> {
         .filter(|(likeness, _)| few || *likeness > 0.8)
         .collect();
     scored.sort_by(|a, b| b.0.total_cmp(&a.0));
-    scored
-        .into_iter()
-        .take(SUGGESTIONS)
-        .map(|(_, name)| name)
-        .collect()
+    scored.truncate(SUGGESTIONS);
+    scored.into_iter().map(|(_, name)| name).collect()
 }

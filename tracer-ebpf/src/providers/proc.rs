@@ -5,7 +5,7 @@ use tracer_lang::env::ArgumentType;
 use self::Probe::*;
 use super::{Descriptor, Hooks, Listed, Provider, Trial, native, translated};
 use crate::build::Label;
-use crate::ir::{AtomicOp, Operand, Width, helpers};
+use crate::ir::{Operand, helpers};
 use crate::kernel::Kernel;
 use crate::lower::tracepoint;
 use crate::read::access::Pointer;
@@ -41,7 +41,7 @@ const SIGNAL_GROUP_EXIT: u32 = 4;
 /// Parts of a wait status.
 const FATAL_SIGNAL: u32 = 0x7f;
 const CORE_DUMPED: u32 = 0x80;
-/// What became of a signal, as `signal_generate` tells it.
+/// What became of a signal, as `signal_generate` reports it.
 const IGNORED: u32 = 1;
 const QUEUE_FULL: u32 = 3;
 
@@ -98,7 +98,7 @@ impl Hooks<'_, Probe> {
                 self.fire(LwpCreate, context, &[b.address(child); 2]);
             });
         });
-        // This one comes earlier, and also tells of io_uring's threads.
+        // This one comes earlier, and also reports io_uring's threads.
         self.hook("task_newtask", &[LwpCreate], |context| {
             let child = b.tracepoint_pointer(context, 0, "task_struct");
             let fire = || self.fire(LwpCreate, context, &[b.address(child); 2]);
@@ -110,8 +110,9 @@ impl Hooks<'_, Probe> {
         });
     }
 
-    /// A path is often in a page that a new child has not touched yet. Where the kernel tells of
-    /// an `exec` while the old program is still there, the probe can wait for the kernel to read it.
+    /// A path is often in a page that a new child has not touched yet. If the kernel has a
+    /// tracepoint for `exec` that fires while the old program is still there, the probe can wait
+    /// for that, and use the kernel's copy of the path.
     fn can_defer_exec(&self) -> bool {
         self.any(&[Exec]) && self.b.kernel.tracepoint("sched_prepare_exec").is_some()
     }
@@ -154,10 +155,8 @@ impl Hooks<'_, Probe> {
         let (b, registers) = (self.b, self.b.tracepoint_pointer(context, 0, "pt_regs"));
         let given = b.argument_of_syscalls((number, registers), EXECS, other, |path| path);
         let copy = b.scratch(PATH_MAX);
-        let outcome = b.call(
-            helpers::PROBE_READ_USER_STR,
-            &[copy, PATH_MAX.into(), given],
-        );
+        let arguments = [copy, PATH_MAX.into(), given];
+        let outcome = b.call(helpers::PROBE_READ_USER_STR, &arguments);
         (b.select(outcome.less(0), given, b.scalar(copy)), outcome)
     }
 
@@ -232,15 +231,12 @@ impl Hooks<'_, Probe> {
         if arguments.is_some_and(|arguments| arguments.len() > 1) {
             return b.goto_if(b.tracepoint_argument(context, 1).zero(), other);
         }
-        b.goto_if(
-            b.field(b.follow(task, "signal"), "live.counter").nonzero(),
-            other,
-        );
+        b.goto_if(b.field(task, "signal->live.counter").nonzero(), other);
         // Threads that end together can all find none left. The first to say so counts.
         let slot = b.shl(b.and(b.field(task, "tgid"), RECENT_EXITS - 1), 3);
         let slot = b.add(b.section("exits", 8 * RECENT_EXITS), slot);
-        let born = b.add(b.field(b.follow(task, "group_leader"), "start_time"), 1);
-        let before = b.atomic(AtomicOp::Exchange, slot, 0, Width::W64, born);
+        let born = b.add(b.field(task, "group_leader->start_time"), 1);
+        let before = b.exchange(slot, 0, born);
         b.goto_if(before.is(born), other);
     }
 
@@ -260,7 +256,7 @@ impl Hooks<'_, Probe> {
             let [signal, details, action] = [0, 1, 2].map(|n| b.tracepoint_argument(context, n));
             // A process that is ending sends its threads a SIGKILL with no details, whatever the
             // cause: another signal, or none.
-            let status = b.field(b.follow(b.current_task(), "signal"), "group_exit_code");
+            let status = b.field(b.current_task(), "signal->group_exit_code");
             let signal = b.select(details.zero(), b.and(status, FATAL_SIGNAL), signal);
             let handler = b.field(b.pointer(action, "k_sigaction"), "sa.sa_handler");
             b.when(signal.nonzero(), || {

@@ -101,10 +101,8 @@ impl Provider for Syscall {
             }
             let probes: Vec<_> = calls.iter().map(|(id, _)| *id).collect();
             generator.hook(tracepoint(hook), |context| {
-                let (registers, second) = (
-                    b.tracepoint_pointer(context, 0, "pt_regs"),
-                    b.tracepoint_argument(context, 1),
-                );
+                let registers = b.tracepoint_pointer(context, 0, "pt_regs");
+                let second = b.tracepoint_argument(context, 1);
                 b.block(|other| {
                     let number = if returning {
                         b.syscall_number(registers)
@@ -140,10 +138,8 @@ fn identify(
 ) -> (Operand, Operand) {
     let known = b.arch().syscalls.numbers();
     let id_of = |name: &str| {
-        calls
-            .iter()
-            .find(|(_, call)| *call == name)
-            .map_or(0, |(id, _)| id.0)
+        let found = calls.iter().find(|(_, call)| *call == name);
+        found.map_or(0, |(id, _)| id.0)
     };
     // For each ABI: an entry for -1, one for each number, and one for all that are higher.
     let row = SYSCALL_LIMIT as usize + 2;
@@ -174,10 +170,8 @@ fn identify(
         });
     }
     let compat = b.in_compat_syscall();
-    let id = b.table_entry(
-        &table,
-        b.add(b.bound(position, row - 1), b.mul(compat, row)),
-    );
+    let index = b.add(b.bound(position, row - 1), b.mul(compat, row));
+    let id = b.table_entry(&table, index);
     if table.contains(&0) {
         b.goto_if(id.zero(), other);
     }

@@ -6,7 +6,7 @@ use tracer_lang::env::ArgumentType;
 
 use super::{Descriptor, Hooks, Listed, Named, Provider, Trial, translated};
 use crate::build::Builder;
-use crate::ir::{AtomicOp, MapKind, Operand, Width};
+use crate::ir::{MapKind, Operand};
 use crate::kernel::Kernel;
 use crate::lower::Event;
 use crate::read::access::Pointer;
@@ -49,7 +49,7 @@ const BARE_HEADER: u32 = 20;
 
 /// The sockets whose `connect-request` has yet to fire: they have no port until later.
 const CONNECTING: &str = "tcp_connecting";
-/// The sockets that have shut down their sending side, with the bytes that `receive` has told of.
+/// The sockets that have shut down their sending side, with the bytes that `receive` has reported.
 /// The kernel reports only the segments that reach an established socket.
 const HALF_CLOSED: &str = "tcp_half_closed";
 const SOCKETS: u32 = 1 << 16;
@@ -101,30 +101,21 @@ impl Provider for Tcp {
         hooks.hook("inet_sock_set_state", &with_states, |context| {
             hooks.change_of_state(context, socket(context))
         });
-        hooks.hook(
-            "net_dev_queue",
-            &[Probe::ConnectRequest, Probe::Send],
-            |context| hooks.transmission(context),
-        );
+        let outgoing = [Probe::ConnectRequest, Probe::Send];
+        hooks.hook("net_dev_queue", &outgoing, |it| hooks.transmission(it));
         hooks.hook("tcp_receive_reset", &[Probe::ConnectRefused], |context| {
             let socket = socket(context);
             b.return_if(state(b, socket).differs(b.enumerator("TCP_SYN_SENT")), 0);
-            hooks.fire(
-                Probe::ConnectRefused,
-                context,
-                &Segment::implied(socket, RST | ACK),
-            );
+            let reset = Segment::implied(socket, RST | ACK);
+            hooks.fire(Probe::ConnectRefused, context, &reset);
         });
         hooks.hook("tcp_probe", &[Probe::Receive], |context| {
             let packet = b.pointer(b.tracepoint_argument(context, 1), "sk_buff");
-            hooks.fire(
-                Probe::Receive,
-                context,
-                &Segment::of(b, socket(context), packet),
-            );
+            let segment = Segment::of(b, socket(context), packet);
+            hooks.fire(Probe::Receive, context, &segment);
         });
         hooks.hook("tcp_rcv_space_adjust", &[Probe::Receive], |context| {
-            hooks.catch_up(context, socket(context))
+            hooks.report_half_closed(context, socket(context))
         });
     }
 }
@@ -189,7 +180,7 @@ impl Hooks<'_, Probe> {
             });
         }
         if self.any(&[Probe::Receive]) {
-            self.catch_up(context, socket);
+            self.report_half_closed(context, socket);
             b.when(is(new, "FIN_WAIT1"), || {
                 self.note(HALF_CLOSED, socket, bytes_received(b, socket))
             });
@@ -214,12 +205,9 @@ impl Hooks<'_, Probe> {
         let b = self.b;
         b.block(|fired| {
             self.with_entry(CONNECTING, segment.socket, |table, key| {
-                let owed = b.lookup(table, key);
-                b.goto_if(owed.zero(), fired);
-                b.goto_if(
-                    b.atomic(AtomicOp::Exchange, owed, 0, Width::W64, 0).zero(),
-                    fired,
-                );
+                let pending = b.lookup(table, key);
+                b.goto_if(pending.zero(), fired);
+                b.goto_if(b.exchange(pending, 0, 0).zero(), fired);
                 b.delete(table, key);
             });
             self.fire(Probe::ConnectRequest, context, segment);
@@ -251,16 +239,16 @@ impl Hooks<'_, Probe> {
     }
 
     /// Fires `receive` for what a half-closed socket has taken in since it last did.
-    fn catch_up(&self, context: Operand, socket: Pointer) {
+    fn report_half_closed(&self, context: Operand, socket: Pointer) {
         let b = self.b;
         b.block(|done| {
             b.goto_if(state(b, socket).is(b.enumerator("TCP_ESTABLISHED")), done);
-            let told = self.with_entry(HALF_CLOSED, socket, |table, key| b.lookup(table, key));
-            b.goto_if(told.zero(), done);
+            let reported = self.with_entry(HALF_CLOSED, socket, |table, key| b.lookup(table, key));
+            b.goto_if(reported.zero(), done);
             let total = bytes_received(b, socket);
-            let bytes = b.sub(total, b.load_word(told, 0));
+            let bytes = b.sub(total, b.load_word(reported, 0));
             b.goto_if(!bytes.greater(0), done);
-            b.store_word(told, 0, total);
+            b.store_word(reported, 0, total);
             let segment = Segment {
                 length: b.add(bytes, BARE_HEADER),
                 ..Segment::implied(socket, ACK)

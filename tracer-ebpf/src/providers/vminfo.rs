@@ -128,7 +128,7 @@ impl Hooks<'_, Probe> {
         }
     }
 
-    /// No tracepoint tells how a fault came out, but a perf event does.
+    /// No tracepoint says whether a fault was a major one, but a perf event counts those.
     fn major_faults(&self) {
         if !self.any(&[MajFault]) {
             return;
@@ -164,10 +164,8 @@ impl Hooks<'_, Probe> {
         let b = self.b;
         self.hook("block_bio_queue", &PAGE_INS, |context| {
             let bio = b.tracepoint_pointer(context, 0, "bio");
-            b.return_if(
-                io::operation(b, bio).differs(b.enumerator("REQ_OP_READ")),
-                0,
-            );
+            let operation = io::operation(b, bio);
+            b.return_if(operation.differs(b.enumerator("REQ_OP_READ")), 0);
             // A stacked device passes a clone of the same read down.
             let cloned = b.flag_bit("BIO_CLONED");
             b.return_if(b.and(b.field(bio, "bi_flags"), cloned).nonzero(), 0);
@@ -176,10 +174,8 @@ impl Hooks<'_, Probe> {
                 b.return_if(b.has_no_path(file), 0);
                 b.return_if(!b.has_tag(file, Tag::Inode), 0);
             });
-            let bytes = b.add(
-                b.field(bio, "bi_iter.bi_size"),
-                b.kernel.machine.page_size - 1,
-            );
+            let rounding = b.kernel.machine.page_size - 1;
+            let bytes = b.add(b.field(bio, "bi_iter.bi_size"), rounding);
             let swap = b.truth(file.is(NoPath::Swap));
             self.paging(PAGE_INS, context, b.lshr(bytes, b.page_shift()), swap);
         });
@@ -191,11 +187,8 @@ impl Hooks<'_, Probe> {
             let folio = b.pointer(b.tracepoint_argument(context, 0), "folio");
             let flags = b.field(folio, "flags");
             let has = |name| b.and(flags, b.flag_bit(name));
-            let pages = b.choose(
-                has("PG_head").nonzero(),
-                || b.field(folio, "_nr_pages|_folio_nr_pages"),
-                1,
-            );
+            let of_large = || b.field(folio, "_nr_pages|_folio_nr_pages");
+            let pages = b.choose(has("PG_head").nonzero(), of_large, 1);
             self.paging(PAGE_OUTS, context, pages, has("PG_swapbacked"));
         });
         self.hook("mm_vmscan_lru_shrink_inactive", &[Scan, Dfree], |context| {
@@ -236,10 +229,8 @@ impl Event for Fault {
             }
             3 => {
                 let registers = b.user_registers(b.current_task());
-                b.field(
-                    b.typed_pointer(registers, "pt_regs"),
-                    b.arch().program_counter,
-                )
+                let registers = b.typed_pointer(registers, "pt_regs");
+                b.field(registers, b.arch().program_counter)
             }
             _ => 0.into(),
         }

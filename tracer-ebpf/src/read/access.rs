@@ -1,7 +1,7 @@
 //! Reading kernel structures by member name, in the cheapest way that the kernel allows.
 //!
-//! A read that faults gives 0. Members are named by paths such as `bi_iter.bi_size`; where kernels
-//! differ, alternatives are separated by `|`.
+//! A read that faults gives 0. Members are named by paths such as `bi_iter.bi_size` or
+//! `bi_bdev->bd_dev`. Where kernels differ, alternatives are separated by `|`.
 
 use crate::Error;
 use crate::build::{Builder, Test};
@@ -34,13 +34,11 @@ impl<'k> Builder<'k> {
     }
 
     fn structure(&self, name: &str) -> TypeId {
-        self.kernel
-            .structure(name)
-            .map(|ty| ty.id)
-            .unwrap_or_else(|| {
-                self.lacks(format!("`struct {name}`"));
-                TypeId(0)
-            })
+        let found = self.kernel.structure(name).map(|ty| ty.id);
+        found.unwrap_or_else(|| {
+            self.lacks(format!("`struct {name}`"));
+            TypeId(0)
+        })
     }
 
     fn member(&self, structure: TypeId, path: &str) -> Found<'k> {
@@ -106,18 +104,22 @@ impl<'k> Builder<'k> {
 
     /// The pointer as a number.
     pub fn address(&self, pointer: Pointer) -> Operand {
-        self.add(
-            if pointer.typed {
-                self.scalar(pointer.base)
-            } else {
-                pointer.base
-            },
-            pointer.offset,
-        )
+        match pointer.typed {
+            true => self.add(self.scalar(pointer.base), pointer.offset),
+            false => self.add(pointer.base, pointer.offset),
+        }
     }
 
     pub fn is_null(&self, pointer: Pointer) -> Test {
         self.address(pointer).zero()
+    }
+
+    /// Follows every `->` in a path. Returns where that leads, and the rest of the path.
+    fn last_step<'p>(&self, pointer: Pointer, path: &'p str) -> (Pointer, &'p str) {
+        let steps = path.rsplit_once("->");
+        steps.map_or((pointer, path), |(to, last)| {
+            (self.follow(pointer, to), last)
+        })
     }
 
     /// `&pointer->path`
@@ -142,14 +144,13 @@ impl<'k> Builder<'k> {
 
     /// The `struct structure` whose member `path` is at `address`.
     pub fn container(&self, address: Operand, structure: &str, path: &str) -> Pointer {
-        self.pointer(
-            self.sub(address, self.offset_of(structure, path)),
-            structure,
-        )
+        let start = self.sub(address, self.offset_of(structure, path));
+        self.pointer(start, structure)
     }
 
     /// `pointer->path`, an integer or a pointer, as a number.
     pub fn field(&self, pointer: Pointer, path: &str) -> Operand {
+        let (pointer, path) = self.last_step(pointer, path);
         let found = self.member(pointer.ty, path);
         let ty = found.ty.int_type();
         let width = Width::within(ty.bytes);
@@ -179,6 +180,7 @@ impl<'k> Builder<'k> {
 
     /// `pointer->path`, a pointer to a struct.
     pub fn follow(&self, pointer: Pointer, path: &str) -> Pointer {
+        let (pointer, path) = self.last_step(pointer, path);
         let found = self.member(pointer.ty, path);
         let pointee = found.ty.resolved().target();
         // Kernels that have the cast also insist on NULL checks for some members, which we
@@ -189,11 +191,8 @@ impl<'k> Builder<'k> {
             && pointee.resolved().kind == BtfKind::Struct
             && !self.peeks_cheaply();
         let base = if typed {
-            self.load_stable(
-                pointer.base,
-                pointer.offset + found.bit_offset / 8,
-                Width::W64,
-            )
+            let offset = pointer.offset + found.bit_offset / 8;
+            self.load_stable(pointer.base, offset, Width::W64)
         } else {
             self.field(pointer, path)
         };

@@ -42,10 +42,7 @@ impl<'s, T> Sites<'s, T> {
         let spare = self.property(b, |site| 64 - 8 * u32::from(ty(site).bytes));
         let signed = self.property(b, |site| ty(site).signed.into());
         let raised = b.shl(value, spare);
-        b.blend(
-            b.sub(0, signed),
-            b.ashr(raised, spare),
-            b.lshr(raised, spare),
-        )
+        let is_signed = b.sub(0, signed);
+        b.blend(is_signed, b.ashr(raised, spare), b.lshr(raised, spare))
     }
 }

@@ -76,10 +76,8 @@ impl Builder<'_> {
         self.routine("descriptor", arguments, |[task, descriptor]| {
             let files = self.follow(self.pointer(task, "task_struct"), "files");
             let table = self.follow(files, "fdt");
-            self.return_if(
-                !descriptor.below(self.field(table, "max_fds")),
-                NoPath::None,
-            );
+            let size = self.field(table, "max_fds");
+            self.return_if(!descriptor.below(size), NoPath::None);
             let file = self.file_in_table(table, descriptor);
             self.return_if(file.zero(), NoPath::None);
             self.file_ref(file, Tag::Open)
@@ -88,11 +86,8 @@ impl Builder<'_> {
 
     /// The `struct path` of a reference that is not to an inode.
     fn opened_path(&self, file: Operand) -> Pointer {
-        let offset = self.select(
-            self.has_tag(file, Tag::Path),
-            0,
-            self.offset_of("file", "f_path"),
-        );
+        let is_path = self.has_tag(file, Tag::Path);
+        let offset = self.select(is_path, 0, self.offset_of("file", "f_path"));
         self.pointer(self.add(self.and(file, !TAG_MASK), offset), "path")
     }
 
@@ -106,10 +101,8 @@ impl Builder<'_> {
                 self.return_if(!self.has_tag(file, Tag::File), self.address(dentry));
                 // Under overlayfs, older kernels give the real file the overlay's path.
                 self.assign(inode, self.field(self.untagged(file, "file"), "f_inode"));
-                self.return_if(
-                    self.field(dentry, "d_inode").is(self.read(inode)),
-                    self.address(dentry),
-                );
+                let is_own = self.field(dentry, "d_inode").is(self.read(inode));
+                self.return_if(is_own, self.address(dentry));
             });
             self.best_alias(self.pointer(self.read(inode), "inode"))
         })
@@ -141,31 +134,22 @@ impl Builder<'_> {
                 let mount =
                     self.container(self.field(self.opened_path(file), "mnt"), "mount", "mnt");
                 self.return_if(!self.has_tag(file, Tag::File), self.address(mount));
-                self.goto_if(
-                    self.field(mount, "mnt.mnt_sb")
-                        .differs(self.address(superblock)),
-                    search,
-                );
-                self.return_if(
-                    self.field(mount, "mnt_ns")
-                        .is(self.own(Own::MountNamespace)),
-                    self.address(mount),
-                );
+                let mounted = self.field(mount, "mnt.mnt_sb");
+                self.goto_if(mounted.differs(self.address(superblock)), search);
+                let namespace = self.field(mount, "mnt_ns");
+                let is_ours = namespace.is(self.own(Own::MountNamespace));
+                self.return_if(is_ours, self.address(mount));
             });
             let root = self.field(superblock, "s_root");
             self.each_mount(superblock, |mount, turn| {
                 // Mounts that the kernel makes for itself, as overlayfs does, are in no namespace.
                 let namespace = self.field(mount, "mnt_ns");
-                self.goto_if(
-                    self.add(namespace, NOT_A_POINTER).below(2 * NOT_A_POINTER),
-                    turn.next,
-                );
+                let is_internal = self.add(namespace, NOT_A_POINTER).below(2 * NOT_A_POINTER);
+                self.goto_if(is_internal, turn.next);
                 let mount_root = self.field(mount, "mnt.mnt_root");
                 let ours = self.truth(namespace.is(self.own(Own::MountNamespace)));
-                let score = self.add(
-                    self.add(self.shl(ours, 1), self.truth(mount_root.is(root))),
-                    1,
-                );
+                let score = self.add(self.shl(ours, 1), self.truth(mount_root.is(root)));
+                let score = self.add(score, 1);
                 self.goto_if(!score.above(self.get(best_score)), turn.next);
                 self.when(mount_root.differs(root), || {
                     self.goto_if(self.is_under(dentry, mount_root).zero(), turn.next)

@@ -60,10 +60,8 @@ impl Builder<'_> {
 
     /// A pointer to the label, in sixteen bytes, of a reference that has no dentry.
     fn label_text(&self, file: Operand) -> Operand {
-        let table: Vec<u8> = NoPath::TEXTS
-            .iter()
-            .flat_map(|text| format!("{text:\0<16}").into_bytes())
-            .collect();
+        let padded = NoPath::TEXTS.map(|text| format!("{text:\0<16}"));
+        let table = padded.concat().into_bytes();
         let label = self.select(self.has_no_path(file), file, NoPath::Unknown);
         self.add(
             self.constant(&table),
@@ -114,10 +112,9 @@ impl Builder<'_> {
                     let parent = self.field(entry, "d_parent");
                     self.goto_if(parent.is(self.address(entry)), stop);
                     self.goto_if(parent.zero(), stop);
-                    path.prepend_name(
-                        self.field(entry, "d_name.name"),
-                        self.field(entry, "d_name.len"),
-                    );
+                    let [name, length] =
+                        ["d_name.name", "d_name.len"].map(|it| self.field(entry, it));
+                    path.prepend_name(name, length);
                     self.goto_if(self.get(path.start).below(MARGIN), stop);
                     self.set(dentry, parent);
                 });
@@ -146,10 +143,7 @@ impl Builder<'_> {
     fn pseudo_name(&self, dentry: Operand, buffer: Operand, size: u32) {
         const FILE_TYPE: u32 = 0o170_000;
         let entry = self.pointer(dentry, "dentry");
-        let file_type = self.and(
-            self.field(self.follow(entry, "d_inode"), "i_mode"),
-            FILE_TYPE,
-        );
+        let file_type = self.and(self.field(entry, "d_inode->i_mode"), FILE_TYPE);
         self.block(|named| {
             for (mode, name) in [(0o010_000, "<pipe>"), (0o140_000, "<socket>")] {
                 self.when(file_type.is(mode), || {
@@ -159,17 +153,10 @@ impl Builder<'_> {
             }
             self.store(buffer, 0, Width::W8, b'<');
             let limit = size.min(NAME_LIMIT) - 2;
-            let written = self.read_kernel_string(
-                self.add(buffer, 1),
-                limit,
-                self.field(entry, "d_name.name"),
-            );
-            self.store(
-                self.add(buffer, self.bound(written, limit)),
-                0,
-                Width::W16,
-                b'>',
-            );
+            let (to, name) = (self.add(buffer, 1), self.field(entry, "d_name.name"));
+            let written = self.read_kernel_string(to, limit, name);
+            let end = self.add(buffer, self.bound(written, limit));
+            self.store(end, 0, Width::W16, b'>');
         });
     }
 }

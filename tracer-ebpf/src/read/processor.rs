@@ -64,7 +64,7 @@ impl<'k> Builder<'k> {
             return None;
         }
         let distance = i64::from(offset) - i64::from(kernel.btf.per_cpu_offset("runqueues")?);
-        let queue = self.field(self.follow(self.current_task(), "se.cfs_rq"), "rq");
+        let queue = self.field(self.current_task(), "se.cfs_rq->rq");
         Some(self.peek(self.add(queue, distance), 0, Width::W32))
     }
 }

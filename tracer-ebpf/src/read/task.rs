@@ -24,10 +24,8 @@ const ANCESTORS: u32 = 4096;
 
 impl Builder<'_> {
     pub fn current_task(&self) -> Pointer {
-        self.typed_pointer(
-            self.call_stable(helpers::GET_CURRENT_TASK_BTF, &[]),
-            "task_struct",
-        )
+        let task = self.call_stable(helpers::GET_CURRENT_TASK_BTF, &[]);
+        self.typed_pointer(task, "task_struct")
     }
 
     pub fn is_kernel_thread(&self, task: Pointer) -> Test {
@@ -52,22 +50,15 @@ impl Builder<'_> {
         let level = self.field(pid, "level");
         note(Own::Process, self.field(task, "tgid"));
         note(Own::PidLevel, level);
-        note(
-            Own::PidNamespace,
-            self.field(self.pid_at_level(pid, level), "ns"),
-        );
-        note(
-            Own::MountNamespace,
-            self.field(self.follow(task, "nsproxy"), "mnt_ns"),
-        );
+        let namespace = self.field(self.pid_at_level(pid, level), "ns");
+        note(Own::PidNamespace, namespace);
+        note(Own::MountNamespace, self.field(task, "nsproxy->mnt_ns"));
     }
 
     fn pid_at_level(&self, pid: Pointer, level: Operand) -> Pointer {
         let numbers = self.address(self.inside(pid, "numbers"));
-        self.pointer(
-            self.add(numbers, self.mul(level, self.size_of("upid"))),
-            "upid",
-        )
+        let offset = self.mul(level, self.size_of("upid"));
+        self.pointer(self.add(numbers, offset), "upid")
     }
 
     /// The number of a `struct pid`, or 0 if the tracer's namespace cannot see it.
@@ -76,11 +67,8 @@ impl Builder<'_> {
             let (pid, level) = (self.pointer(pid, "pid"), self.own(Own::PidLevel));
             self.return_if(self.field(pid, "level").below(level), 0);
             let number = self.pid_at_level(pid, level);
-            self.return_if(
-                self.field(number, "ns")
-                    .differs(self.own(Own::PidNamespace)),
-                0,
-            );
+            let namespace = self.field(number, "ns");
+            self.return_if(namespace.differs(self.own(Own::PidNamespace)), 0);
             self.field(number, "nr")
         })
     }
@@ -110,20 +98,14 @@ impl Builder<'_> {
 
     /// 1 if the task is in the version 2 cgroup with this ID or below it, else 0.
     pub fn in_cgroup(&self, task: Pointer, id: Operand) -> Operand {
-        let own = self.field(self.follow(task, "cgroups"), "dfl_cgrp");
+        let own = self.field(task, "cgroups->dfl_cgrp");
         self.stable_routine("in_cgroup", [own, id], |[own, id]| {
             let next = self.cell(own);
             self.repeat(ANCESTORS, |turn| {
                 let cgroup = self.pointer(self.get(next), "cgroup");
                 self.goto_if(self.is_null(cgroup), turn.stop);
-                self.goto_if(
-                    self.field(self.follow(cgroup, "kn"), "id").is(id),
-                    turn.stop,
-                );
-                self.set(
-                    next,
-                    self.field(self.follow(cgroup, "self.parent"), "cgroup"),
-                );
+                self.goto_if(self.field(cgroup, "kn->id").is(id), turn.stop);
+                self.set(next, self.field(cgroup, "self.parent->cgroup"));
             });
             self.truth(self.get(next).nonzero())
         })

@@ -89,11 +89,8 @@ pub(super) fn locate(b: &Builder, given: [Operand; 3], mapping: Mapping) -> Oper
         let mapping = Mapping(b.scratch_at(mapping, Mapping::SIZE));
         let start = b.field(vma, "vm_start");
         mapping.set(b, MappingField::Start, start);
-        mapping.set(
-            b,
-            MappingField::Length,
-            b.sub(b.field(vma, "vm_end"), start),
-        );
+        let length = b.sub(b.field(vma, "vm_end"), start);
+        mapping.set(b, MappingField::Length, length);
 
         let identity = b.scratch(IDENTITY_SIZE);
         let kind = identify(b, task, vma, identity, mapping);
@@ -107,11 +104,8 @@ pub(super) fn locate(b: &Builder, given: [Operand; 3], mapping: Mapping) -> Oper
         let entry = entry(b, identity, unnumbered);
         let number = b.load_word(entry, NUMBER);
         let first = b.shl(number, UserFrame::IMAGE_SHIFT);
-        mapping.set(
-            b,
-            MappingField::Bias,
-            b.add(mapping.get(b, MappingField::Bias), first),
-        );
+        let bias = b.add(mapping.get(b, MappingField::Bias), first);
+        mapping.set(b, MappingField::Bias, bias);
 
         let tables = b.map(TABLES, MapKind::Array, 4, 8, MAX_IMAGES);
         let table = b.with_key(number, |key| b.lookup(tables, key));
@@ -152,7 +146,7 @@ fn identify(b: &Builder, task: Pointer, vma: Pointer, to: Operand, mapping: Mapp
             let flags = b.and(b.field(vma, "vm_flags"), VM_SHARED | VM_EXEC);
             b.goto_if(flags.is(VM_SHARED | VM_EXEC), no_file);
             let inode = b.follow(file, "f_inode");
-            let device = b.field(b.follow(inode, "i_sb"), "s_dev");
+            let device = b.field(inode, "i_sb->s_dev");
             let identity = [
                 b.field(inode, "i_size"),
                 b.field(inode, "i_ino"),
@@ -185,7 +179,7 @@ fn identify(b: &Builder, task: Pointer, vma: Pointer, to: Operand, mapping: Mapp
 }
 
 fn started(b: &Builder, task: Pointer) -> Operand {
-    b.field(b.follow(task, "group_leader"), "start_boottime")
+    b.field(task, "group_leader->start_boottime")
 }
 
 /// The image's entry in [`NUMBERS`], made if it is new. `full` must jump away.
@@ -220,13 +214,13 @@ fn announce(b: &Builder, task: Pointer, vma: Pointer, number: Operand, kind: Ope
         put(IMAGE, number);
         put(KIND, kind);
         put(PID, b.process_id(task));
-        put(UID, b.field(b.follow(task, "real_cred"), "fsuid.val"));
+        put(UID, b.field(task, "real_cred->fsuid.val"));
         put(STARTED, started(b, task));
         put(START, b.field(vma, "vm_start"));
         put(END, b.field(vma, "vm_end"));
         let file = b.follow(vma, "vm_file");
         put(INODE, b.field(file, "f_inode"));
-        let name = b.field(b.follow(file, "f_path.dentry"), "d_name.name");
+        let name = b.field(file, "f_path.dentry->d_name.name");
         b.read_kernel_string(b.add(message, 8 * NAME), 8 * (WORDS - NAME), name);
         intern::send(b, message, (8 * WORDS).into(), 1.into())
     })

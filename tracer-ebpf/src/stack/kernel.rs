@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 
+use tracer_common::process::KernelSymbol;
 use tracer_common::stack::stack_message::{CHOSEN_DEPTH, KERNEL, SAMPLED};
 use tracer_common::stack::{EMPTY, LOST, MAX_FRAMES, TRACING_FRAMES, is_tracing_function};
 use tracer_common::state::Loss;
@@ -120,10 +121,8 @@ fn is_between(b: &Builder, edges: &[u32], address: Operand) -> Operand {
 /// Where the kernel's and the modules' code starts and stops, less the tracing functions. The upper
 /// half of every such address is `prefix`, so the low halves are enough.
 fn ordinary_code(kernel: &Kernel, prefix: u32) -> Vec<u32> {
-    let mut symbols: Vec<_> = kernel
-        .symbols()
-        .filter(|symbol| symbol.address >> 32 == u64::from(prefix))
-        .collect();
+    let is_in_code = |symbol: &KernelSymbol| symbol.address >> 32 == u64::from(prefix);
+    let mut symbols: Vec<_> = kernel.symbols().filter(is_in_code).collect();
     symbols.sort_by_key(|symbol| symbol.address);
     let last: HashMap<_, _> = symbols.iter().map(|s| (s.module, s.address)).collect();
     let mut edges = Vec::new();

@@ -1,4 +1,4 @@
-//! Taking stacks at probe time. [`tracer_common::stack`] is the contract with the consumer.
+//! Taking stacks when a probe fires. [`tracer_common::stack`] is the contract with the consumer.
 
 pub mod image;
 mod intern;

@@ -46,15 +46,12 @@ impl Cursor {
         for (name, number) in arch.registers.into_iter().zip(0..) {
             b.store_word(cursor.0, 8 * number, register(name, Width::W64));
         }
-        cursor.set(
-            b,
-            CursorField::Pc,
-            register(b.arch().program_counter, Width::W64),
-        );
+        let pc = register(b.arch().program_counter, Width::W64);
+        cursor.set(b, CursorField::Pc, pc);
         let (mode, compat) = arch.compat_register;
         let narrow = register(mode, Width::W16).is(compat);
         cursor.set(b, CursorField::Narrow, b.truth(narrow));
-        let first_sp = b.field(b.follow(task, "mm"), "start_stack");
+        let first_sp = b.field(task, "mm->start_stack");
         cursor.set(b, CursorField::FirstSp, first_sp);
         cursor.set(b, CursorField::Ending, Ending::Incomplete as u32);
         for field in [
@@ -113,10 +110,7 @@ fn read_word(b: &Builder, address: Operand) -> Operand {
 pub fn by_frame_pointer(b: &Builder, cursor: Cursor) -> Operand {
     b.routine("step_by_pointer", [cursor.0], |[cursor]| {
         let cursor = Cursor(b.scratch_at(cursor, Cursor::SIZE));
-        let (bp, sp) = (
-            cursor.get(b, CursorField::Bp),
-            cursor.get(b, CursorField::Sp),
-        );
+        let [bp, sp] = [CursorField::Bp, CursorField::Sp].map(|it| cursor.get(b, it));
         b.rarely(bp.below(sp), || {
             // The dynamic loader's entry point has no unwind information, and pushes nothing.
             let is_first = b.sub(cursor.get(b, CursorField::FirstSp), sp).below(16);
@@ -174,11 +168,8 @@ pub fn by_table(
             on(Step::FramePointer, &|| b.ret(by_frame_pointer(b, cursor)));
             on(Step::Guess, &|| {
                 let moved = by_frame_pointer(b, cursor);
-                cursor.set(
-                    b,
-                    CursorField::Guessed,
-                    b.or(cursor.get(b, CursorField::Guessed), moved),
-                );
+                let guessed = b.or(cursor.get(b, CursorField::Guessed), moved);
+                cursor.set(b, CursorField::Guessed, guessed);
                 b.ret(moved);
             });
             on(Step::Outermost, &|| cursor.finish(b));
@@ -191,11 +182,8 @@ pub fn by_table(
             });
             on(Step::Realigned, &|| {
                 b.set(cfa, read_word(b, base()));
-                cursor.set(
-                    b,
-                    CursorField::Bp,
-                    read_word(b, cursor.get(b, CursorField::Bp)),
-                );
+                let bp = read_word(b, cursor.get(b, CursorField::Bp));
+                cursor.set(b, CursorField::Bp, bp);
             });
             on(Step::Popped, &|| {
                 cursor.arrive(b, cursor.register(b, byte(1)), b.add(sp(), distance), 0);

@@ -149,10 +149,8 @@ impl<'b> Walk<'b> {
             cursor.set(b, CursorField::Ending, Ending::Truncated as u32);
             b.goto(stop);
         });
-        let frame = b.add(
-            cursor.get(b, CursorField::Pc),
-            mapping.get(b, MappingField::Bias),
-        );
+        let pc = cursor.get(b, CursorField::Pc);
+        let frame = b.add(pc, mapping.get(b, MappingField::Bias));
         let returns = b.and(cursor.get(b, CursorField::Returns), b.truth(!frame.less(0)));
         self.push(b.or(frame, b.mul(returns, UserFrame::RETURN)));
         b.goto_if(b.get(self.readable).zero(), stop);
@@ -180,10 +178,8 @@ impl<'b> Walk<'b> {
     /// The mapping at the cursor. An address that is not in code ends the walk.
     fn mapping(&self, stop: Label) -> Mapping {
         let (b, cursor) = (self.b, self.cursor);
-        let address = b.sub(
-            cursor.get(b, CursorField::Pc),
-            cursor.get(b, CursorField::Returns),
-        );
+        let pc = cursor.get(b, CursorField::Pc);
+        let address = b.sub(pc, cursor.get(b, CursorField::Returns));
         let mapping = Mapping(self.mappings);
         let holds = || {
             b.sub(address, mapping.get(b, MappingField::Start))
@@ -215,7 +211,7 @@ impl<'b> Walk<'b> {
             return;
         }
         let mm = b.follow(b.pointer(b.get(self.task), "task_struct"), "mm");
-        let trampoline = b.field(b.follow(mm, "uprobes_state.xol_area"), "vaddr");
+        let trampoline = b.field(mm, "uprobes_state.xol_area->vaddr");
         b.when(cursor.get(b, CursorField::Pc).is(trampoline), || {
             b.repeat(PENDING_RETURNS, |turn| {
                 let call = b.pointer(b.get(self.pending_return), "return_instance");

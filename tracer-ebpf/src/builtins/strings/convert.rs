@@ -87,10 +87,8 @@ fn change_case(l: &mut Lowerer, argument: &Value, name: &str, first: u8) -> Valu
             let word = b.load_word(at, 0);
             // The top bit of each byte tells whether its other seven are at least `limit`.
             let at_least = |limit: u8| {
-                b.add(
-                    b.and(word, 0x7f * EACH_BYTE),
-                    u64::from(0x80 - limit) * EACH_BYTE,
-                )
+                let low_bits = b.and(word, 0x7f * EACH_BYTE);
+                b.add(low_bits, u64::from(0x80 - limit) * EACH_BYTE)
             };
             let ascii = b.and(b.xor(word, -1), 0x80 * EACH_BYTE);
             let letters = b.and(b.xor(at_least(first), at_least(first + 26)), ascii);

@@ -1,7 +1,8 @@
 //! The string subroutines.
 //!
-//! Each loop is in a routine, so the verifier's work depends neither on `strsize` nor on how often a
-//! subroutine is used. What is built at each use takes no branches, and folds when it is constant.
+//! Each loop is in a routine, so the verifier's work depends neither on `strsize` nor on how often
+//! a subroutine is used. What is built at each use takes no branches, and folds when it is
+//! constant.
 
 mod convert;
 mod path;
@@ -126,11 +127,8 @@ fn substr(l: &mut Lowerer, arguments: &[Value]) -> Value {
     let start = b.add(index, b.and(negative(b, index), length));
     let end = arguments.get(2).map_or(length, |count| {
         let count = count.number();
-        clamp(
-            b,
-            b.add(b.blend(negative(b, count), length, start), count),
-            length,
-        )
+        let from = b.blend(negative(b, count), length, start);
+        clamp(b, b.add(from, count), length)
     });
     let start = clamp(b, start, end);
     string.slice(b, start, b.sub(end, start)).into()

@@ -15,23 +15,17 @@ enum Run {
 
 /// Steps back from `end` over one run in the path at `path`, and yields where the run starts.
 fn back_over(b: &Builder, run: Run, path: Operand, end: Operand) -> Operand {
-    b.routine(
-        "path_back",
-        [path, end, (run as u32).into()],
-        |[path, end, run]| {
-            let start = b.cell(end);
-            b.repeat(end, |turn| {
-                let before = b.sub(b.sub(end, turn.index), 1);
-                b.goto_if(
-                    b.truth(byte_at(b, b.add(path, before)).is(b'/'))
-                        .differs(run),
-                    turn.stop,
-                );
-                b.set(start, before);
-            });
-            b.get(start)
-        },
-    )
+    let arguments = [path, end, (run as u32).into()];
+    b.routine("path_back", arguments, |[path, end, run]| {
+        let start = b.cell(end);
+        b.repeat(end, |turn| {
+            let before = b.sub(b.sub(end, turn.index), 1);
+            let is_slash = b.truth(byte_at(b, b.add(path, before)).is(b'/'));
+            b.goto_if(is_slash.differs(run), turn.stop);
+            b.set(start, before);
+        });
+        b.get(start)
+    })
 }
 
 /// Where the last name starts and ends.
@@ -59,12 +53,8 @@ pub fn basename(l: &mut Lowerer, arguments: &[Value]) -> Value {
 pub fn dirname(l: &mut Lowerer, arguments: &[Value]) -> Value {
     let (b, path) = (l.b, Measured::new(l, &arguments[0]));
     let [start, _] = last_name(b, path);
-    part(
-        b,
-        path,
-        0.into(),
-        back_over(b, Run::Slashes, path.at, start),
-    )
+    let end = back_over(b, Run::Slashes, path.at, start);
+    part(b, path, 0.into(), end)
 }
 
 /// Drops `.` and extra slashes, and cancels each `..` against the name before it.
@@ -126,12 +116,8 @@ struct Cleaner<'b> {
 impl Cleaner<'_> {
     fn append(&self, character: Operand) {
         let (b, end) = (self.b, self.b.get(self.end));
-        b.store(
-            b.scratch_at(b.add(self.out, end), 1),
-            0,
-            Width::W8,
-            character,
-        );
+        let at = b.scratch_at(b.add(self.out, end), 1);
+        b.store(at, 0, Width::W8, character);
         b.set(self.end, b.add(end, 1));
     }
 

@@ -16,14 +16,8 @@ pub fn index(l: &mut Lowerer, arguments: &[Value]) -> Value {
     let from = arguments
         .get(2)
         .map_or(0.into(), |from| clamp(b, from.number(), haystack.length));
-    find(
-        b,
-        haystack,
-        needle,
-        [from, haystack.length],
-        Direction::Forwards,
-    )
-    .into()
+    let range = [from, haystack.length];
+    find(b, haystack, needle, range, Direction::Forwards).into()
 }
 
 /// The optional argument is the last place where the match may start.
@@ -37,17 +31,9 @@ pub fn rindex(l: &mut Lowerer, arguments: &[Value]) -> Value {
 
 pub fn strstr(l: &mut Lowerer, arguments: &[Value]) -> Value {
     let (b, [haystack, needle]) = (l.b, [0, 1].map(|n| Measured::new(l, &arguments[n])));
-    rest(
-        b,
-        haystack,
-        find(
-            b,
-            haystack,
-            needle,
-            [0.into(), haystack.length],
-            Direction::Forwards,
-        ),
-    )
+    let range = [0.into(), haystack.length];
+    let found = find(b, haystack, needle, range, Direction::Forwards);
+    rest(b, haystack, found)
 }
 
 pub fn strchr(l: &mut Lowerer, arguments: &[Value]) -> Value {
@@ -67,17 +53,8 @@ fn from_character(l: &mut Lowerer, arguments: &[Value], direction: Direction) ->
         length: 1.into(),
     };
     b.store(needle.at, 0, Width::W8, arguments[1].number());
-    rest(
-        b,
-        haystack,
-        find(
-            b,
-            haystack,
-            needle,
-            [0.into(), b.add(haystack.length, 1)],
-            direction,
-        ),
-    )
+    let range = [0.into(), b.add(haystack.length, 1)];
+    rest(b, haystack, find(b, haystack, needle, range, direction))
 }
 
 /// The string from `index` on, or NULL if that is -1.
@@ -110,28 +87,21 @@ fn find(
         let word = |address| b.load_word(b.scratch_at(address, 8), 0);
         // The bits of a word that hold the first of `bytes` bytes.
         let mask = |bytes| {
-            b.select(
-                Operand::below(bytes, 8),
-                b.sub(b.shl(1, b.and(b.shl(bytes, 3), 63)), 1),
-                -1,
-            )
+            let partial = b.sub(b.shl(1, b.and(b.shl(bytes, 3), 63)), 1);
+            b.select(Operand::below(bytes, 8), partial, -1)
         };
         let (head, head_mask) = (word(needle), mask(length));
         b.repeat(places, |place| {
             let candidate = b.add(first, b.mul(place.index, step));
-            b.goto_if(
-                b.and(b.xor(word(candidate), head), head_mask).nonzero(),
-                place.next,
-            );
+            let mismatch = b.and(b.xor(word(candidate), head), head_mask);
+            b.goto_if(mismatch.nonzero(), place.next);
             b.set(found, place.index);
             b.goto_if(length.below(9), place.stop);
             b.repeat(b.lshr(b.sub(length, 1), 3), |turn| {
                 let offset = b.shl(b.add(turn.index, 1), 3);
                 let difference = b.xor(word(b.add(candidate, offset)), word(b.add(needle, offset)));
-                b.goto_if(
-                    b.and(difference, mask(b.sub(length, offset))).zero(),
-                    turn.next,
-                );
+                let mismatch = b.and(difference, mask(b.sub(length, offset)));
+                b.goto_if(mismatch.zero(), turn.next);
                 b.set(found, -1);
                 b.goto(turn.stop);
             });

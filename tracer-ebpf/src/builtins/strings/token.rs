@@ -39,11 +39,8 @@ pub fn strtok(l: &mut Lowerer, arguments: &[Value]) -> Value {
             let [start, end] = next_token(b, b.load_word(state, position), delimiters, size);
             b.store_word(state, position, end);
             let length = b.sub(end, start);
-            b.read_kernel_string(
-                b.scratch_at(out, size),
-                b.bound(b.add(length, 1), size),
-                start,
-            );
+            let out = b.scratch_at(out, size);
+            b.read_kernel_string(out, b.bound(b.add(length, 1), size), start);
             b.truth(length.nonzero())
         },
     );
@@ -70,13 +67,11 @@ fn next_token(b: &Builder, from: Operand, delimiters: Operand, longest: u32) -> 
         let here = b.get(end);
         let character = byte_at(b, here);
         b.goto_if(character.zero(), turn.stop);
-        b.when(
-            b.load(b.add(table, character), 0, Width::W8).nonzero(),
-            || {
-                b.goto_if(b.get(start).differs(here), turn.stop);
-                b.set(start, b.add(here, 1));
-            },
-        );
+        let is_delimiter = b.load(b.add(table, character), 0, Width::W8).nonzero();
+        b.when(is_delimiter, || {
+            b.goto_if(b.get(start).differs(here), turn.stop);
+            b.set(start, b.add(here, 1));
+        });
         b.set(end, b.add(here, 1));
     });
     [b.get(start), b.get(end)]

@@ -31,10 +31,11 @@ impl Layout<'_> {
                 }
             });
         }
-        let (caches, halves) = (updated.len().max(1) as u32, 1 + u32::from(self.halved));
+        let caches = updated.len().max(1) as u32;
+        let buffers = 1 + u32::from(self.double_buffered);
         let arrays = program.variables.iter().filter(|it| !it.keys.is_empty());
         let maps = 3 * caches + arrays.count() as u32;
-        let cache_bytes = (maps <= MOST_MAPS_WITH_CACHES).then(|| CACHE_BYTES / caches / halves);
+        let cache_bytes = (maps <= MOST_MAPS_WITH_CACHES).then(|| CACHE_BYTES / caches / buffers);
         let all = program.aggregations.iter().zip(uses).enumerate();
         self.aggregations = all
             .map(|(index, (aggregation, uses))| {
@@ -52,23 +53,14 @@ impl Layout<'_> {
     ) -> AggLayout {
         let key_repr = |(position, column): (usize, &Column)| {
             let exprs = || uses.iter().map(|keys| &keys[position]);
-            let part = exprs()
-                .next()
-                .and_then(|e| self.probe_part(e))
-                .filter(|&part| exprs().all(|e| self.probe_part(e) == Some(part)));
+            let part = exprs().next().and_then(|e| self.probe_part(e));
+            let part = part.filter(|&part| exprs().all(|e| self.probe_part(e) == Some(part)));
             let mut repr = part.map_or(repr(column.ty, 1), Repr::ProbePart);
             exprs().for_each(|expr| self.widen(&mut repr, expr));
             repr
         };
-        let mut key = Key::new(
-            0,
-            &aggregation
-                .keys
-                .iter()
-                .enumerate()
-                .map(key_repr)
-                .collect::<Vec<_>>(),
-        );
+        let reprs: Vec<_> = aggregation.keys.iter().enumerate().map(key_repr).collect();
+        let mut key = Key::new(0, &reprs);
         let function = aggregation.function;
         let buckets = if let AggFunction::Histogram(buckets) = function {
             Some(buckets.count())
@@ -80,7 +72,7 @@ impl Layout<'_> {
         let storage = if !pooled && key.size == 0 && cells.saturating_mul(8 * words) < ARRAY_LIMIT {
             Storage::Array {
                 cells,
-                halves: 1 + u32::from(self.halved),
+                halves: 1 + u32::from(self.double_buffered),
             }
         } else {
             let bucket = buckets.map(|_| key.add_word());
@@ -90,7 +82,7 @@ impl Layout<'_> {
             let cache = cache_bytes
                 .filter(|_| !pooled)
                 .and_then(|bytes| KeyCache::new(key.size, function, bytes));
-            let half = self.halved.then(|| key.add_word());
+            let half = self.double_buffered.then(|| key.add_word());
             let owner = pooled.then(|| key.add_word());
             Storage::Hash {
                 key_size: key.size,
@@ -100,11 +92,8 @@ impl Layout<'_> {
                 cache,
             }
         };
-        let keys = aggregation
-            .keys
-            .iter()
-            .zip(key.parts)
-            .map(|(column, (offset, repr))| field(column, offset, repr));
+        let keys = aggregation.keys.iter().zip(key.parts);
+        let keys = keys.map(|(column, (offset, repr))| field(column, offset, repr));
         AggLayout {
             name: aggregation.name.clone(),
             function,

@@ -9,7 +9,9 @@ use tracer_common::options::Options;
 use tracer_common::probe::{Part, ProbeId};
 use tracer_common::record::{ActionLayout, RecordLayout, header, thread};
 use tracer_common::value::{Field, IntType, Repr};
-use tracer_lang::hir::{Clause, Column, Expr, ExprKind, Program, Root, Scope, Stmt, Ty, VarId};
+use tracer_lang::hir::{
+    Clause, Column, Expr, ExprKind, Program, Root, Scope, Stmt, Ty, VarId, Variable,
+};
 
 use super::{Cause, Definitions, ring, walk};
 use crate::build::Builder;
@@ -35,7 +37,7 @@ pub struct Layout<'l> {
     pub thread_size: u32,
     pub aggregations: Vec<AggLayout>,
     /// Whether aggregations are double-buffered, so that they can be read while probes fire.
-    pub halved: bool,
+    pub double_buffered: bool,
     /// One for each clause.
     pub records: Vec<Record>,
     /// Whether any probe that can fire at a high rate makes records.
@@ -123,7 +125,7 @@ impl<'l> Layout<'l> {
             globals_size: 0,
             thread_size: 0,
             aggregations: Vec::new(),
-            halved: settings.live_aggregations
+            double_buffered: settings.live_aggregations
                 || program.clauses.iter().any(reads_aggregations_live),
             records: Vec::new(),
             records_addresses: false,
@@ -138,11 +140,8 @@ impl<'l> Layout<'l> {
         layout.measure_strings(program);
         layout.place_variables(program);
         layout.place_aggregations(program);
-        layout.records = program
-            .clauses
-            .iter()
-            .map(|clause| layout.record(clause, settings))
-            .collect();
+        let records = program.clauses.iter().map(|it| layout.record(it, settings));
+        layout.records = records.collect();
         let mut records = layout.records.iter();
         layout.records_addresses = records.any(|record| ring::has_addresses(&record.layout));
         if let Some(excess) = layout.excess(program) {
@@ -153,52 +152,29 @@ impl<'l> Layout<'l> {
 
     /// The first thing that is too large for the kernel.
     fn excess(&self, program: &Program) -> Option<String> {
-        let limit = |what: String, size: u32, limit: u32| {
-            (size > limit)
-                .then(|| format!("{what} would take {size} bytes, and the limit is {limit}"))
-        };
-        let arrays = program
-            .variables
-            .iter()
-            .zip(&self.variables)
-            .filter(|(variable, _)| !variable.keys.is_empty());
-        let mut arrays = arrays.map(|(variable, slot)| {
-            limit(
-                format!("an element of `{}`", variable.name),
-                slot.size.saturating_add(slot.keys.size),
-                VALUE_LIMIT,
-            )
-        });
-        let mut keys = self.aggregations.iter().map(|layout| match layout.storage {
-            Storage::Hash { key_size, .. } => limit(
-                format!("a key of `@{}`", layout.name),
-                key_size,
-                VALUE_LIMIT,
-            ),
-            Storage::Array { .. } => None,
-        });
-        limit(
-            "the thread-local variables".into(),
-            self.thread_size,
-            VALUE_LIMIT,
-        )
-        .or_else(|| {
-            limit(
-                "the global variables".into(),
-                self.globals_size,
-                GLOBALS_LIMIT,
-            )
-        })
-        .or_else(|| {
-            let mut all = program.variables.iter().zip(&self.variables);
-            all.find_map(|(variable, slot)| {
-                let is_paged = variable.scope == Scope::Thread && variable.keys.is_empty();
-                limit(format!("`self->{}`", variable.name), slot.size, THREAD_PAGE)
-                    .filter(|_| is_paged)
-            })
-        })
-        .or_else(|| arrays.find_map(|excess| excess))
-        .or_else(|| keys.find_map(|excess| excess))
+        let (threads, globals) = ("the thread-local variables", "the global variables");
+        let mut all = vec![
+            (threads.into(), self.thread_size, VALUE_LIMIT),
+            (globals.into(), self.globals_size, GLOBALS_LIMIT),
+        ];
+        let variables = || program.variables.iter().zip(&self.variables);
+        let is_paged = |it: &Variable| it.scope == Scope::Thread && it.keys.is_empty();
+        for (variable, slot) in variables().filter(|(it, _)| is_paged(it)) {
+            all.push((format!("`self->{}`", variable.name), slot.size, THREAD_PAGE));
+        }
+        for (array, slot) in variables().filter(|(it, _)| !it.keys.is_empty()) {
+            let size = slot.size.saturating_add(slot.keys.size);
+            all.push((format!("an element of `{}`", array.name), size, VALUE_LIMIT));
+        }
+        for AggLayout { name, storage, .. } in &self.aggregations {
+            if let Storage::Hash { key_size, .. } = *storage {
+                all.push((format!("a key of `@{name}`"), key_size, VALUE_LIMIT));
+            }
+        }
+        let (what, size, limit) = all.into_iter().find(|(_, size, limit)| size > limit)?;
+        Some(format!(
+            "{what} would take {size} bytes, and the limit is {limit}"
+        ))
     }
 
     /// The most bytes that a string expression can yield.
@@ -299,20 +275,16 @@ impl<'l> Layout<'l> {
     }
 
     fn place_variables(&mut self, program: &Program) {
-        let mut keys: Vec<Vec<_>> = program
-            .variables
-            .iter()
-            .map(|v| v.keys.iter().map(|&ty| repr(ty, 1)).collect())
-            .collect();
+        let narrowest = |it: &Variable| it.keys.iter().map(|&ty| repr(ty, 1)).collect();
+        let mut keys: Vec<Vec<_>> = program.variables.iter().map(narrowest).collect();
         for clause in &program.clauses {
             walk::expressions(clause, &mut |expr| {
                 if let Some(Root::Variable { id, keys: used }) =
                     walk::place_of(expr).map(|place| &place.root)
                 {
-                    keys[id.0 as usize]
-                        .iter_mut()
-                        .zip(used)
-                        .for_each(|(repr, key)| self.widen(repr, key));
+                    for (repr, key) in keys[id.0 as usize].iter_mut().zip(used) {
+                        self.widen(repr, key);
+                    }
                 }
             });
         }
@@ -324,14 +296,8 @@ impl<'l> Layout<'l> {
             };
             let area = match variable.scope {
                 _ if !keys.is_empty() => {
-                    slot.keys = Key::new(
-                        if variable.scope == Scope::Thread {
-                            8
-                        } else {
-                            0
-                        },
-                        &keys,
-                    );
+                    let thread_word = 8 * u32::from(variable.scope == Scope::Thread);
+                    slot.keys = Key::new(thread_word, &keys);
                     continue;
                 }
                 Scope::Global => &mut self.globals_size,

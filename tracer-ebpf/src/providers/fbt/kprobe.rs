@@ -66,10 +66,7 @@ fn key<'f>(probe: &Wanted<'f>) -> (&'f str, &'f str) {
 
 /// Static functions can share a name, so one probe can have several.
 fn addresses<'k>(b: &Builder<'k>, wanted: &[Wanted<'k>]) -> HashMap<(&'k str, &'k str), Vec<u64>> {
-    let mut all: HashMap<_, _> = wanted
-        .iter()
-        .map(|probe| (key(probe), Vec::new()))
-        .collect();
+    let mut all: HashMap<_, _> = wanted.iter().map(|it| (key(it), Vec::new())).collect();
     for symbol in b.kernel.symbols().filter(|symbol| symbol.is_code) {
         if let Some(addresses) = all.get_mut(&(symbol.module, symbol.name)) {
             addresses.push(symbol.address);
@@ -81,20 +78,16 @@ fn addresses<'k>(b: &Builder<'k>, wanted: &[Wanted<'k>]) -> HashMap<(&'k str, &'
 
 /// What the kprobe behind one of our links has missed. Before Linux 6.7 no system call tells.
 fn misses(b: &Builder, descriptor: Operand) -> Operand {
-    let table = b.follow(b.follow(b.current_task(), "files"), "fdt");
+    let table = b.follow(b.current_task(), "files->fdt");
     let file = b.pointer(b.file_in_table(table, descriptor), "file");
     let link = b.container(b.field(file, "private_data"), "bpf_perf_link", "link");
-    let event = b.field(b.follow(link, "perf_file"), "private_data");
+    let event = b.field(link, "perf_file->private_data");
     let call = b.field(b.pointer(event, "perf_event"), "tp_event");
-    let first = b.field(
-        b.container(call, "trace_probe_event", "call"),
-        "probes.next",
-    );
+    let probe_event = b.container(call, "trace_probe_event", "call");
+    let first = b.field(probe_event, "probes.next");
     let kprobe = b.container(first, "trace_kprobe", "tp.list");
-    b.add(
-        b.field(kprobe, "rp.nmissed"),
-        b.field(kprobe, "rp.kp.nmissed"),
-    )
+    let [returns, entries] = ["rp.nmissed", "rp.kp.nmissed"].map(|it| b.field(kprobe, it));
+    b.add(returns, entries)
 }
 
 struct Call<'c> {

@@ -100,13 +100,11 @@ impl Provider for Fbt {
                 let (returning, name) =
                     (last == "return", [&*function.module, &function.name, last]);
                 let function = function.clone();
-                probes.push(Self::DESCRIPTOR.list(
-                    name,
-                    Probe {
-                        function,
-                        returning,
-                    },
-                ));
+                let probe = Probe {
+                    function,
+                    returning,
+                };
+                probes.push(Self::DESCRIPTOR.list(name, probe));
             }
         }
         Ok(probes)
@@ -141,11 +139,8 @@ impl Provider for Fbt {
 fn matching(kernel: &mut Kernel, list: &str, description: &ProbeName) -> Vec<Function> {
     let is_wanted = |name: &str| glob::matches(&description.function, name);
     // This spares most of the list the cost of a glob.
-    let start = description
-        .function
-        .split(['*', '?', '[', '\\'])
-        .next()
-        .unwrap_or_default();
+    let mut literal_parts = description.function.split(['*', '?', '[', '\\']);
+    let start = literal_parts.next().unwrap_or_default();
     let mut lines: Vec<_> = list
         .lines()
         .filter(|line| line.starts_with(start))

@@ -23,7 +23,7 @@ const REFUSED: [&str; 11] = [
     "rcu_read_unlock_strict",
 ];
 
-/// The answer is the same for a function's entry and its return, so that their frames agree.
+/// The answer is the same for a function's entry and its return, so that `callframe` is too.
 pub fn suits(b: &Builder, probe: &Wanted) -> bool {
     let name = &probe.function.name;
     let exits = |abi: &SyscallAbi| name.starts_with(&format!("{}sys_exit", abi.function_prefix));

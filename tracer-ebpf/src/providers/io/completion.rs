@@ -55,11 +55,8 @@ pub fn generate(hooks: &Hooks<Probe>, flight: &Flight) {
         let status = b.cell(b.and(b.tracepoint_argument(context, 1), 0xff));
         let left = b.cell(b.low_u32(b.tracepoint_argument(context, 2)));
         // A write that needs a flush completes twice: its data, and then, empty, the whole.
-        let bit = b
-            .kernel
-            .btf
-            .enumerator("__RQF_FLUSH_SEQ")
-            .unwrap_or(FLUSH_SEQUENCE_BIT);
+        let bit = b.kernel.btf.enumerator("__RQF_FLUSH_SEQ");
+        let bit = bit.unwrap_or(FLUSH_SEQUENCE_BIT);
         let flushing = b.cell(b.and(b.field(request, "rq_flags"), 1i64 << bit));
         let (next, whole) = (b.cell(b.field(request, "bio")), b.cell(0));
         let request = b.cell(b.address(request));
@@ -89,13 +86,8 @@ pub fn generate(hooks: &Hooks<Probe>, flight: &Flight) {
                 },
             );
             b.goto_if(b.get(flushing).nonzero(), turn.next);
-            finish(
-                context,
-                b.get(whole),
-                entry,
-                Some(b.get(request)),
-                turn.next,
-            );
+            let (bio, request) = (b.get(whole), b.get(request));
+            finish(context, bio, entry, Some(request), turn.next);
         });
     });
 
@@ -140,16 +132,12 @@ fn entry_of_piece(
             // A piece is chained to the rest of its bio, and shares its device and its pages.
             let child = b.pointer(b.get(whole), "bio");
             let parent = b.pointer(b.field(child, "bi_private"), "bio");
-            b.goto_if(
-                b.field(parent, "bi_bdev")
-                    .differs(b.field(child, "bi_bdev")),
-                none,
-            );
-            b.goto_if(
-                b.field(parent, "bi_io_vec")
-                    .differs(b.field(child, "bi_io_vec")),
-                none,
-            );
+            for shared in ["bi_bdev", "bi_io_vec"] {
+                b.goto_if(
+                    b.field(parent, shared).differs(b.field(child, shared)),
+                    none,
+                );
+            }
             b.set(whole, b.address(parent));
         }
         b.goto(none);

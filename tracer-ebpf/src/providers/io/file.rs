@@ -37,20 +37,14 @@ pub fn word(b: &Builder, bio: Pointer) -> Operand {
         let swap = bit("PG_swapcache") | bit("PG_swapbacked");
         // The page cache holds a folio locked while it is read, and marks it while it is written.
         let reading = operation(b, bio).is(b.enumerator("REQ_OP_READ"));
-        let busy = b.and(
-            flags,
-            b.select(
-                reading,
-                bit("PG_locked"),
-                bit("PG_writeback") | bit("PG_locked"),
-            ),
-        );
+        let (locked, writeback) = (bit("PG_locked"), bit("PG_writeback"));
+        let busy = b.and(flags, b.select(reading, locked, writeback | locked));
         b.when(busy.nonzero(), || {
             b.return_if(b.and(flags, swap).is(swap), NoPath::Swap)
         });
 
         let mapping = b.follow(folio, "mapping");
-        let claimed = b.field(b.follow(bio, "bi_bdev"), "bd_holder").nonzero();
+        let claimed = b.field(bio, "bi_bdev->bd_holder").nonzero();
         b.return_if(
             b.and(b.address(mapping), NOT_A_FILE).nonzero(),
             b.select(claimed, NoPath::Unknown, NoPath::None),
@@ -58,10 +52,8 @@ pub fn word(b: &Builder, bio: Pointer) -> Operand {
         let inode = b.follow(mapping, "host");
         // Journals and the like write from pages of their own, or from the device's cache.
         let no_file = b.select(claimed, NoPath::Metadata, NoPath::None);
-        b.return_if(
-            b.field(inode, "i_mapping").differs(b.address(mapping)),
-            no_file,
-        );
+        let own_mapping = b.field(inode, "i_mapping");
+        b.return_if(own_mapping.differs(b.address(mapping)), no_file);
         b.return_if(b.is_null(mapping), no_file);
         b.return_if(is_block_device(b, inode), no_file);
         b.return_if(busy.zero(), NoPath::Unknown);
@@ -81,11 +73,8 @@ pub fn offset(b: &Builder, bio: Pointer) -> Operand {
             // request tells which: only the second kind has counted nothing by then.
             let counts_after = b.section("direct_io", 8);
             b.when(submitted.zero(), || b.store_word(counts_after, 0, 1));
-            let own = b.select(
-                b.load_word(counts_after, 0).zero(),
-                b.field(bio, "bi_iter.bi_size"),
-                0,
-            );
+            let is_counted = b.load_word(counts_after, 0).zero();
+            let own = b.select(is_counted, b.field(bio, "bi_iter.bi_size"), 0);
             b.ret(b.sub(b.add(start, submitted), own));
         });
         b.block(|other| {
@@ -101,10 +90,8 @@ pub fn offset(b: &Builder, bio: Pointer) -> Operand {
             b.field(first_vector(b, bio), "bv_offset"),
             b.field(bio, "bi_iter.bi_bvec_done|bi_iter.bi_offset"),
         );
-        b.add(
-            b.shl(b.add(b.field(folio, "index"), pages), b.page_shift()),
-            within,
-        )
+        let index = b.add(b.field(folio, "index"), pages);
+        b.add(b.shl(index, b.page_shift()), within)
     })
 }
 
@@ -115,12 +102,9 @@ fn sole_request(b: &Builder, bio: Pointer) -> Operand {
     if !b.kernel.has(SIMPLE, "iocb") {
         return 0.into();
     }
-    let room = b.field(b.follow(bio, "bi_pool"), "front_pad");
-    b.choose(
-        room.is(b.offset_of(SIMPLE, "bio")),
-        || b.field(b.container(b.address(bio), SIMPLE, "bio"), "iocb"),
-        0,
-    )
+    let room = b.field(bio, "bi_pool->front_pad");
+    let request = || b.field(b.container(b.address(bio), SIMPLE, "bio"), "iocb");
+    b.choose(room.is(b.offset_of(SIMPLE, "bio")), request, 0)
 }
 
 /// The `kiocb` of a direct I/O, or goes to `indirect`.
@@ -138,15 +122,9 @@ fn direct_request(b: &Builder, bio: Pointer, indirect: Label) -> Pointer {
     let file = b.follow(request, "ki_filp");
     let (inode, mapping) = (b.follow(file, "f_inode"), b.follow(file, "f_mapping"));
     b.goto_if(b.is_null(mapping), indirect);
-    b.goto_if(
-        b.field(inode, "i_mapping").differs(b.address(mapping)),
-        indirect,
-    );
-    b.goto_if(
-        b.field(b.follow(mapping, "host"), "i_mapping")
-            .differs(b.address(mapping)),
-        indirect,
-    );
+    for (from, path) in [(inode, "i_mapping"), (mapping, "host->i_mapping")] {
+        b.goto_if(b.field(from, path).differs(b.address(mapping)), indirect);
+    }
     request
 }
 
@@ -160,24 +138,15 @@ fn btrfs_inode(b: &Builder, bio: Pointer, other: Label) -> Pointer {
     let inode = if b.kernel.has("btrfs_bio", "inode") {
         b.inside(b.follow(btrfs_bio(b, bio), "inode"), "vfs_inode")
     } else if b.kernel.has("btrfs_dio_private", "inode") {
-        b.follow(
-            b.pointer(b.field(btrfs_bio(b, bio), "private"), "btrfs_dio_private"),
-            "inode",
-        )
+        let private = b.field(btrfs_bio(b, bio), "private");
+        b.follow(b.pointer(private, "btrfs_dio_private"), "inode")
     } else {
         b.pointer(0.into(), "inode")
     };
     b.goto_if(b.address(inode).below(b.kernel.machine.page_size), other);
-    b.goto_if(
-        b.field(b.follow(inode, "i_mapping"), "host")
-            .differs(b.address(inode)),
-        other,
-    );
-    b.goto_if(
-        b.field(b.follow(inode, "i_sb"), "s_magic")
-            .differs(BTRFS_MAGIC),
-        other,
-    );
+    let host = b.field(inode, "i_mapping->host");
+    b.goto_if(host.differs(b.address(inode)), other);
+    b.goto_if(b.field(inode, "i_sb->s_magic").differs(BTRFS_MAGIC), other);
     inode
 }
 
@@ -203,9 +172,8 @@ pub fn origin(b: &Builder, bio: Pointer) -> Origin {
 }
 
 fn is_block_device(b: &Builder, inode: Pointer) -> Test {
-    let host = b.follow(b.follow(inode, "i_mapping"), "host");
-    b.field(b.follow(host, "i_sb"), "s_magic")
-        .is(BLOCK_DEVICE_MAGIC)
+    let host = b.follow(inode, "i_mapping->host");
+    b.field(host, "i_sb->s_magic").is(BLOCK_DEVICE_MAGIC)
 }
 
 fn first_vector(b: &Builder, bio: Pointer) -> Pointer {
@@ -219,14 +187,9 @@ fn first_page(b: &Builder, bio: Pointer) -> Pointer {
 
 fn folio_of(b: &Builder, page: Pointer) -> Pointer {
     // A tail page has the low bit set, in either its head's address or a mask that yields it.
-    let (address, link) = (
-        b.address(page),
-        b.field(page, "compound_head|compound_info"),
-    );
-    let head = b.select(
-        b.ashr(link, 32).is(-1),
-        b.and(address, link),
-        b.sub(link, 1),
-    );
+    let address = b.address(page);
+    let link = b.field(page, "compound_head|compound_info");
+    let is_address = b.ashr(link, 32).is(-1);
+    let head = b.select(is_address, b.and(address, link), b.sub(link, 1));
     b.pointer(b.select(b.and(link, 1).zero(), address, head), "folio")
 }

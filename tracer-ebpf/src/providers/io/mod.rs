@@ -1,7 +1,7 @@
 //! Block and NFS I/O. One block I/O is one bio as it was submitted: `start` and `done` fire once
 //! each for it, with the same size and sector, however it is split or merged on its way.
 //!
-//! The D library asks for an I/O's facts by name. Only those asked for are worked out, and only
+//! The D library asks for an I/O's [`facts`] by name. Only those asked for are worked out, and only
 //! those asked for after the start are kept in the table of I/O in flight.
 
 mod bio;
@@ -127,7 +127,7 @@ impl Provider for Io {
                 });
                 // A bio that is used again after the stop would pass for one in flight.
                 if done {
-                    flight.write_off(b.address(bio));
+                    flight.remove_unreported(b.address(bio));
                 }
             });
         }

@@ -65,7 +65,7 @@ fn fact(generator: &Generator, header: Pointer, writes: bool, fact: IoFact) -> O
     let cached = b.field(header, "dreq").zero();
     Some(match fact {
         Handle => b.address(header),
-        DeviceNumber => b.field(b.follow(inode, "i_sb"), "s_dev"),
+        DeviceNumber => b.field(inode, "i_sb->s_dev"),
         Bytes => b.field(header, "args.count"),
         Sector => b.lshr(offset, SECTOR_SHIFT),
         Flags if writes => b.or(

@@ -1,4 +1,5 @@
-//! Who an I/O is for: its issuer, and for writeback the process that dirtied the data.
+//! Which process an I/O is for. Its *issuer* submitted it. Its *owner* is the same process, except
+//! for writeback, where it is the one that dirtied the data.
 
 use tracer_common::state::Loss;
 
@@ -95,13 +96,8 @@ fn attribute_of(generator: &Generator, task: Pointer, index: usize) -> Operand {
 }
 
 fn dirtiers(b: &Builder) -> Operand {
-    b.map(
-        DIRTIERS,
-        MapKind::LruHash,
-        16,
-        8 * ATTRIBUTES.len() as u32,
-        CHUNKS,
-    )
+    let size = 8 * ATTRIBUTES.len() as u32;
+    b.map(DIRTIERS, MapKind::LruHash, 16, size, CHUNKS)
 }
 
 fn with_chunk<T>(b: &Builder, inode: Operand, page: Operand, body: impl FnOnce(Operand) -> T) -> T {
@@ -120,21 +116,14 @@ pub fn generate(generator: &Generator) {
         return;
     }
     generator.hook(tracepoint("writeback_dirty_folio"), |context| {
-        let (folio, task) = (
-            b.pointer(b.tracepoint_argument(context, 0), "folio"),
-            b.current_task(),
-        );
-        let inode = b.field(
-            b.pointer(b.tracepoint_argument(context, 1), "address_space"),
-            "host",
-        );
+        let folio = b.pointer(b.tracepoint_argument(context, 0), "folio");
+        let task = b.current_task();
+        let mapping = b.pointer(b.tracepoint_argument(context, 1), "address_space");
+        let inode = b.field(mapping, "host");
         let entry = b.scratch(8 * ATTRIBUTES.len() as u32);
         for index in 0..ATTRIBUTES.len() {
-            b.store_word(
-                entry,
-                8 * index as u32,
-                attribute_of(generator, task, index),
-            );
+            let value = attribute_of(generator, task, index);
+            b.store_word(entry, 8 * index as u32, value);
         }
         let is_kernel = b.is_kernel_thread(task);
         let (first, pages) = (b.field(folio, "index"), b.shl(1, order(b, folio)));

@@ -64,7 +64,7 @@ impl<'s> Stacking<'s> {
             used: (Cell::new(false), b.late()),
         };
         // Only a device that another has claimed can have I/O passed down to it.
-        let claimed = b.field(b.follow(bio, "bi_bdev"), "bd_holder");
+        let claimed = b.field(bio, "bi_bdev->bd_holder");
         b.block(|own| {
             b.goto_if(Operand::from(this.used.1).zero(), own);
             b.goto_if(b.load_word(any_remapped(b), 0).zero(), own);
@@ -91,15 +91,11 @@ impl<'s> Stacking<'s> {
             b.goto_if(entry.zero(), unknown);
             // That bio may since have been used for another I/O.
             let saved = |fact| flight.load(entry, fact);
-            b.goto_if(
-                saved(IoFact::DiskNumber).differs(b.load_word(place, 0)),
-                unknown,
-            );
+            let disk = saved(IoFact::DiskNumber);
+            b.goto_if(disk.differs(b.load_word(place, 0)), unknown);
             let into = b.sub(b.load_word(place, 8), saved(IoFact::Sector));
-            b.goto_if(
-                into.above(b.lshr(saved(IoFact::Bytes), SECTOR_SHIFT)),
-                unknown,
-            );
+            let sectors = b.lshr(saved(IoFact::Bytes), SECTOR_SHIFT);
+            b.goto_if(into.above(sectors), unknown);
             b.assign(self.above, entry);
         });
     }
@@ -133,21 +129,15 @@ impl<'s> Stacking<'s> {
 
 /// If `bio` is for a stacked device, notes that what is passed down from `sector` serves `whole`.
 fn note_upper(b: &Builder, bio: Pointer, sector: Operand, whole: impl FnOnce() -> Operand) {
-    let disk = b.follow(b.follow(bio, "bi_bdev"), "bd_disk");
-    b.when(
-        b.field(b.follow(disk, "fops"), "submit_bio").nonzero(),
-        || {
-            let key = place(b, disk_number(b, bio), sector);
-            b.with_key(whole(), |value| b.update(upper(b), key, value));
-        },
-    );
+    let disk = b.follow(bio, "bi_bdev->bd_disk");
+    b.when(b.field(disk, "fops->submit_bio").nonzero(), || {
+        let key = place(b, disk_number(b, bio), sector);
+        b.with_key(whole(), |value| b.update(upper(b), key, value));
+    });
 }
 
 pub fn disk_number(b: &Builder, bio: Pointer) -> Operand {
-    b.field(
-        b.follow(b.follow(b.follow(bio, "bi_bdev"), "bd_disk"), "part0"),
-        "bd_dev",
-    )
+    b.field(bio, "bi_bdev->bd_disk->part0->bd_dev")
 }
 
 /// Notes the bios that are passed down.
@@ -160,16 +150,11 @@ pub fn generate(generator: &Generator, flight: Option<&Flight>) {
             let bio = b.tracepoint_pointer(context, 0, "bio");
             // The tracepoint gives only the low 32 bits of the sector where the rest starts.
             let start = b.field(bio, "bi_iter.bi_sector");
-            let rest = b.add(
-                start,
-                b.low_u32(b.sub(b.tracepoint_argument(context, 1), start)),
-            );
+            let distance = b.low_u32(b.sub(b.tracepoint_argument(context, 1), start));
+            let rest = b.add(start, distance);
             note_upper(b, bio, rest, || {
-                b.choose(
-                    flight.find(b.address(bio)).zero(),
-                    || b.field(bio, "bi_private"),
-                    b.address(bio),
-                )
+                let is_piece = flight.find(b.address(bio)).zero();
+                b.choose(is_piece, || b.field(bio, "bi_private"), b.address(bio))
             });
         });
     }
@@ -177,13 +162,10 @@ pub fn generate(generator: &Generator, flight: Option<&Flight>) {
         let bio = b.tracepoint_pointer(context, 0, "bio");
         let from = b.low_u32(b.tracepoint_argument(context, 1));
         // Adding a partition's offset is a remapping too.
-        b.return_if(from.is(b.field(b.follow(bio, "bi_bdev"), "bd_dev")), 0);
+        b.return_if(from.is(b.field(bio, "bi_bdev->bd_dev")), 0);
         // A bio that is itself redirected, as RAID 0 does, is not announced again.
-        b.return_if(
-            b.and(b.field(bio, "bi_flags"), b.flag_bit("BIO_TRACE_COMPLETION"))
-                .nonzero(),
-            0,
-        );
+        let announced = b.flag_bit("BIO_TRACE_COMPLETION");
+        b.return_if(b.and(b.field(bio, "bi_flags"), announced).nonzero(), 0);
         b.rarely(b.load_word(any_remapped(b), 0).zero(), || {
             b.store_word(any_remapped(b), 0, 1)
         });

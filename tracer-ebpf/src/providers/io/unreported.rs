@@ -1,8 +1,8 @@
 //! Counting the bios whose ends the kernel did not report.
 //!
-//! One shows when its address is used again. The rest are still in the table when the trace ends,
-//! among those that are truly in flight, and the bio's own memory tells the two apart. A reported
-//! end removes its entry before the kernel changes what is read here.
+//! Such a bio is noticed when its address is used again. The rest are still in the table when the
+//! trace ends, among those that are truly in flight, and the bio's own memory tells the two apart.
+//! A reported end removes its entry before the kernel changes what is read here.
 
 use tracer_common::manifest::Trigger;
 
@@ -24,7 +24,7 @@ pub fn generate(generator: &Generator, flight: &Flight, with_nfs: bool) {
                     b.goto_if(device.zero(), keep);
                 }
                 goto_if_in_flight(b, b.pointer(handle, "bio"), keep);
-                flight.write_off(handle);
+                flight.remove_unreported(handle);
             })
         });
     });
@@ -33,9 +33,9 @@ pub fn generate(generator: &Generator, flight: &Flight, with_nfs: bool) {
 fn goto_if_in_flight(b: &Builder, bio: Pointer, in_flight: Label) {
     b.block(|over| {
         // A bio on the stack, or in a page that was freed, may have become anything.
-        let disk = b.follow(b.follow(bio, "bi_bdev"), "bd_disk");
+        let disk = b.follow(bio, "bi_bdev->bd_disk");
         b.goto_if(b.is_null(disk), over);
-        let own_disk = b.field(b.follow(disk, "part0"), "bd_disk");
+        let own_disk = b.field(disk, "part0->bd_disk");
         b.goto_if(own_disk.differs(b.address(disk)), over);
 
         // The kernel has yet to report it, or waits for pieces that were split off.

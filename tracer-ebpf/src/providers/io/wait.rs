@@ -47,10 +47,8 @@ pub fn generate(hooks: &Hooks<Probe>, flight: &Flight) {
         };
         b.block(|other| {
             b.goto_if(b.field(outgoing, "in_iowait").zero(), other);
-            b.goto_if(
-                b.and(b.tracepoint_argument(context, 0), 0xff).nonzero(),
-                other,
-            );
+            let preempted = b.and(b.tracepoint_argument(context, 0), 0xff);
+            b.goto_if(preempted.nonzero(), other);
             b.goto_if(b.low_u32(b.tracepoint_argument(context, 3)).zero(), other);
             let thread = storage(b, flight, outgoing, true);
             b.rarely(thread.zero(), || {
@@ -62,12 +60,8 @@ pub fn generate(hooks: &Hooks<Probe>, flight: &Flight) {
             b.block(|copied| {
                 b.block(|unknown| {
                     b.goto_if(entry.zero(), unknown);
-                    b.goto_if(
-                        flight
-                            .load(entry, IoFact::Submitter)
-                            .differs(b.address(outgoing)),
-                        unknown,
-                    );
+                    let submitter = flight.load(entry, IoFact::Submitter);
+                    b.goto_if(submitter.differs(b.address(outgoing)), unknown);
                     b.read_kernel(copy, flight.entry_size, entry);
                     b.goto(copied);
                 });

@@ -1,4 +1,4 @@
-//! Each thread's clock: what it is doing, and since when.
+//! Each thread's *clock*: a record in task storage of its state, and of when it entered that state.
 //!
 //! The kernel changes a thread's state under its run queue's lock, so the hooks that write one
 //! clock never overlap.
@@ -6,13 +6,13 @@
 use tracer_common::state::Loss;
 
 use crate::build::{Builder, Label, Test};
-use crate::ir::{AtomicOp, Operand, Width};
+use crate::ir::Operand;
 use crate::read::access::Pointer;
 
 const STORAGE: &str = "sched_clock";
 /// A [`Reading`].
 const PRESENT: u32 = 0;
-/// The sum of its finished spells on a CPU.
+/// Its time on a CPU, not counting the period under way.
 const CPU_TIME: u32 = 8;
 /// When it first became runnable, or 0 if that was before the trace.
 const BIRTH: u32 = 16;
@@ -34,14 +34,14 @@ pub(super) enum State {
     Gone,
 }
 
-/// The two ends of the trace. Each is a time, or 0 until it has come.
+/// The start and the end of tracing. Each is a time, or 0 until it has happened.
 #[derive(Clone, Copy)]
-pub(super) enum Edge {
+pub(super) enum Boundary {
     Start,
     End,
 }
 
-impl Edge {
+impl Boundary {
     fn section(b: &Builder) -> Operand {
         b.section("sched_edges", 16)
     }
@@ -52,32 +52,33 @@ impl Edge {
 
     /// Only the first call counts.
     pub fn note(self, b: &Builder, now: Operand) {
-        let if_unset = AtomicOp::CompareExchange(0.into());
-        b.atomic(if_unset, Self::section(b), 8 * self as u32, Width::W64, now);
+        b.compare_exchange(Self::section(b), 8 * self as u32, 0.into(), now);
     }
 }
 
-/// A length of time, and which of its ends the trace did not see.
+/// Time that a thread spent in one state.
 #[derive(Clone, Copy)]
-pub(super) struct Spell {
+pub(super) struct Period {
     pub length: Operand,
-    pub cut: Operand,
+    /// [`EARLIER`] if it began before tracing started, and [`UNFINISHED`] if it was still going
+    /// when tracing stopped.
+    pub partial: Operand,
 }
 
-impl Spell {
+impl Period {
     /// A `since` of 0 is before the trace, and counts from its start.
     fn between(b: &Builder, since: Operand, now: Operand) -> Self {
-        let (from, cut) = (b.var(since), b.var(0));
+        let (from, partial) = (b.var(since), b.var(0));
         b.rarely(since.zero(), || {
-            let start = Edge::Start.time(b);
+            let start = Boundary::Start.time(b);
             b.assign(from, b.select(start.zero(), now, start));
-            b.assign(cut, EARLIER);
+            b.assign(partial, EARLIER);
         });
         // Two CPUs' readings of the clock can be out of order by a few nanoseconds.
         let length = b.sub(now, b.read(from));
         Self {
             length: b.and(length, b.xor(b.ashr(length, 63), -1)),
-            cut: b.read(cut),
+            partial: b.read(partial),
         }
     }
 }
@@ -103,8 +104,8 @@ impl Reading {
         b.lshr(self.0, STATE_BITS)
     }
 
-    pub fn spell(self, b: &Builder, now: Operand) -> Spell {
-        Spell::between(b, self.since(b), now)
+    pub fn period(self, b: &Builder, now: Operand) -> Period {
+        Period::between(b, self.since(b), now)
     }
 }
 
@@ -132,16 +133,14 @@ impl Clock {
         b.store_word(self.0, PRESENT, reading.0);
     }
 
-    /// Says what the thread has been doing since the start, unless a switch has already told.
+    /// Sets the state that the thread has had since tracing began, unless a switch has set one.
     pub fn assume(self, b: &Builder, state: Operand) {
-        let if_unknown = AtomicOp::CompareExchange(0.into());
-        b.atomic(if_unknown, self.0, PRESENT, Width::W64, state);
+        b.compare_exchange(self.0, PRESENT, (State::Unknown as i64).into(), state);
     }
 
     /// Stops the clock for good, and yields its last reading.
     pub fn stop(self, b: &Builder) -> Reading {
-        let gone = State::Gone as i64;
-        Reading(b.atomic(AtomicOp::Exchange, self.0, PRESENT, Width::W64, gone))
+        Reading(b.exchange(self.0, PRESENT, State::Gone as i64))
     }
 
     pub fn note_birth(self, b: &Builder, now: Operand) {
@@ -149,8 +148,8 @@ impl Clock {
     }
 
     /// The part of the thread's life that was traced.
-    pub fn life(self, b: &Builder, now: Operand) -> Spell {
-        Spell::between(b, b.load_word(self.0, BIRTH), now)
+    pub fn life(self, b: &Builder, now: Operand) -> Period {
+        Period::between(b, b.load_word(self.0, BIRTH), now)
     }
 
     fn finished_cpu_time(self, b: &Builder) -> Operand {
@@ -182,7 +181,7 @@ pub fn cpu_time(b: &Builder, task: Pointer, now: Operand) -> Operand {
         b.assign(time, finished);
         b.goto_if(reading.state(b).above(State::Running as i64), done);
         b.goto_if(b.field(task, "on_cpu").zero(), done);
-        b.assign(time, b.add(finished, reading.spell(b, now).length));
+        b.assign(time, b.add(finished, reading.period(b, now).length));
     });
     b.add(b.read(time), 1)
 }

@@ -4,7 +4,7 @@ use tracer_common::state::Loss;
 
 use super::Plan;
 use super::Probe::{self, *};
-use super::clock::{Spell, State};
+use super::clock::{Period, State};
 use crate::build::Builder;
 use crate::ir::Operand;
 use crate::lower::{Event, Scheduling};
@@ -39,8 +39,9 @@ impl<'t> Thread<'t> {
         }
     }
 
-    /// Counts a change that the kernel did not report, unless the script selects other threads.
-    pub fn note_gap(self) {
+    /// Counts a change of state that the kernel did not report, if the thread matters to the
+    /// script.
+    pub fn count_missed_change(self) {
         let (generator, b) = (self.plan.generator, self.plan.generator.b);
         let task = self.task.unwrap_or_else(|| b.current_task());
         let selected = self
@@ -71,7 +72,7 @@ impl<'t> Thread<'t> {
     }
 
     /// Fires `ran`, `waited` or `slept`.
-    pub fn fire_spell(self, state: State, spell: impl FnOnce() -> Spell) {
+    pub fn fire_period(self, state: State, period: impl FnOnce() -> Period) {
         let probe = match state {
             State::Running => Ran,
             State::Runnable => Waited,
@@ -79,10 +80,10 @@ impl<'t> Thread<'t> {
             State::Unknown | State::Gone => return,
         };
         if self.plan.any(&[probe]) {
-            let Spell { length, cut } = spell();
+            let Period { length, partial } = period();
             let b = self.plan.generator.b;
             // At a switch, the current thread is still the one that is leaving.
-            self.fire(probe, &[length, cut, b.address(b.current_task())]);
+            self.fire(probe, &[length, partial, b.address(b.current_task())]);
         }
     }
 }

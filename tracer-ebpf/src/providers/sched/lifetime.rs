@@ -6,7 +6,7 @@ use tracer_common::state::Phase;
 
 use super::Plan;
 use super::Probe::*;
-use super::clock::{Clock, Edge, Spell, State, UNFINISHED};
+use super::clock::{Boundary, Clock, Period, State, UNFINISHED};
 use super::event::Thread;
 use super::switch::finish_running;
 use crate::build::{Builder, Label, Test};
@@ -29,12 +29,12 @@ pub fn generate(plan: &Plan) {
             born(plan, context)
         });
     }
-    if begins || plan.reports_spells() {
+    if begins || plan.reports_periods() {
         generator.ungated_hook(Trigger::Tasks { at_end: false }, |context| {
             b.block(|done| found_at_start(plan, context, done));
         });
     }
-    if plan.reports_spells() {
+    if plan.reports_periods() {
         // Its last switch would be too late: by then a thread can have lost its number, and the
         // trace that was waiting for it can have stopped.
         generator.hook(tracepoint("sched_process_exit"), |context| {
@@ -49,13 +49,13 @@ pub fn generate(plan: &Plan) {
 fn note_start(plan: &Plan) {
     let (generator, b) = (plan.generator, plan.generator.b);
     let Some(command) = generator.settings.launched else {
-        return generator.ungated_hook(Trigger::Begin, |_| Edge::Start.note(b, b.now()));
+        return generator.ungated_hook(Trigger::Begin, |_| Boundary::Start.note(b, b.now()));
     };
     generator.hook(tracepoint("sched_process_exec"), |context| {
         b.block(|done| {
-            b.goto_if(Edge::Start.time(b).nonzero(), done);
+            b.goto_if(Boundary::Start.time(b).nonzero(), done);
             b.goto_if(b.process_id(b.current_task()).differs(command.0), done);
-            Edge::Start.note(b, b.now());
+            Boundary::Start.note(b, b.now());
             Thread::current(plan, context).fire(ThreadBegin, &[]);
         });
     });
@@ -64,7 +64,7 @@ fn note_start(plan: &Plan) {
 /// Whether the thread was made after tracing began.
 fn is_new(b: &Builder, task: Pointer) -> Test {
     b.field(task, "start_time")
-        .above(b.sub(Edge::Start.time(b), 1))
+        .above(b.sub(Boundary::Start.time(b), 1))
 }
 
 fn born(plan: &Plan, context: Operand) {
@@ -95,7 +95,7 @@ fn exited(plan: &Plan, context: Operand, done: Label) {
     let (reading, now) = (clock.stop(b), b.now());
     finish_running(thread, clock, reading, || now);
     let life = clock.life(b, now);
-    thread.fire(ThreadEnd, &[life.length, life.cut]);
+    thread.fire(ThreadEnd, &[life.length, life.partial]);
 }
 
 /// A thread that the iterator has come to.
@@ -103,7 +103,7 @@ struct Found<'f> {
     thread: Thread<'f>,
     task: Pointer,
     /// A [`State`].
-    doing: Operand,
+    activity: Operand,
 }
 
 impl<'f> Found<'f> {
@@ -119,8 +119,8 @@ impl<'f> Found<'f> {
         }
         let off_cpu = b.sub(State::Blocked as i64, queued);
         let on_cpu = b.field(task, "on_cpu").nonzero();
-        let doing = b.select(on_cpu, State::Running as i64, off_cpu);
-        let asleep = doing.is(State::Blocked as i64);
+        let activity = b.select(on_cpu, State::Running as i64, off_cpu);
+        let asleep = activity.is(State::Blocked as i64);
         let thread = Thread {
             state: b.select(asleep, b.field(task, "__state"), 0),
             ..Thread::other(plan, context, task)
@@ -128,7 +128,7 @@ impl<'f> Found<'f> {
         Self {
             thread,
             task,
-            doing,
+            activity,
         }
     }
 
@@ -147,9 +147,9 @@ fn found_at_start(plan: &Plan, context: Operand, done: Label) {
     if let Some(command) = generator.settings.launched {
         b.goto_if(b.process_id(found.task).is(command.0), done);
     }
-    if plan.reports_spells() {
+    if plan.reports_periods() {
         b.when(phase.is(Phase::Running as i64), || {
-            Clock::of(b, found.task, done).assume(b, found.doing);
+            Clock::of(b, found.task, done).assume(b, found.activity);
         });
     }
     found.thread.fire(ThreadBegin, &[]);
@@ -158,30 +158,30 @@ fn found_at_start(plan: &Plan, context: Operand, done: Label) {
 fn found_at_end(plan: &Plan, context: Operand, done: Label) {
     let b = plan.generator.b;
     let found = Found::new(plan, context, done);
-    b.goto_if(Edge::Start.time(b).zero(), done);
-    Edge::End.note(b, b.now());
-    let (clock, end) = (Clock::of(b, found.task, done), Edge::End.time(b));
+    b.goto_if(Boundary::Start.time(b).zero(), done);
+    Boundary::End.note(b, b.now());
+    let (clock, end) = (Clock::of(b, found.task, done), Boundary::End.time(b));
     b.when(clock.read(b).is(b, State::Unknown), || {
         b.goto_if(found.is_exiting(b), done);
         b.goto_if(is_new(b, found.task), done);
-        clock.assume(b, found.doing);
+        clock.assume(b, found.activity);
     });
     let reading = clock.stop(b);
     b.goto_if(reading.is(b, State::Gone), done);
 
-    let unfinished = |spell: Spell| Spell {
-        cut: b.or(spell.cut, UNFINISHED),
-        ..spell
+    let unfinished = |period: Period| Period {
+        partial: b.or(period.partial, UNFINISHED),
+        ..period
     };
-    let spell = unfinished(reading.spell(b, end));
+    let period = unfinished(reading.period(b, end));
     for state in [State::Running, State::Runnable, State::Blocked] {
         b.when(reading.is(b, state), || {
             if state == State::Running {
-                clock.add_cpu_time(b, spell.length);
+                clock.add_cpu_time(b, period.length);
             }
-            found.thread.fire_spell(state, || spell);
+            found.thread.fire_period(state, || period);
         });
     }
     let life = unfinished(clock.life(b, end));
-    found.thread.fire(ThreadEnd, &[life.length, life.cut]);
+    found.thread.fire(ThreadEnd, &[life.length, life.partial]);
 }

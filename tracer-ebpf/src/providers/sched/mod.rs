@@ -1,7 +1,7 @@
-//! The scheduler: DTrace's probes, and ones that time each thread's spells.
+//! The scheduler: DTrace's probes, and others that say how long a thread spent in each state.
 //!
-//! A thread is always running, runnable or blocked. A *spell* is an unbroken stretch of one of
-//! these, and `ran`, `waited` or `slept` fires as the thread when it ends.
+//! A thread is always running, runnable or blocked. When an unbroken period in one of these states
+//! ends, `ran`, `waited` or `slept` fires as that thread, with the period's length.
 
 mod clock;
 mod event;
@@ -58,7 +58,7 @@ impl Provider for Sched {
     }
 
     fn arguments(&self, _: &Kernel, probe: &Probe) -> Vec<ArgumentType> {
-        let (length, cut) = (|| native(0, "nsec_t"), || native(1, "int"));
+        let (length, partial) = (|| native(0, "nsec_t"), || native(1, "int"));
         let thread = |index| translated(index, "struct task_struct *", "lwpsinfo_t *");
         let process = || translated(1, "struct task_struct *", "psinfo_t *");
         let cpu = || translated(2, "int", "cpuinfo_t *");
@@ -67,8 +67,8 @@ impl Provider for Sched {
             Wakeup => vec![thread(0), process(), native(2, "int")],
             Enqueue => vec![thread(0), process(), cpu(), native(3, "int")],
             Dequeue => vec![thread(0), process(), cpu()],
-            Ran | Slept | ThreadEnd => vec![length(), cut()],
-            Waited => vec![length(), cut(), thread(2)],
+            Ran | Slept | ThreadEnd => vec![length(), partial()],
+            Waited => vec![length(), partial(), thread(2)],
             _ => Vec::new(),
         }
     }
@@ -80,7 +80,7 @@ impl Provider for Sched {
             hooks,
             cpu_time: generator.uses("vtimestamp"),
             selects: generator
-                .keeps_to_selected(|id| hooks.enabled.iter().any(|(own, _)| *own == id)),
+                .only_for_selected(|id| hooks.enabled.iter().any(|(own, _)| *own == id)),
         };
         lifetime::generate(&plan);
         switch::generate(&plan);
@@ -102,14 +102,15 @@ impl Plan<'_> {
         self.hooks.any(probes)
     }
 
-    /// Whether some spell is reported, and so must be closed when the thread or the trace ends.
-    fn reports_spells(&self) -> bool {
+    /// Whether a probe reports periods. If so, the one under way must be ended when its thread
+    /// exits or the trace stops.
+    fn reports_periods(&self) -> bool {
         self.any(&[Ran, Waited, Slept, ThreadEnd])
     }
 
-    /// Whether the times of changes matter, and not only the states.
+    /// Whether it matters when a thread changes state, and not only that it does.
     fn is_timed(&self) -> bool {
-        self.cpu_time || self.reports_spells()
+        self.cpu_time || self.reports_periods()
     }
 
     fn keeps_clocks(&self) -> bool {
@@ -117,7 +118,7 @@ impl Plan<'_> {
     }
 
     fn follows_wakeups(&self) -> bool {
-        self.reports_spells() || self.any(&[Enqueue])
+        self.reports_periods() || self.any(&[Enqueue])
     }
 
     /// If not, a switch to the idle task needs no reading of the clock.

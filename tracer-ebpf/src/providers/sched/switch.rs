@@ -7,7 +7,7 @@ use tracer_common::state::Phase;
 
 use super::Plan;
 use super::Probe::*;
-use super::clock::{Clock, Edge, Reading, Spell, State, is_idle};
+use super::clock::{Boundary, Clock, Period, Reading, State, is_idle};
 use super::event::Thread;
 use crate::build::{Builder, Var};
 use crate::ir::Operand;
@@ -26,9 +26,9 @@ pub fn generate(plan: &Plan) {
                 || switch(plan, context),
                 // The clocks stop here, and not when the consumer gets round to reading them.
                 || {
-                    if plan.reports_spells() {
+                    if plan.reports_periods() {
                         b.when(phase.is(Phase::Stopped as i64), || {
-                            Edge::End.note(b, b.now())
+                            Boundary::End.note(b, b.now())
                         });
                     }
                 },
@@ -118,27 +118,28 @@ fn depart(thread: Thread, task: Pointer, time: &Instant) {
     });
 }
 
-/// Ends a spell on a CPU. If its start was missed, it includes the wait before it; and if the
-/// wake-up was missed too, the sleep includes both. Either way, the thread's times add up.
+/// Ends a period on a CPU. If the kernel did not report the switch that began it, the time spent
+/// runnable is counted as running. If it did not report the wake-up either, both are counted as
+/// sleep. Either way, the thread's times add up.
 pub fn finish_running(thread: Thread, clock: Clock, reading: Reading, now: impl Fn() -> Operand) {
     let (plan, b) = (thread.plan, thread.plan.generator.b);
     let seen = b.var(-1);
     b.rarely(reading.state(b).above(State::Running as i64), || {
-        thread.note_gap();
+        thread.count_missed_change();
         b.when(reading.is(b, State::Blocked), || {
-            thread.fire_spell(State::Blocked, || reading.spell(b, now()));
+            thread.fire_period(State::Blocked, || reading.period(b, now()));
             b.assign(seen, 0);
         });
     });
-    let spell = || {
-        let Spell { length, cut } = reading.spell(b, now());
+    let period = || {
+        let Period { length, partial } = reading.period(b, now());
         let length = b.and(length, b.read(seen));
-        Spell { length, cut }
+        Period { length, partial }
     };
     if plan.cpu_time {
-        clock.add_cpu_time(b, spell().length);
+        clock.add_cpu_time(b, period().length);
     }
-    thread.fire_spell(State::Running, spell);
+    thread.fire_period(State::Running, period);
 }
 
 fn arrive(thread: Thread, task: Pointer, time: &Instant) {
@@ -152,16 +153,16 @@ fn arrive(thread: Thread, task: Pointer, time: &Instant) {
         // With no wake-up seen, there is no telling how long it waited for the CPU.
         if plan.follows_wakeups() {
             b.rarely(reading.is(b, State::Blocked), || {
-                thread.note_gap();
-                thread.fire_spell(State::Blocked, || reading.spell(b, now));
+                thread.count_missed_change();
+                thread.fire_period(State::Blocked, || reading.period(b, now));
                 b.goto(done);
             });
         }
         b.rarely(reading.is(b, State::Running), || {
-            thread.note_gap();
+            thread.count_missed_change();
             b.goto(done);
         });
-        thread.fire_spell(State::Runnable, || reading.spell(b, now));
+        thread.fire_period(State::Runnable, || reading.period(b, now));
     });
 }
 
@@ -176,8 +177,8 @@ fn wake(plan: &Plan, context: Operand, task: Pointer) {
         b.when(!reading.is(b, State::Gone), || {
             let now = if plan.is_timed() { b.now() } else { 0.into() };
             clock.enter(b, State::Runnable, now);
-            let spell = || reading.spell(b, now);
-            Thread::other(plan, context, task).fire_spell(State::Blocked, spell);
+            let period = || reading.period(b, now);
+            Thread::other(plan, context, task).fire_period(State::Blocked, period);
         });
         Thread::current(plan, context).fire_about(Enqueue, task);
     });

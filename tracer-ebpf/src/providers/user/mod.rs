@@ -7,6 +7,7 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use tracer_common::glob;
 use tracer_common::probe::{ProbeId, ProbeName};
 use tracer_common::process::{Pid, Place, Processes};
+use tracer_common::value::IntType;
 use tracer_lang::env::ArgumentType;
 
 use self::program::{Placed, Scope};
@@ -98,14 +99,11 @@ impl Provider for User {
 
     fn arguments(&self, _: &Kernel, probe: &ProbeName) -> Vec<ArgumentType> {
         let types = self.probes[probe].places[0].argument_types();
-        types
-            .into_iter()
-            .zip(0..)
-            .map(|(ty, index)| {
-                let sign = if ty.signed { "" } else { "u" };
-                native(index, &format!("{sign}int{}_t", 8 * ty.bytes))
-            })
-            .collect()
+        let argument = |(ty, index): (IntType, u32)| {
+            let sign = if ty.signed { "" } else { "u" };
+            native(index, &format!("{sign}int{}_t", 8 * ty.bytes))
+        };
+        types.into_iter().zip(0..).map(argument).collect()
     }
 
     fn generate(&self, hooks: &Hooks<ProbeName>) {
@@ -153,11 +151,8 @@ fn some_of(probes: &[&ProbeName]) -> String {
     let short = |probe: &&ProbeName| format!("{}:{}", probe.function.escape_debug(), probe.name);
     let examples: Vec<_> = probes.iter().take(EXAMPLES).map(short).collect();
     let more = if probes.len() > EXAMPLES { ", ..." } else { "" };
-    format!(
-        "{} of the probes ({}{more})",
-        probes.len(),
-        examples.join(", ")
-    )
+    let (count, examples) = (probes.len(), examples.join(", "));
+    format!("{count} of the probes ({examples}{more})")
 }
 
 impl Known {

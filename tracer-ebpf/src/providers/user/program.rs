@@ -45,13 +45,14 @@ pub fn generate(generator: &Generator, scope: Scope, placed: &[Placed]) {
     });
     if placed.iter().any(|placed| placed.site.after_return) {
         generator.hook(trigger(generator, scope, placed, true), |_| {
-            let pending = b.field(b.follow(b.current_task(), "utask"), "depth");
+            let pending = b.field(b.current_task(), "utask->depth");
             b.rarely(!pending.below(PENDING_RETURNS), || b.lose(Loss::Probes));
         });
     }
 }
 
-/// With `guards`, it is for the entries of the functions whose returns the kernel might drop.
+/// With `guards`, it is for the program that counts the returns that the kernel will drop, which
+/// runs at the entries of the same functions.
 fn trigger(generator: &Generator, scope: Scope, placed: &[Placed], guards: bool) -> Trigger {
     let mut files: Vec<(UserFile, Vec<UserSite>)> = Vec::new();
     let numbered = placed.iter().zip(0..);
