@@ -42,7 +42,8 @@ impl<R: BufRead> Reader<R> {
                 _ if length == 0 => return Ok(None),
                 Err(_) if line.is_empty() => {}
                 Err(error) if error.is_eof() => bail!("it is cut short"),
-                object => return Ok(Some(object?)),
+                Err(error) => bail!(error.to_string().replace(" line 1 column", " column")),
+                Ok(object) => return Ok(Some(object)),
             }
         }
     }

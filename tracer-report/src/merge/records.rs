@@ -22,28 +22,40 @@ struct Row {
     values: Vec<Value<'static>>,
 }
 
-/// Whether a record's text says more than its fields: it came from `printf()`.
-fn has_own_text(header: &Header, record: &Record) -> bool {
-    if !header.layouts.is_empty() {
-        let layout = header.layouts.get(record.layout);
-        return layout.is_some_and(|it| it.has_printf) && !record.text.0.is_empty();
+type Fields = Vec<(String, Value<'static>)>;
+
+/// Files of release 0.1.0 do not describe their records, but a row's text is its values with
+/// spaces between. Returns the fields in the order of such a text; `None` if it is another text.
+fn in_order_of(mut text: &[u8], mut fields: Fields) -> Option<Fields> {
+    let mut ordered = Vec::new();
+    while !fields.is_empty() {
+        let end = if fields.len() == 1 { "\n" } else { " " };
+        let rest = |value| text.strip_prefix((one_line(value) + end).as_bytes());
+        let mut each = fields.iter().enumerate();
+        let at;
+        (at, text) = each.find_map(|(at, (_, value))| Some((at, rest(value)?)))?;
+        ordered.push(fields.remove(at));
     }
-    // A file of release 0.1.0 does not say, but a row's text is its values with spaces between.
-    let as_row = || {
-        let values: Vec<_> = record.fields.iter().map(|it| one_line(&it.1)).collect();
-        values.join(" ") + "\n"
-    };
-    header.has_printf && *record.text.0 != *as_row().as_bytes()
+    text.is_empty().then_some(ordered)
 }
 
 impl Records {
     /// The row has the host, the fields in the script's order, and then what `printf()` printed.
     pub fn add(&mut self, header: &Header, record: Record) -> Result<()> {
-        let has_text = has_own_text(header, &record);
-        let mut fields = record.fields.into_owned();
+        let (mut fields, text) = (record.fields.into_owned(), &*record.text.0);
+        let declared = header.layouts.get(record.layout);
+        let has_printf = match declared {
+            Some(layout) => layout.has_printf,
+            None => match in_order_of(text, fields.clone()) {
+                Some(ordered) => {
+                    fields = ordered;
+                    false
+                }
+                None => header.has_printf,
+            },
+        };
         let (mut columns, mut values) = (Vec::new(), Vec::new());
-        let declared = header.layouts.get(record.layout).map(|it| &it.fields);
-        for field in declared.into_iter().flatten() {
+        for field in declared.iter().flat_map(|it| &it.fields) {
             // An action under an `if` may not have run.
             if let Some(at) = fields.iter().position(|(label, _)| *label == field.name) {
                 let wrong = || format!("{:?} does not have the type in the header", field.name);
@@ -64,8 +76,8 @@ impl Records {
             }
         };
         add_text(Some(0), "host", header.host.as_bytes());
-        if has_text {
-            add_text(None, "text", record.text.0.trim_ascii_end());
+        if has_printf && !text.is_empty() {
+            add_text(None, "text", text.trim_ascii_end());
         }
         let known = self.layouts.iter().position(|it| it.columns == columns);
         let layout = known.unwrap_or_else(|| {

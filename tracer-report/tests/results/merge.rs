@@ -68,6 +68,30 @@ fn a_merged_file_merges_to_the_same_and_names_its_tool() {
 }
 
 #[test]
+fn an_old_files_rows_keep_their_order_though_its_keys_are_sorted() {
+    let released = include_str!("../../../tests/released/0.1.0/a.json");
+    let sort = |line| {
+        let mut object: serde_json::Value = serde_json::from_str(line).unwrap();
+        object.sort_all_objects();
+        format!("{object}\n")
+    };
+    let sorted: String = released.lines().map(sort).collect();
+    assert_eq!(merge(Format::Text, &sorted), merge(Format::Text, released));
+}
+
+#[test]
+fn no_row_of_a_long_aggregation_has_a_control_character() {
+    let row = |number| format!(r#"{{"keys":["\u009b{number}"],"value":1}}"#);
+    let rows = (0..5000).map(row).collect::<Vec<_>>().join(",");
+    let line = format!(
+        r#"{{"type":"aggregation","name":"a","function":"count","start_ns":1,"key_types":["string"],"key_units":[null],"key_names":["k"],"rows":[{rows}]}}"#
+    );
+    let lines: Vec<_> = RECORDS.lines().collect();
+    let json = merge(Format::Json, &[lines[0], &line, lines[4]].join("\n"));
+    assert_eq!((json.matches(r"\u009b").count(), json.contains('\u{9b}')), (5000, false));
+}
+
+#[test]
 fn windows_line_ends_and_a_byte_order_mark_change_nothing() {
     for clean in [RESULT, RECORDS] {
         let saved = format!("\u{feff}{}\r\n", clean.replace('\n', "\r\n"));
