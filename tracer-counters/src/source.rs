@@ -1,13 +1,10 @@
 //! A file that defines events or metrics, and places in it.
 
 use std::fmt;
-use std::fs::File;
-use std::io::Read;
 use std::path::Path;
 
-use anyhow::{Context, Result, ensure};
-
-const LIMIT: u64 = 1 << 20;
+use anyhow::Result;
+use tracer_common::text_file;
 
 pub struct SourceFile {
     pub name: String,
@@ -22,28 +19,13 @@ pub struct Origin {
 
 impl SourceFile {
     pub fn new(name: &str, text: &str) -> Self {
-        Self {
-            name: name.to_owned(),
-            text: text
-                .trim_start_matches('\u{feff}')
-                .replace("\r\n", "\n")
-                .replace('\r', "\n"),
-        }
+        let (name, text) = (name.to_owned(), text.to_owned());
+        Self { name, text }
     }
 
     pub fn read(path: &Path) -> Result<Self> {
-        let name = path.display().to_string();
-        let mut bytes = Vec::new();
-        File::open(path)
-            .and_then(|file| file.take(LIMIT + 1).read_to_end(&mut bytes))
-            .with_context(|| format!("cannot read {name}"))?;
-        ensure!(
-            bytes.len() as u64 <= LIMIT,
-            "{name} is larger than the limit of 1 MiB"
-        );
-        let text = str::from_utf8(&bytes)
-            .with_context(|| format!("{name} is not UTF-8; save it as that"))?;
-        Ok(Self::new(&name, text))
+        let (name, text) = (path.display().to_string(), text_file::open(path)?);
+        Ok(Self { name, text })
     }
 
     pub fn origin(&self, line: Option<usize>) -> Origin {

@@ -30,6 +30,7 @@ fn debians_groups_parse_however_saved_and_faults_stand_alone() {
             source.text.replace('\n', "\r\n"),
             format!("\u{feff}{}", source.text),
         ] {
+            let text = tracer_common::text_file::read(text.as_bytes(), "").unwrap();
             assert_eq!(
                 group::parse(&SourceFile::new(&source.name, &text)).unwrap(),
                 group
