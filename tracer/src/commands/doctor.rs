@@ -143,7 +143,8 @@ fn lockdown() -> Finding {
 }
 
 fn container() -> Finding {
-    let [user, pid] = [Namespace::User, Namespace::Pid].map(|kind| proc::is_in_first(kind).is_ok_and(|is| !is));
+    let [user, pid] =
+        [Namespace::User, Namespace::Pid].map(|kind| proc::is_in_first(kind).is_ok_and(|is| !is));
     match (user, pid) {
         (true, _) => Err("capabilities in a user namespace do not allow tracing; run on the host, or in a privileged container".into()),
         (_, true) => Ok("in a PID namespace: processes outside it have pid 0".into()),
