@@ -82,7 +82,7 @@ fn refused_before_the_command() -> Result<()> {
         (&["-s", "/dev/zero"], 1, "1 MiB"),
         (&["-n", "BEGIN { oops }"], 1, "oops"),
         (&["-n", NOTHING, "--user", "no-one"], 2, "no user `no-one`"),
-        (&["-n", NOTHING, "-o", "a%z"], 1, "%h (host)"),
+        (&["-n", NOTHING, "-o", "a%z"], 2, "%h (host)"),
         (&["-n", NOTHING, "-b", "much"], 2, "bufsize"),
     ] {
         let job = tracer(args).args(["--", "touch", "ran"]);
