@@ -24,6 +24,8 @@ pub enum On {
     Guest6_1,
     #[serde(rename = "6.12")]
     Guest6_12,
+    #[serde(rename = "6.17")]
+    Guest6_17,
     #[serde(rename = "host+6.1")]
     HostAnd6_1,
     #[serde(rename = "host+6.12")]
@@ -34,10 +36,11 @@ impl On {
     pub(crate) fn includes_here(self) -> bool {
         let (host, kernels): (_, &[&str]) = match self {
             Self::Host => (true, &[]),
-            Self::Guest => (false, &["6.1", "6.12"]),
-            Self::Both => (true, &["6.1", "6.12"]),
+            Self::Guest => (false, &["6.1", "6.12", "6.17"]),
+            Self::Both => (true, &["6.1", "6.12", "6.17"]),
             Self::Guest6_1 => (false, &["6.1"]),
             Self::Guest6_12 => (false, &["6.12"]),
+            Self::Guest6_17 => (false, &["6.17"]),
             Self::HostAnd6_1 => (true, &["6.1"]),
             Self::HostAnd6_12 => (true, &["6.12"]),
         };
@@ -48,7 +51,7 @@ impl On {
     }
 }
 
-/// `6.1` or `6.12` in the guest, and nothing on the host.
+/// `6.1`, `6.12` or `6.17` in the guest, and nothing on the host.
 pub fn guest_kernel() -> Option<String> {
     env::var("LIVE_GUEST").ok()
 }

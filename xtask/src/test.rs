@@ -51,7 +51,7 @@ pub struct GuestOptions {
     /// Run only the cases listed in tests/quick.txt
     #[arg(long, conflicts_with = "all")]
     quick: bool,
-    /// [default: both for the cases, 6.12 for a command]
+    /// [default: all for the cases, 6.12 for a command]
     #[arg(long)]
     kernel: Option<Kernel>,
     #[command(flatten)]

@@ -1,6 +1,7 @@
 //! Debian's kernels: downloaded, unpacked (never installed) and kept in the user's cache.
 
 use std::fs::{self, File};
+use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, fmt};
@@ -8,7 +9,7 @@ use std::{env, fmt};
 use anyhow::{Context, Result};
 use clap::ValueEnum;
 
-use crate::packages;
+use super::archive;
 use crate::process::{CommandExt, sbin};
 
 /// Hardware that the guest lacks. Without it, unpacking takes a fraction of the time and space.
@@ -22,6 +23,8 @@ pub enum Kernel {
     V6_1,
     #[value(name = "6.12")]
     V6_12,
+    #[value(name = "6.17")]
+    V6_17,
 }
 
 impl fmt::Display for Kernel {
@@ -29,6 +32,7 @@ impl fmt::Display for Kernel {
         f.write_str(match self {
             Self::V6_1 => "6.1",
             Self::V6_12 => "6.12",
+            Self::V6_17 => "6.17",
         })
     }
 }
@@ -62,16 +66,21 @@ impl Kernel {
     }
 
     fn fetch(self, work: &Path) -> Result<PathBuf> {
-        let release = self.download(work).or_else(|_| {
-            packages::update_lists();
-            self.download(work)
-        })?;
+        let release = match self {
+            Self::V6_1 => archive::newest("linux-image-amd64", work)?,
+            Self::V6_12 => archive::newest("linux-image-6.12-amd64", work)?,
+            // Its first builds have the fault that the guest is there to show.
+            Self::V6_17 => archive::oldest_backport("6.17", work)?,
+        };
         let folder = work.join("unpacked");
         let package = fs::read_dir(work)?.next().context("no package")??.path();
         Command::new("dpkg-deb")
             .arg("--extract")
             .args([&package, &folder])
             .run()?;
+        if !folder.join("lib").exists() {
+            symlink("usr/lib", folder.join("lib"))?;
+        }
 
         // All that is decompressed now need not be under emulation, at every boot.
         let modules = folder.join("lib/modules").join(&release).join("kernel");
@@ -91,7 +100,7 @@ impl Kernel {
         fs::write(work.join("payload"), payload)?;
         let decompressor = match self {
             Self::V6_1 => "xzcat",
-            Self::V6_12 => "zstdcat",
+            Self::V6_12 | Self::V6_17 => "zstdcat",
         };
         Command::new(decompressor)
             .stdin(File::open(work.join("payload"))?)
@@ -99,27 +108,6 @@ impl Kernel {
             .read()?;
         fs::write(folder.join("release"), release)?;
         Ok(folder)
-    }
-
-    /// Downloads the newest build of this series and returns its release. It is the generic
-    /// flavour, because the cloud one has no 9p.
-    fn download(self, folder: &Path) -> Result<String> {
-        let series = match self {
-            Self::V6_1 => "linux-image-amd64",
-            Self::V6_12 => "linux-image-6.12-amd64",
-        };
-        let depends = Command::new("apt-cache").args(["depends", series]).read()?;
-        let release = depends
-            .lines()
-            .find_map(|line| line.trim().strip_prefix("Depends: linux-image-"))
-            .with_context(|| format!("apt does not know {series}, which Debian 12 has"))?;
-        eprintln!("xtask: fetching Linux {release}");
-        Command::new("apt-get")
-            .current_dir(folder)
-            .args(["-qq", "-o", "APT::Sandbox::User=root", "download"])
-            .arg(format!("linux-image-{release}"))
-            .run()?;
-        Ok(release.to_owned())
     }
 }
 

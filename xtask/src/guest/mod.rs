@@ -3,6 +3,7 @@
 //! The guest has no system of its own: it sees the host's `/usr`, `/etc` and checkout over 9p.
 //! The command, its output and its status pass through one more shared folder, the exchange.
 
+mod archive;
 mod initramfs;
 mod kernel;
 
