@@ -37,6 +37,12 @@ io:::done
 	@device_time[device: device, op: op] = hdr(args[0]->b_device_time);
 }
 
+io:::unfinished
+/wanted/
+{
+	unfinished(args[0]->b_start_time, device: device, op: op);
+}
+
 END
 {
 	if ($split) {

@@ -24,10 +24,12 @@ self uint64_t kinds;
 self string text;
 self string flags;
 self string protection;
-this int count;
+this int count, is_shown;
+this string text, lookup;
 
 inline string hex[int64_t n] = n ? lltostr(n, 16) : "0";
 inline string quoted[string s] = strjoin("\"", strjoin(s, "\""));
+inline string path[string s] = s == "<unread>" ? s : quoted[s];
 inline string with[string s, int set, string name] = strjoin(s, set ? name : "");
 inline string with_rest[string s, uint32_t bits] = with[s, bits, strjoin("|", hex[bits])];
 
@@ -40,14 +42,15 @@ inline string descriptor[int n] = strjoin(lltostr(n), bracketed[fds[n].fi_pathna
 inline string decoded[int kind, int64_t word] =
 	kind == 'd' && (int)word == AT_FDCWD ? "AT_FDCWD" :
 	kind == 'd' || kind == 'f' ? descriptor[word] :
-	kind == 'p' && word && errno != EFAULT ? quoted[copyinstr(word)] :
+	kind == 'p' && this->lookup != "" ? quoted[this->lookup] :
+	kind == 'p' && word && errno != EFAULT ? path[copyinstr_or(word, "<unread>")] :
 	kind == 'o' || kind == 'a' || kind == 's' ? self->flags :
 	kind == 'r' ? self->protection :
 	kind == 'i' || kind == 'l' ? lltostr(kind == 'i' ? (int)word : word) :
 	kind == 'm' ? lltostr(word & 07777, 8) : hex[word];
 
 inline string next[int n, int64_t word] =
-	strjoin(strjoin(self->text, n ? ", " : ""), decoded[self->kinds >> 8 * (this->count - 1 - n) & 0xff, word]);
+	strjoin(strjoin(this->text, n ? ", " : ""), decoded[self->kinds >> 8 * (this->count - 1 - n) & 0xff, word]);
 
 syscall::$call:entry
 /selected/
@@ -234,21 +237,69 @@ syscall::exit_group:entry
 	    call: strjoin(strjoin(probefunc, "("), strjoin(lltostr((int)arg0), ")")));
 }
 
+/* A call that began before tracing did has had none of the clauses above. */
+syscall::$call:unfinished
+/!self->start && selected/
+{
+	self->word0 = arg0; self->word1 = arg1; self->word2 = arg2;
+	self->kinds = 'xxx';
+	self->text = "";
+}
+
+syscall::*read*:unfinished, syscall::*write*:unfinished, syscall::recv*:unfinished,
+syscall::send*:unfinished, syscall::accept*:unfinished, syscall::connect:unfinished,
+syscall::epoll_*wait*:unfinished, syscall::flock:unfinished, syscall::fcntl:unfinished,
+syscall::ioctl:unfinished, syscall::getdents64:unfinished
+/!self->start && self->kinds && index(probefunc, "readlink") < 0 && index(probefunc, "process_vm") < 0/
+{ self->kinds = 'fxx'; }
+syscall::fsync:unfinished, syscall::fdatasync:unfinished, syscall::syncfs:unfinished
+/!self->start && self->kinds/ { self->kinds = 'f'; }
+syscall::openat:unfinished, syscall::newfstatat:unfinished, syscall::statx:unfinished
+/!self->start && self->kinds/ { self->kinds = 'dpx'; }
+
 syscall::$call:return
-/self->start && timestamp - self->start >= $min_latency && (errno || !$failed)/
+{
+	this->is_shown = self->start && timestamp - self->start >= $min_latency && (errno || !$failed);
+	this->lookup = "";
+}
+
+/* Another thread's memory cannot be read, but the kernel has a copy of a path that it is looking up. */
+syscall::$call:unfinished
+/selected && timestamp - self->start >= $min_latency && !$failed/
+{
+	this->is_shown = 1;
+	this->lookup = index(probefunc, "rename") && index(probefunc, "link") && index(probefunc, "symlink") ?
+	    curlwpsinfo->pr_lookup : "";
+}
+
+syscall::$call:return,
+syscall::$call:unfinished
+/this->is_shown/
 {
 	this->count = !!self->kinds + !!(self->kinds >> 8) + !!(self->kinds >> 16) +
 	    !!(self->kinds >> 24) + !!(self->kinds >> 32) + !!(self->kinds >> 40);
-	if (this->count > 0) { self->text = next[0, self->word0]; }
-	if (this->count > 1) { self->text = next[1, self->word1]; }
-	if (this->count > 2) { self->text = next[2, self->word2]; }
-	if (this->count > 3) { self->text = next[3, self->word3]; }
-	if (this->count > 4) { self->text = next[4, self->word4]; }
-	if (this->count > 5) { self->text = next[5, self->word5]; }
+	this->text = self->text;
+	if (this->count > 0) { this->text = next[0, self->word0]; }
+	if (this->count > 1) { this->text = next[1, self->word1]; }
+	if (this->count > 2) { this->text = next[2, self->word2]; }
+	if (this->count > 3) { this->text = next[3, self->word3]; }
+	if (this->count > 4) { this->text = next[4, self->word4]; }
+	if (this->count > 5) { this->text = next[5, self->word5]; }
+	this->text = strjoin(strjoin(probefunc, "("), strjoin(this->text, ")"));
+}
+
+syscall::$call:return
+/this->is_shown/
+{
 	row(pid, tid, comm: execname, latency_ns: timestamp - self->start,
 	    result: lltostr(arg0, !errno && (probefunc == "mmap" || probefunc == "mremap" ||
-	    probefunc == "brk") ? 16 : 10), error: errnoname(errno),
-	    call: strjoin(strjoin(probefunc, "("), strjoin(self->text, ")")));
+	    probefunc == "brk") ? 16 : 10), error: errnoname(errno), call: this->text);
+}
+
+syscall::$call:unfinished
+/this->is_shown/
+{
+	unfinished(self->start, pid, tid, comm: execname, call: this->text);
 }
 
 syscall::$call:return

@@ -2,12 +2,11 @@
  * Counts the calls of each function that matches a name or a glob.
  *
  * It looks for functions in the kernel and its modules. Given a command or -p,
- * it also looks in that process's program and libraries. --module limits where
- * it looks. In a Rust or C++ name, write `.` for `::`.
+ * it also looks in the programs and libraries of that process and its
+ * descendants, as they are loaded. --module limits where it looks. In a Rust or
+ * C++ name, write `.` for `::`.
  *
- * A call that the compiler inlined cannot be seen. Calls of kernel functions
- * are counted in the process and its descendants, but calls of user functions
- * only in the process itself.
+ * A call that the compiler inlined cannot be seen.
  */
 #pragma tool summary "Count the calls of kernel or user functions"
 #pragma tool group "Functions"

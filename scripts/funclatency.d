@@ -6,14 +6,16 @@
  * from entry to return. It includes the functions that are called, any sleep,
  * and the microsecond or two that the probes add to a user function.
  *
- * Each call of a recursive function is timed separately. A call is not counted
- * if it has not returned when tracing stops, or if it was left by an exception
- * or longjmp.
+ * Each call of a recursive function is timed separately. Calls that have not
+ * returned are listed after the histograms, with their ages. A call that ends by
+ * jumping to code that cannot be followed has no known time, and is counted
+ * apart. One that is left by an exception or longjmp is not counted.
  */
 #pragma tool summary "Show the time that kernel or user functions take, as histograms"
 #pragma tool group "Functions"
 #pragma tool argument function text "A function's name, or a glob"
 #pragma tool option module text "*" "Where to look: vmlinux, a kernel module, a.out, a library, or a path"
+#pragma tool column left_by_jump "Calls that ended in a tail call which could not be followed"
 #pragma tool example "tracer funclatency vfs_fsync_range --duration 10s" "How long fsync takes"
 #pragma tool example "tracer funclatency --module libc malloc -p 1234" "The time of one process's allocations"
 
@@ -29,11 +31,22 @@ function$target:$module:$function:entry
 function$target:$module:$function:return
 /this->start = self->start[callframe, probefunc]/
 {
-	@latency[module: probemod, function: probefunc] = hdr(timestamp - this->start);
+	if (arg2) {
+		@left_by_jump[module: probemod, function: probefunc] = count();
+	} else {
+		@latency[module: probemod, function: probefunc] = hdr(timestamp - this->start);
+	}
 	self->start[callframe, probefunc] = 0;
+}
+
+function$target:$module:$function:unfinished
+/selected/
+{
+	unfinished(arg0, module: probemod, function: probefunc);
 }
 
 END
 {
 	table(@latency);
+	table(@left_by_jump);
 }

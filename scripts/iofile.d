@@ -38,6 +38,12 @@ io:::wait-done
 	self->since = 0;
 }
 
+io:::unfinished
+/args[0]->b_selected && !args[0]->b_duplicate/
+{
+	unfinished(args[0]->b_start_time, op: args[0]->b_op, path: args[2]->fi_pathname);
+}
+
 END
 {
 	table(@bytes, @read, @written, @wait);

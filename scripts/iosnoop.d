@@ -37,3 +37,10 @@ io:::done
 	    owner: args[0]->b_owner,
 	    path: args[2]->fi_pathname);
 }
+
+io:::unfinished
+/args[0]->b_selected && args[0]->b_latency >= $min_latency/
+{
+	unfinished(args[0]->b_start_time, pid: args[0]->b_pid, comm: args[0]->b_execname,
+	    device: args[1]->dev_statname, op: args[0]->b_op, path: args[2]->fi_pathname);
+}

@@ -1,7 +1,8 @@
 /*
  * Shows a table of disk traffic by process or by file, refreshed every second.
  *
- * Writeback is charged to the process that dirtied the data. I/O through a
+ * Writeback is charged to the process that dirtied the data. If one I/O holds
+ * the data of several, each is charged its own bytes, and the I/O. I/O through a
  * stacked device (LVM, dm-crypt, RAID) is counted once. TIME is the sum of the
  * I/Os' latencies, so it can exceed the interval when several are in flight at
  * once.
@@ -18,16 +19,13 @@
 
 #pragma D option strsize=1024
 
-io:::done
-{
-	this->counted = args[0]->b_selected && !args[0]->b_duplicate &&
-	    args[0]->b_flags & (B_READ | B_WRITE);
-	this->read = (bytes_t)(args[0]->b_flags & B_READ ? args[0]->b_bcount : 0);
-}
+inline int counted = args[0]->b_selected && !args[0]->b_duplicate && args[0]->b_flags & (B_READ | B_WRITE);
+inline bytes_t bytes_read = args[0]->b_flags & B_READ ? args[0]->b_bcount : 0;
 
-io:::done
-/$by == "process" && this->counted/
+io:::share
+/$by == "process" && counted/
 {
+	this->read = bytes_read;
 	this->pid = args[0]->b_owner_pid;
 	this->comm = args[0]->b_owner;
 	@bytes[pid: this->pid, comm: this->comm] = sum(args[0]->b_bcount);
@@ -38,14 +36,26 @@ io:::done
 }
 
 io:::done
-/$by == "file" && this->counted/
+/$by == "file" && counted/
 {
+	this->read = bytes_read;
 	this->path = args[2]->fi_pathname;
 	@file_bytes[path: this->path] = sum(args[0]->b_bcount);
 	@file_read[path: this->path] = sum(this->read);
 	@file_written[path: this->path] = sum(args[0]->b_bcount - this->read);
 	@file_ios[path: this->path] = count();
 	@file_time[path: this->path] = sum(args[0]->b_latency);
+}
+
+io:::unfinished
+/args[0]->b_selected && !args[0]->b_duplicate/
+{
+	if ($by == "process") {
+		unfinished(args[0]->b_start_time, pid: args[0]->b_owner_pid, comm: args[0]->b_owner,
+		    device: args[1]->dev_statname);
+	} else {
+		unfinished(args[0]->b_start_time, device: args[1]->dev_statname, path: args[2]->fi_pathname);
+	}
 }
 
 tick-$interval,

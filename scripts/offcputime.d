@@ -114,6 +114,13 @@ sched:::waited
 	@runnable_ns[comm: procname] = sum(args[0]);
 }
 
+/* At the end of tracing, the results include these sleeps. */
+sched:::unfinished
+/self->counted && args[0] >= $min_latency && !(args[1] & SPELL_UNFINISHED)/
+{
+	unfinished(args[1] & SPELL_EARLIER ? 0 : timestamp - args[0], comm: procname, state: threadstate);
+}
+
 END
 {
 	if ($waker) {

@@ -8,28 +8,28 @@
 #pragma tool flag failed "Show only the opens that failed"
 #pragma tool column fd "The new descriptor, or -1"
 #pragma tool column error "Why it failed, such as ENOENT"
-#pragma tool column path "The path that the program gave, or <invalid> if it passed a bad address"
+#pragma tool column path "The path that the program gave, <invalid> if it passed a bad address, or <unread> if the call was refused before the path was in memory"
 #pragma tool example "tracer opensnoop --failed -- make" "What a command looks for and does not find"
 #pragma tool example "tracer opensnoop --comm nginx" "What a server opens"
 
 #pragma D option strsize=4096
 
 self uintptr_t path;
-self int opening;
+self nsec_t opening;
 
 /* The path's page may not be in memory yet, so it is read after the kernel has read it. */
 syscall::open:entry, syscall::creat:entry
 /selected/
 {
 	self->path = arg0;
-	self->opening = 1;
+	self->opening = timestamp;
 }
 
 syscall::openat:entry, syscall::openat2:entry
 /selected/
 {
 	self->path = arg1;
-	self->opening = 1;
+	self->opening = timestamp;
 }
 
 syscall::open:return, syscall::creat:return, syscall::openat:return, syscall::openat2:return
@@ -41,6 +41,13 @@ syscall::open:return, syscall::creat:return, syscall::openat:return, syscall::op
 		    comm: execname,
 		    fd: (int)arg0,
 		    error: errnoname(errno),
-		    path: errno == EFAULT ? "<invalid>" : copyinstr(self->path));
+		    path: errno == EFAULT ? "<invalid>" : copyinstr_or(self->path, "<unread>"));
 	}
+}
+
+syscall::open:unfinished, syscall::creat:unfinished,
+syscall::openat:unfinished, syscall::openat2:unfinished
+/selected && !$failed/
+{
+	unfinished(self->opening, pid: pid, comm: execname, path: curlwpsinfo->pr_lookup);
 }

@@ -3,8 +3,9 @@
  * wake-up or by preemption, to running. Long waits mean that there is more work
  * than the CPUs can do, or that a CPU quota has run out.
  *
- * If a wait is in progress when tracing starts or stops, only the part that was
- * traced is counted. The idle task is never counted.
+ * If a wait is in progress when tracing starts, only the part that was traced is
+ * counted. Waits that have not ended are listed after the histogram. The idle
+ * task is never counted.
  */
 #pragma tool summary "Show time spent waiting for a CPU, as a histogram"
 #pragma tool group "Scheduler"
@@ -13,7 +14,7 @@
 #pragma tool example "tracer runqlat --by thread -p 1234" "Each thread of one process"
 
 sched:::waited
-/selected/
+/selected && !(args[1] & SPELL_UNFINISHED)/
 {
 	if ($by == "all") {
 		@runnable_ns = hdr(args[0]);
@@ -24,6 +25,12 @@ sched:::waited
 	} else {
 		@cpu_runnable_ns[cpu: curthread->thread_info.cpu] = hdr(args[0]);
 	}
+}
+
+sched:::unfinished
+/threadstate == "R" && !args[2] && selected/
+{
+	unfinished(args[1] & SPELL_EARLIER ? 0 : timestamp - args[0], tid, comm: execname);
 }
 
 END

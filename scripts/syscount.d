@@ -3,7 +3,8 @@
  *
  * A call is counted when it is made, so the counts include exit_group and calls
  * that are still blocked. Its error and its time are added when it returns. The
- * time is wall time, including any sleep. The calls of 32-bit programs are
+ * time is wall time, including any sleep. Calls that have not returned are
+ * listed after the table, with their ages. The calls of 32-bit programs are
  * shown under their 32-bit names.
  */
 #pragma tool summary "Count system calls, with their errors and time"
@@ -46,6 +47,16 @@ syscall:::return
 		@failures[syscall: probefunc, error: errnoname(errno)] = count();
 	}
 	self->start = 0;
+}
+
+syscall:::unfinished
+/$by != "error" && selected/
+{
+	if ($by == "call") {
+		unfinished(self->start, syscall: probefunc);
+	} else {
+		unfinished(self->start, pid: pid, comm: procname, syscall: probefunc);
+	}
 }
 
 END

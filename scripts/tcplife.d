@@ -2,8 +2,9 @@
  * Shows each TCP connection as it closes: its process, how long it lasted, and
  * how much data it carried each way.
  *
- * A connection belongs to the process that connected or accepted it. Only
- * connections that were established while tracing are shown.
+ * A connection belongs to the process that connected or accepted it, and until
+ * then to the one that listens. Only connections that were established while
+ * tracing are shown. Those that are still open are listed at the end.
  */
 #pragma tool summary "Show each TCP connection's process, bytes and lifetime"
 #pragma tool group "Network"
@@ -14,34 +15,39 @@
 #pragma tool example "tracer tcplife -- ./client" "Where a command connects"
 
 nsec_t born[uintptr_t];
+/* -1 for a process that the filter leaves out. */
 pid_t owner[uintptr_t];
 string owner_name[uintptr_t];
 
+inline uintptr_t socket = args[1]->cs_addr;
+inline int is_shown = born[socket] && (owner[socket] ? owner[socket] > 0 : args[1]->cs_listener_selected);
+inline pid_t shown_pid = owner[socket] ? owner[socket] : args[1]->cs_listener_pid;
+inline string shown_name = owner[socket] ? owner_name[socket] : args[1]->cs_listener;
 inline int state = args[3]->tcps_state;
 
 tcp:::connect-established,
 tcp:::accept-established
 /!$port || args[3]->tcps_lport == $port || args[3]->tcps_rport == $port/
 {
-	born[args[1]->cs_addr] = timestamp;
+	born[socket] = timestamp;
 }
 
 /* Most changes of state happen in an interrupt. This one happens in the process that connects. */
 tcp:::state-change
-/state == TCP_STATE_SYN_SENT && selected/
+/state == TCP_STATE_SYN_SENT/
 {
-	owner[args[1]->cs_addr] = pid;
-	owner_name[args[1]->cs_addr] = procname;
+	owner[socket] = selected ? pid : -1;
+	owner_name[socket] = procname;
 }
 
 syscall::accept:return,
 syscall::accept4:return
-/arg0 >= 0 && selected/
+/arg0 >= 0/
 {
 	this->file = curthread->files->fdt->fd[arg0];
 	this->socket = this->file ? (uintptr_t)((struct socket *)this->file->private_data)->sk : 0;
 	if (born[this->socket]) {
-		owner[this->socket] = pid;
+		owner[this->socket] = selected ? pid : -1;
 		owner_name[this->socket] = procname;
 	}
 }
@@ -49,10 +55,10 @@ syscall::accept4:return
 /* These two happen in the process that closes. They find the owner if it accepted with io_uring. */
 tcp:::state-change
 /(state == TCP_STATE_FIN_WAIT_1 || state == TCP_STATE_LAST_ACK) &&
-    born[args[1]->cs_addr] && !owner[args[1]->cs_addr] && selected/
+    born[socket] && !owner[socket]/
 {
-	owner[args[1]->cs_addr] = pid;
-	owner_name[args[1]->cs_addr] = procname;
+	owner[socket] = selected ? pid : -1;
+	owner_name[socket] = procname;
 }
 
 /* Report a connection once it is closed and all data is sent: its teardown can outlast tracing. */
@@ -65,8 +71,8 @@ tcp:::state-change
     (state == TCP_STATE_FIN_WAIT_1 || state == TCP_STATE_LAST_ACK) && is_finished/
 {
 	this->socket = args[1]->cs_addr;
-	if (born[this->socket] && owner[this->socket]) {
-		row(pid: owner[this->socket], comm: owner_name[this->socket],
+	if (is_shown) {
+		row(pid: shown_pid, comm: shown_name,
 		    laddr: args[3]->tcps_laddr, lport: args[3]->tcps_lport,
 		    raddr: args[3]->tcps_raddr, rport: args[3]->tcps_rport,
 		    sent_bytes: args[3]->tcps_sent, received_bytes: args[3]->tcps_received,
@@ -75,4 +81,11 @@ tcp:::state-change
 	born[this->socket] = 0;
 	owner[this->socket] = 0;
 	owner_name[this->socket] = 0;
+}
+
+tcp:::unfinished
+/is_shown/
+{
+	unfinished(born[socket], pid: shown_pid, comm: shown_name, raddr: args[3]->tcps_raddr,
+	    port: args[1]->cs_listener_pid ? args[3]->tcps_lport : args[3]->tcps_rport);
 }

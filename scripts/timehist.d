@@ -4,7 +4,8 @@
  * timehist`, but needs no recording first.
  *
  * Time before tracing started is not included in these lengths. A thread that
- * is on a CPU when tracing stops gets a last line then.
+ * is on a CPU when tracing stops gets a last line then, and the others are
+ * listed as unfinished.
  */
 #pragma tool summary "Show each context switch, with sleep, delay and run time"
 #pragma tool group "Scheduler"
@@ -39,4 +40,11 @@ sched:::ran
 	    state: threadstate);
 	self->blocked = 0;
 	self->runnable = 0;
+}
+
+sched:::unfinished
+/!args[2] && selected/
+{
+	unfinished(args[1] & SPELL_EARLIER ? 0 : timestamp - args[0], tid, comm: execname,
+	    state: threadstate);
 }

@@ -129,3 +129,13 @@ io:::done
 	    path: args[2]->fi_pathname);
 	issuer[this->io] = 0;
 }
+
+io:::unfinished
+/args[0]->b_selected && !args[0]->b_duplicate/
+{
+	this->io = args[0]->b_addr;
+	row(track: "I/O", slice: strjoin(args[0]->b_op, " (unfinished)"), duration_ns: args[0]->b_latency,
+	    tid: issuer[this->io].tid, pid: issuer[this->io].pid, comm: stringof(issuer[this->io].name),
+	    device: args[1]->dev_statname, sector: args[0]->b_blkno, bytes: args[0]->b_bcount,
+	    path: args[2]->fi_pathname);
+}

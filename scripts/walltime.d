@@ -91,6 +91,14 @@ sched:::thread-end
 	    end: args[1] & SPELL_UNFINISHED ? "unfinished" : "exited");
 }
 
+/* At the end of tracing, the results include these periods. */
+sched:::unfinished
+/selected && !(args[1] & SPELL_UNFINISHED)/
+{
+	unfinished(args[1] & SPELL_EARLIER ? 0 : timestamp - args[0], comm: procname,
+	    state: args[2] ? "running" : threadstate == "R" ? "runnable" : "blocked");
+}
+
 END
 {
 	table(@running_ns, @samples);

@@ -3,7 +3,7 @@
 use std::thread;
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use tracer_tests::{Job, Output, tracer};
 
 use crate::Scale;
@@ -134,15 +134,18 @@ fn ours_saw(found: u64, reads: u64, lost: u64) -> Result<()> {
     all_of(found, reads)
 }
 
-/// As [`Output::lost_firings`], from the notices of text output. The last one has the total.
+/// The completions that the kernel did not report, from the notices of text output. Any other loss
+/// is an error.
 fn firings_dropped(stderr: &str) -> Result<u64> {
-    let mut count = 0;
-    for notice in stderr.lines().filter(|line| line.contains(" dropped")) {
-        let firings = notice.split_once(" probe firing");
-        let (start, _) = firings.with_context(|| notice.to_owned())?;
-        count = start.trim_start_matches("tracer: ").parse()?;
+    let mut total = 0;
+    for notice in stderr.lines() {
+        let words = notice.trim_start_matches("tracer: ").split_once(" of ");
+        if let Some(count) = words.and_then(|(count, _)| count.parse::<u64>().ok()) {
+            ensure!(notice.contains("no report from the kernel"), "{notice}");
+            total += count;
+        }
     }
-    Ok(count)
+    Ok(total)
 }
 
 fn names_each_read(output: Output, reads: u64) -> Result<()> {
@@ -209,9 +212,8 @@ mod tests {
 
     #[test]
     fn notices_give_the_total_of_lost_firings_and_excuse_no_other_loss() {
-        let notices =
-            "tracer: 1 probe firing dropped so far: why\ntracer: 3 probe firings dropped: why";
+        let notices = "tracer: tracing\ntracer: 3 of 9 I/Os ended with no report from the kernel";
         assert_eq!(firings_dropped(notices).unwrap(), 3);
-        assert!(firings_dropped("tracer: 2 records dropped: why").is_err());
+        assert!(firings_dropped("tracer: 2 of 9 records dropped: why").is_err());
     }
 }

@@ -99,7 +99,13 @@ fn dropped_records(output: &Output) -> Result<u64> {
     let total = lines.find_map(|line| line.split_once(" records dropped: "));
     let (count, advice) = total.with_context(|| output.stderr.clone())?;
     ensure!(advice.contains("-b"), "{advice}");
-    Ok(count.trim_start_matches("tracer: ").parse()?)
+    let counts = count.trim_start_matches("tracer: ").split_once(" of ");
+    let (count, total) = counts.context("no total")?;
+    let (count, total): (u64, u64) = (count.parse()?, total.parse()?);
+    // All but that of `exit()` print a line.
+    let unprinted = total - count - output.lines().len() as u64;
+    ensure!(unprinted <= 1, "{}", output.stderr);
+    Ok(count)
 }
 
 fn a_second_ctrl_c() -> Result<()> {

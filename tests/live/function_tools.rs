@@ -37,7 +37,8 @@ fn funccount_counts_user_functions() -> Result<()> {
         rows,
         [
             row("functions", "in_program"),
-            row("libfunctions.so", "in_library")
+            row("libfunctions.so", "in_library"),
+            row("libplugin.so", "in_plugin")
         ]
     );
     Ok(())

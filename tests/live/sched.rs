@@ -60,14 +60,16 @@ pub fn tests() -> Vec<Test> {
 }
 
 /// How many switches the kernel did not report, as some hosts' do not. A guest's reports them all,
-/// and nothing else may be lost anywhere.
+/// and nothing else may be lost anywhere. Tolerances grow with this, so it has a limit.
 fn missed(output: &Output) -> Result<f64> {
+    const MOST: f64 = 12.0;
     let mut summary = output.summary()?;
     let missed = number(&summary["lost"]["probes"].take());
     let others = summary["lost"].as_object().context("no losses")?.values();
     let mut counts = others.chain([&summary["faults"]]).filter_map(Value::as_u64);
     ensure!(counts.all(|count| count == 0), "{output}");
-    ensure!(missed == 0.0 || guest_kernel().is_none(), "{output}");
+    let most = guest_kernel().map_or(MOST, |_| 0.0);
+    ensure!(missed <= most, "{output}");
     Ok(missed)
 }
 

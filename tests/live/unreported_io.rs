@@ -83,7 +83,8 @@ fn each_is_counted() -> Result<()> {
 
     let output = running.interrupt()?.success()?;
     let lost = output.lost_firings()?;
-    assert!(lost >= DEPTH + 2, "{output}");
+    // The rest are the reads by which the kernel and fio look at a new disk.
+    assert!((DEPTH + 2..DEPTH + 16).contains(&lost), "{output}");
     // Other I/O may have ended while the link was still there.
     assert_eq!(count(&output, "done")? + lost, count(&output, "start")?);
     Ok(())

@@ -3,6 +3,7 @@
 use std::fs::File;
 use std::os::fd::AsRawFd;
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicU32, Ordering};
 use std::{fmt, io};
 
 use anyhow::{Context, Result};
@@ -44,7 +45,10 @@ pub struct Disk {
 impl Disk {
     /// A device of zeros, which may be partitioned.
     pub fn raw(bytes: u64) -> Result<Self> {
-        let backing = File::from(memfd_create("disk", MemfdFlags::CLOEXEC)?);
+        // mkfs.btrfs takes two devices whose files have one name for the same device.
+        static DISKS: AtomicU32 = AtomicU32::new(0);
+        let name = format!("disk{}", DISKS.fetch_add(1, Ordering::Relaxed));
+        let backing = File::from(memfd_create(name, MemfdFlags::CLOEXEC)?);
         backing.set_len(bytes)?;
         let (name, device) = attach(&backing).context("cannot set up a loop device")?;
         Ok(Self {

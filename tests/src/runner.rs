@@ -89,7 +89,7 @@ fn exists(what: &str) -> bool {
 
 /// The runner's `main`.
 pub fn run(topics: &[Topic]) -> Result<ExitCode> {
-    let arguments = Arguments::from_args();
+    let mut arguments = Arguments::from_args();
     prepare()?;
 
     let mut tests = case::load(&Path::new(env!("CARGO_MANIFEST_DIR")).join("cases"))?;
@@ -102,6 +102,9 @@ pub fn run(topics: &[Topic]) -> Result<ExitCode> {
     tests.retain(|test| test.on.includes_here());
     if setting::is_quick() {
         keep_quick(&mut tests)?;
+    }
+    if let Some(filters) = arguments.filter.take() {
+        tests.retain(|test| filters.split(',').any(|text| test.name.contains(text)));
     }
     tests.sort_by(|a, b| (a.alone, &a.name).cmp(&(b.alone, &b.name)));
     let trial = |test: Test| Trial::ignorable_test(test.name.clone(), || test.run());
@@ -123,7 +126,7 @@ fn keep_quick(tests: &mut Vec<Test>) -> Result<()> {
     let lines = include_str!("../quick.txt").lines();
     let entries = lines.filter_map(|line| line.split_once(' '));
     let starts: Vec<_> = entries
-        .filter_map(|(kernel, start)| (kernel == "both" || kernel == here).then_some(start))
+        .filter_map(|(kernel, start)| (kernel == "all" || kernel == here).then_some(start))
         .collect();
     tests.retain(|test| starts.iter().any(|start| test.name.starts_with(start)));
     for start in starts {

@@ -13,6 +13,9 @@ pub enum Action {
     Printf(Format),
     /// One row of a table: its labelled columns.
     Row,
+    /// When an operation began, or 0 if that was before tracing did; then labelled values that
+    /// describe it.
+    Unfinished,
     /// The bytes, and optionally how many of them to show.
     Tracemem,
     /// The value's address, then its bytes.

@@ -4,10 +4,14 @@
 
 pub mod action;
 pub mod aggregation;
+pub mod breakpoint;
 pub mod buckets;
+pub mod clock;
+pub mod follow;
 pub mod format;
 pub mod frame;
 pub mod glob;
+pub mod loss;
 pub mod manifest;
 pub mod options;
 pub mod perf_event;

@@ -6,6 +6,8 @@ use std::collections::BTreeMap;
 
 pub use self::sites::{Counter, KernelFunction, Kprobes, Trampoline, Uprobes, UserSite};
 use crate::aggregation::AggLayout;
+use crate::follow::{LatePlan, Scope};
+use crate::loss::{Counters, Loss};
 use crate::probe::{ProbeId, ProbeName};
 use crate::record::RecordLayout;
 use crate::state::Fault;
@@ -25,6 +27,15 @@ pub struct Manifest {
     /// Whether a [`crate::record::thread`] follows the header of each clause's record.
     pub threads: bool,
     pub fault_sites: Vec<FaultSite>,
+    pub losses: Counters,
+    pub late: LatePlan,
+}
+
+impl Manifest {
+    /// Of an enabled probe, which can be in a file that was loaded while tracing.
+    pub fn probe(&self, id: ProbeId) -> Option<&ProbeName> {
+        self.probes.get(&id).or_else(|| self.late.name(id))
+    }
 }
 
 /// A program in the object file, and what runs it.
@@ -34,6 +45,8 @@ pub struct Hook {
     pub trigger: Trigger,
     /// For a program whose context is typed, the BTF ID of what it attaches to.
     pub type_id: Option<u32>,
+    /// What it means when the kernel skips the program. `None` for one that the consumer runs.
+    pub skipped: Option<Loss>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -54,6 +67,8 @@ pub enum Trigger {
     Tasks {
         at_end: bool,
     },
+    /// A program that the consumer runs before each report of what is unfinished.
+    Unfinished(Visit),
     /// A CPU clock perf event, on every CPU or on one.
     Timer {
         period_ns: u64,
@@ -66,6 +81,55 @@ pub enum Trigger {
     /// link. It returns how many firings that kprobe has missed.
     KprobeMisses,
     Uprobes(Uprobes),
+    /// Breakpoints in files that are loaded while tracing, which the engine finds.
+    LateUprobes {
+        scope: Scope,
+        multi: bool,
+    },
+    /// A breakpoint in the dynamic linker, where a command of ours waits for those.
+    Hold {
+        scope: Scope,
+        multi: bool,
+    },
+}
+
+impl Trigger {
+    /// Whether the kernel runs it, and not the consumer.
+    pub fn is_attached(&self) -> bool {
+        !matches!(
+            self,
+            Self::Control
+                | Self::Begin
+                | Self::Stopped
+                | Self::End
+                | Self::Tasks { .. }
+                | Self::Unfinished(_)
+                | Self::KprobeMisses
+        )
+    }
+
+    /// Whether its program may sleep.
+    pub fn sleeps(&self) -> bool {
+        matches!(self, Self::Unfinished(Visit::Memory) | Self::Hold { .. })
+    }
+
+    pub fn visits_threads(&self) -> bool {
+        matches!(
+            self,
+            Self::Tasks { .. } | Self::Unfinished(Visit::Threads | Visit::Memory)
+        )
+    }
+}
+
+/// How a program looks for unfinished operations.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Visit {
+    /// It is run once.
+    Once,
+    /// It is run for each thread.
+    Threads,
+    /// As `Threads`, and it may sleep, so as to read their memory.
+    Memory,
 }
 
 /// A place in the source where a clause can be abandoned.

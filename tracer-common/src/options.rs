@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::fmt;
 
 use crate::quantity;
+use crate::stack::{MAX_KERNEL_FRAMES, MAX_USER_FRAMES};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Options {
@@ -168,11 +169,11 @@ const OPTIONS: &[(&str, Takes)] = {
         ("rawbytes", Switch(|o, on| o.rawbytes = on)),
         ("scratchsize", Size(0, 1 << 20, |o, n| o.scratchsize = n as u32)),
         ("specsize", Size(0, ANY, |o, n| o.specsize = n)),
-        ("stackframes", Size(1, 1 << 16, |o, n| o.stackframes = n.min(127) as u32)),
+        ("stackframes", Size(1, 1 << 16, |o, n| o.stackframes = MAX_KERNEL_FRAMES.min(n as u32))),
         ("stackindent", Size(0, 1024, |o, n| o.stackindent = n as u32)),
         ("strsize", Size(2, 4096, |o, n| o.strsize = n as u32)),
         ("unwind", Choice(&["dwarf", "fp"], |o, n| o.frame_pointers = n == 1)),
-        ("ustackframes", Size(1, 1 << 16, |o, n| o.ustackframes = n.min(127) as u32)),
+        ("ustackframes", Size(1, 1 << 16, |o, n| o.ustackframes = MAX_USER_FRAMES.min(n as u32))),
         ("zdefs", Switch(|o, on| o.zdefs = on)),
 
         ("agghist", IGNORED_SWITCH), ("aggpack", IGNORED_SWITCH), ("aggpercpu", IGNORED_SWITCH),

@@ -60,3 +60,7 @@ impl fmt::Display for ProbeName {
         )
     }
 }
+
+/// The name of the probes that fire for each operation that has begun and not ended. They stand for
+/// no event, so a description matches them only if it has this name written out.
+pub const UNFINISHED: &str = "unfinished";

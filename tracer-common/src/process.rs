@@ -23,8 +23,22 @@ impl fmt::Display for Pid {
 pub trait Processes {
     fn exists(&self, pid: Pid) -> bool;
 
+    /// Whether a description has named a file that is not loaded. From then on, globs match in it.
+    fn has_named_unloaded_files(&self) -> bool;
+
+    /// Whether it is a command of ours that has yet to start.
+    fn is_pending(&self, pid: Pid) -> bool;
+
+    /// The files that have been searched for a description, or `None` if it can match no others.
+    fn searched(&self, pid: Pid, description: &ProbeName) -> Option<Vec<UserFile>>;
+
     /// The entries, returns and instructions of functions that a description matches.
-    fn functions(&self, pid: Pid, description: &ProbeName) -> Result<Vec<UserProbe>, String>;
+    fn functions(
+        &self,
+        pid: Pid,
+        provider: &str,
+        description: &ProbeName,
+    ) -> Result<Vec<UserProbe>, String>;
 
     /// The USDT probes that it matches. `provider` is its first part, less the process's number.
     fn markers(
@@ -44,23 +58,57 @@ pub trait Place {
     fn argument_types(&self) -> Vec<IntType>;
 
     /// Where its breakpoints go, or why there can be none. `destructive` is `-w`.
-    fn sites(&self, destructive: bool) -> Result<Vec<Site>, &'static str>;
-
-    /// Whether it is an entry that also fires for each turn of a loop.
-    fn overcounts(&self) -> bool;
+    fn sites(&self, destructive: bool) -> Result<Sites, &'static str>;
 }
 
-/// One breakpoint.
+#[derive(Default)]
+pub struct Sites {
+    /// Where the probe fires.
+    pub own: Vec<Site>,
+    /// Other sites of its function, if the probe depends on which calls are in progress.
+    pub companions: Vec<Site>,
+    /// The address of that function, which tells it from others of its name.
+    pub function: u64,
+}
+
+/// An instruction to stop at.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Site {
     pub file: UserFile,
     /// Of the instruction, in the file.
     pub offset: u64,
     /// The file offset of a 16-bit word that the kernel raises while the probe is on, or 0.
     pub semaphore: u64,
-    /// Whether it fires only once the function that starts here has returned.
-    pub after_return: bool,
+    pub role: Role,
     /// `None` for one that cannot be read.
     pub arguments: Vec<Option<Location>>,
+}
+
+/// What reaching a site means for the calls of its function. A call is *paired* if its entry was
+/// seen with the same stack pointer and return address.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Role {
+    /// Nothing: it is a USDT probe, or one at an offset.
+    Plain,
+    Entry,
+    /// The entry, which is also the start of a loop. It is no new call if it pairs with one.
+    LoopEntry,
+    /// One of the function's own `ret` instructions.
+    Return,
+    /// A `ret` in code that the function can jump to, this many jumps away. It ends a paired call.
+    ReturnOfCallee(u8),
+    /// A jump that cannot be followed. It ends a paired call, unless it stays in its function.
+    Jump(Option<Destination>),
+    /// The entry, where the kernel replaces the return address, so as to fire after the return.
+    AfterReturn,
+}
+
+/// Where a jump through a pointer goes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Destination {
+    pub address: Location,
+    /// The code that is not a way out: how far from the jump it starts, and its size.
+    pub inside: (i64, u64),
 }
 
 /// A program or a library. It is held open, so that offsets read from it cannot be applied to
@@ -88,7 +136,7 @@ impl Hash for UserFile {
 
 /// Where an argument is: `base + index * scale + displacement`, or what is in memory there.
 /// Registers are named as the members of the kernel's `pt_regs` are.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Location {
     pub base: Option<&'static str>,
     pub index: Option<&'static str>,

@@ -17,7 +17,7 @@ pub mod header {
     /// `u32`: the speculation that holds the record back, or 0.
     pub const SPECULATION: u32 = 12;
     /// `u64`: `CLOCK_MONOTONIC`, the same for all records of one firing. It is 0 unless times
-    /// were asked for, or one of the record's actions reads aggregations.
+    /// were asked for, or one of the record's actions reads aggregations or is `unfinished()`.
     pub const TIME: u32 = 16;
     pub const SIZE: u32 = 24;
 }

@@ -17,7 +17,9 @@ pub const COUNTS_STRIDE: u32 = 64;
 /// memory: the number of the image mapped there, or 0. For a kernel inode's: a path to it.
 pub const ANSWER: &str = ".bss.stack_answer";
 
-pub const MAX_FRAMES: u32 = 127;
+/// The most frames that the kernel's unwinder gives, and the default for user stacks too.
+pub const MAX_KERNEL_FRAMES: u32 = 127;
+pub const MAX_USER_FRAMES: u32 = 1023;
 /// Images are numbered from 1 to below this.
 pub const MAX_IMAGES: u32 = 1 << 14;
 /// How many frames of tracing code can be on top of a kernel stack.

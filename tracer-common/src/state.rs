@@ -4,6 +4,9 @@
 /// The map's name in the object file.
 pub const MAP: &str = ".bss.state";
 
+/// A word of its own: the bytes that selected processes have left dirty, once tracing has stopped.
+pub const UNWRITTEN_MAP: &str = ".bss.unwritten";
+
 /// `u64`: a [`Phase`].
 pub const PHASE: u32 = 0;
 /// `u64`: nonzero once `exit()` has been called.
@@ -14,10 +17,9 @@ pub const EXIT_STATUS: u32 = 16;
 pub const HALF: u32 = 24;
 /// `u64`: how much had been written to the ring buffer when its filling last woke the consumer.
 pub const WOKEN_AT: u32 = 32;
-/// A `u64` for each [`Loss`], away from the cache line that every probe reads.
-pub const LOSSES: u32 = 64;
-/// A `u64` for each fault site: how often it faulted.
-pub const FAULTS: u32 = 128;
+/// A `u64` for each fault site: how often it faulted. They start after the cache line that every
+/// probe reads.
+pub const FAULTS: u32 = 64;
 
 /// Probes other than BEGIN and END fire only while `Running`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -41,39 +43,7 @@ pub enum Command {
     Flip = 3,
 }
 
-/// Something that happened and is not in the result.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Loss {
-    /// The ring buffer was full.
-    Records,
-    /// An aggregation had no room for a new key.
-    Aggregations,
-    /// There was no room for a thread-local variable or an array element.
-    Variables,
-    /// A stack could not be taken or stored.
-    Stacks,
-    /// A probe could not fire.
-    Probes,
-    /// `speculation()` found no free buffer.
-    Speculations,
-}
-
-impl Loss {
-    pub const ALL: [Self; 6] = [
-        Self::Records,
-        Self::Aggregations,
-        Self::Variables,
-        Self::Stacks,
-        Self::Probes,
-        Self::Speculations,
-    ];
-
-    pub const fn offset(self) -> u32 {
-        LOSSES + 8 * self as u32
-    }
-}
-
-/// Why a clause was abandoned. The numbers are DTrace's.
+/// Why a clause was abandoned. The numbers below 100 are DTrace's.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Fault {
     BadAddress = 1,
@@ -82,6 +52,10 @@ pub enum Fault {
     NoScratch = 5,
     BadSize = 10,
     BadIndex = 11,
+    /// The memory to copy is that of a process which is not running here.
+    OtherProcess = 100,
+    /// A function left by a jump, so it has no result yet.
+    NoResult = 101,
 }
 
 /// What `--debug` adds. Neither map exists if no clause can run.

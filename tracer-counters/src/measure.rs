@@ -16,10 +16,12 @@ use crate::interval::{Interval, Values};
 use crate::machine::{Counter, Machine, Reading, Resources, Site, Subject};
 use crate::plan::{Event, Input, Plan};
 use crate::report::{Report, Value, sum};
+use crate::topology::Topology;
 use crate::usage;
 
 /// What a command may spend outside its counters, before its `exec` and after its exit.
 const UNCOUNTED_NS: f64 = 20e6;
+const CHANGES: &str = "/sys/kernel/uevent_seqnum";
 const GET_PRIVILEGE: &str = "run as root, or lower kernel.perf_event_paranoid";
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -36,6 +38,8 @@ pub(crate) struct OpenCounter {
     site: Site,
     scale: f64,
     last: Reading,
+    /// What its predecessors counted, before their CPU went offline.
+    inherited: Reading,
 }
 
 impl OpenCounter {
@@ -51,12 +55,27 @@ impl OpenCounter {
             site,
             scale: part.scale,
             last: Reading::default(),
+            inherited: Reading::default(),
         })
+    }
+
+    fn total(&self) -> io::Result<Option<Reading>> {
+        Ok(self.counter.read()?.map(|own| Reading {
+            count: own.count.wrapping_add(self.inherited.count),
+            enabled_ns: own.enabled_ns + self.inherited.enabled_ns,
+            running_ns: own.running_ns + self.inherited.running_ns,
+        }))
+    }
+
+    /// Its final reading, if the kernel has dropped it. Time then stands still for it.
+    fn final_total(&self) -> Option<Reading> {
+        let [first, second] = [(); 2].map(|()| self.total().ok().flatten());
+        first.filter(|_| first == second)
     }
 
     /// What it has counted since the last call.
     pub fn take(&mut self) -> io::Result<Value> {
-        let reading = self.counter.read()?;
+        let reading = self.total()?;
         let counted = reading.and_then(|now| now.since(std::mem::replace(&mut self.last, now)));
         Ok(counted
             .map(|(count, running)| Figure {
@@ -84,6 +103,18 @@ pub struct Measurement<'a> {
     on_cpu_ns: f64,
     /// Whether the kernel has taken the counters away from the command.
     pub was_dropped: bool,
+    /// The kernel's count of changes to devices, when the CPUs were last looked at.
+    changes: Option<String>,
+    /// The CPUs that have come online since the start.
+    pub arrivals: BTreeMap<u32, Arrival>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Arrival {
+    /// It is counted again, from when that was noticed.
+    Returned,
+    /// It was offline at the start, and is not counted.
+    New,
 }
 
 impl<'a> Measurement<'a> {
@@ -125,6 +156,8 @@ impl<'a> Measurement<'a> {
             resources: Resources::default(),
             on_cpu_ns: 0.0,
             was_dropped: false,
+            changes: machine.read(CHANGES),
+            arrivals: BTreeMap::new(),
         };
         for event in &plan.events {
             let (counters, user_only) = this.open(event, &sites)?;
@@ -155,7 +188,59 @@ impl<'a> Measurement<'a> {
         Ok(this)
     }
 
-    fn follows_process(&self) -> bool {
+    /// Counts again on each CPU that has been offline. Call it often: it is quick unless some device
+    /// has changed.
+    pub fn follow_cpus(&mut self) {
+        let (machine, topology) = (self.plan.catalog.machine, &self.plan.topology);
+        let changes = machine.read(CHANGES);
+        if self.follows_process() || std::mem::replace(&mut self.changes, changes) == self.changes {
+            return;
+        }
+        let online = Topology::read(machine)
+            .map(|now| now.cpus())
+            .unwrap_or_default();
+        let counts_all = self.cpus() == topology.cpus();
+        for cpu in online {
+            if topology.id(Scope::Thread, cpu).is_none() && counts_all {
+                self.arrivals.insert(cpu, Arrival::New);
+            }
+            for index in 0..self.counters.len() {
+                if self.reopen(index, Site::Cpu(cpu)) {
+                    self.arrivals.insert(cpu, Arrival::Returned);
+                }
+            }
+        }
+    }
+
+    /// Replaces an event's dropped counters at one site, and tells whether there were any.
+    fn reopen(&mut self, index: usize, site: Site) -> bool {
+        let here = self.counters[index]
+            .iter()
+            .flatten()
+            .filter(|it| it.site == site);
+        let totals: Vec<_> = here.map(OpenCounter::final_total).collect();
+        if totals.iter().all(Option::is_none) {
+            return false;
+        }
+        let fresh = self.open_parts(&self.plan.events[index], &[site], false);
+        let fresh = fresh
+            .into_iter()
+            .flatten()
+            .flatten()
+            .filter(|it| it.site == site);
+        let here = self.counters[index]
+            .iter_mut()
+            .flatten()
+            .filter(|it| it.site == site);
+        for ((old, new), total) in here.zip(fresh).zip(totals) {
+            if let Some(total) = total {
+                (old.counter, old.inherited) = (new.counter, total);
+            }
+        }
+        true
+    }
+
+    pub fn follows_process(&self) -> bool {
         !matches!(self.subject, Subject::Cpus(_))
     }
 
@@ -258,7 +343,7 @@ impl<'a> Measurement<'a> {
     }
 
     pub fn user_mode_warning(&self) -> Option<String> {
-        let what = "figures marked :u leave out the kernel, which this user may not count";
+        let what = "figures marked :u leave out the kernel, which this user may not count (clocks include it)";
         self.user_only
             .contains(&true)
             .then(|| format!("{what}: {GET_PRIVILEGE}"))
@@ -314,6 +399,7 @@ impl<'a> Measurement<'a> {
 
     /// Reports on the time since the last report, which was `elapsed` ago.
     pub fn report(&mut self, elapsed: Duration) -> Result<Report> {
+        self.follow_cpus();
         let mut rows = self.usage(elapsed)?;
         rows.retain(|_| self.plan.resources);
         let mut counts = Vec::new();

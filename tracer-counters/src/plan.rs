@@ -226,12 +226,13 @@ impl<'a> Plan<'a> {
     /// Sets are written for the most memory channels that a CPU can have. One that is not there
     /// carries nothing, which is certain only if the set counts all that are.
     fn is_spare_unit(&self, set: &EventSet, counter: &str, name: &str) -> bool {
-        let (Some(_), Ok(everywhere)) =
-            (register::unit(counter), self.catalog.resolve_in("", name))
-        else {
+        let (Some(unit), Ok(everywhere)) = (
+            register::Unit::of(counter),
+            self.catalog.resolve_in("", name),
+        ) else {
             return false;
         };
-        if counter.contains(':') {
+        if counter.contains(':') || !everywhere.iter().all(|part| unit.is_kind_of(&part.pmu)) {
             return false;
         }
         let siblings = set.events.iter().filter(|(_, other)| other == name);

@@ -10,6 +10,7 @@ use tracer_lang::env::{
     ArgumentType, Builtin, Environment, KernelSymbol, KernelType, KernelTypeId, Namespace, TypeRef,
     Unmatched,
 };
+use tracer_lang::hir;
 
 use crate::kernel::btf::BtfKind;
 use crate::kernel::{Kernel, Machine, types};
@@ -27,6 +28,10 @@ pub struct Catalog {
     matches: HashMap<ProbeName, Result<Vec<ProbeId>, Unmatched>>,
     /// How many probes exist without being asked for.
     fixed: usize,
+    /// Whether a description may match nothing yet, because the command will be run.
+    pub is_patient: bool,
+    /// The first of the stand-ins, which are the last probes. See [`tracer_common::follow`].
+    first_stand_in: Option<ProbeId>,
 }
 
 fn all_builtins() -> impl Iterator<Item = &'static lower::Builtin> {
@@ -48,12 +53,63 @@ impl Catalog {
             probes,
             discovered: HashMap::new(),
             matches: HashMap::new(),
+            is_patient: false,
+            first_stand_in: None,
         })
     }
 
     /// The probes that a description matches.
     pub fn list(&mut self, description: &ProbeName) -> Vec<ProbeId> {
         self.find_probes(description).unwrap_or_default()
+    }
+
+    /// Lets the clauses of a checked program fire in files that are loaded later.
+    pub fn add_stand_ins(&mut self, program: &mut hir::Program) {
+        // A file that one description names is searched now for all, so that each probe is one.
+        if self
+            .kernel
+            .machine
+            .system
+            .processes()
+            .has_named_unloaded_files()
+        {
+            self.matches.clear();
+            for clause in &mut program.clauses {
+                clause
+                    .probes
+                    .extend(clause.descriptions.iter().flat_map(|it| self.list(it)));
+                clause.probes.sort_unstable();
+                clause.probes.dedup();
+            }
+        }
+        let mut known = HashMap::new();
+        let must_match = !program.options.zdefs;
+        for clause in program
+            .clauses
+            .iter_mut()
+            .filter(|clause| lower::can_run(clause))
+        {
+            for description in &clause.descriptions {
+                let id = known.entry(description.clone());
+                clause
+                    .probes
+                    .extend(*id.or_insert_with(|| self.add_stand_in(description, must_match)));
+            }
+            clause.probes.sort_unstable();
+            clause.probes.dedup();
+        }
+    }
+
+    fn add_stand_in(&mut self, description: &ProbeName, must_match: bool) -> Option<ProbeId> {
+        let must_match = must_match && self.list(description).is_empty();
+        let mut providers = self.providers.iter_mut().enumerate();
+        let stand_in = providers.find_map(|(index, it)| {
+            Some((index, it.stand_in(&self.kernel, description, must_match)?))
+        })?;
+        self.probes.push(stand_in);
+        let id = ProbeId(self.probes.len() as u32);
+        self.first_stand_in.get_or_insert(id);
+        Some(id)
     }
 
     pub fn name(&self, id: ProbeId) -> &ProbeName {
@@ -115,7 +171,14 @@ impl Catalog {
         }
         found.sort_unstable();
         found.dedup();
-        if found.is_empty() {
+        let is_awaited = || {
+            self.is_patient
+                && self
+                    .providers
+                    .iter()
+                    .any(|it| it.awaits(&self.kernel, description))
+        };
+        if found.is_empty() && !is_awaited() {
             Err(Unmatched {
                 hint: suggest::substitute(description)
                     .or(hint)
@@ -135,6 +198,10 @@ impl Definitions for Catalog {
     fn cause(&self, probe: ProbeId) -> Cause {
         let (provider, probe) = self.provider_of(probe);
         provider.cause(probe)
+    }
+
+    fn stand_in_number(&self, probe: ProbeId) -> Option<u32> {
+        probe.0.checked_sub(self.first_stand_in?.0)
     }
 
     fn find_builtin(&self, name: &str) -> Option<&'static lower::Builtin> {

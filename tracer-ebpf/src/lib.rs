@@ -17,6 +17,7 @@ pub mod backend;
 mod build;
 mod builtins;
 mod catalog;
+mod changes;
 mod control;
 mod error;
 pub mod ir;
@@ -30,7 +31,7 @@ mod stack;
 
 pub use catalog::Catalog;
 pub use error::Error;
-pub use kernel::{CpuPlace, Machine, System, arch};
+pub use kernel::{CpuPlace, Machine, ReturnTrial, System, UprobeSupport, arch};
 pub use providers::{Trial, trials};
 pub use settings::{DeviceNumber, Filter, Heeds, Settings};
 use tracer_common::manifest::Manifest;
@@ -56,6 +57,8 @@ pub fn compile(
     let generator = lower::Generator::new(&builder, program, catalog, settings);
     control::generate(&generator);
     catalog.generate(&generator);
+    providers::sampling::watch_cpus(&generator);
+    builtins::errno::generate(&generator);
     selection::generate(&generator);
     stack::generate(&generator);
     let heeds = generator.heeds.take();

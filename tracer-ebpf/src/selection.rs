@@ -30,7 +30,7 @@ pub fn of_thread(generator: &Generator, task: Pointer) -> Operand {
 pub fn passes(generator: &Generator, task: Pointer) -> Option<Operand> {
     let (b, settings) = (generator.b, generator.settings);
     let (target, filter) = (settings.target, &settings.filter);
-    if target.is_none() && filter.comm.is_none() && filter.cgroup.is_none() {
+    if !settings.selects_threads() {
         return None;
     }
     let result = b.var(0);
@@ -56,6 +56,16 @@ pub fn passes(generator: &Generator, task: Pointer) -> Option<Operand> {
         b.assign(result, 1);
     });
     Some(b.read(result))
+}
+
+/// 1 if the task is the target's or a descendant's, else 0.
+pub fn is_descendant(b: &Builder, task: Pointer, target: Pid) -> Operand {
+    let result = b.var(0);
+    b.block(|outside| {
+        unless_descendant(b, task, target, outside);
+        b.assign(result, 1);
+    });
+    b.read(result)
 }
 
 /// Where a process's mark is: a 32-bit word, and the shift within it.

@@ -18,6 +18,13 @@ pub struct Settings {
     pub filter: Filter,
 }
 
+impl Settings {
+    /// Whether `selected` leaves out any process but tracer's.
+    pub fn selects_threads(&self) -> bool {
+        self.target.is_some() || self.filter.comm.is_some() || self.filter.cgroup.is_some()
+    }
+}
+
 /// What `selected` asks of a thread, and `b_selected` of an I/O, besides that it be the target's.
 #[derive(Clone, Debug, Default)]
 pub struct Filter {

@@ -8,7 +8,7 @@ use tracer_common::action::Action;
 use tracer_common::aggregation::{AggFunction, AggId};
 pub use tracer_common::manifest::Span;
 use tracer_common::options::Options;
-use tracer_common::probe::ProbeId;
+use tracer_common::probe::{ProbeId, ProbeName};
 use tracer_common::value::{Handle, IntType, Unit};
 
 use crate::env::KernelTypeId;
@@ -87,6 +87,7 @@ pub struct Column {
 pub struct Clause {
     /// The probe descriptions.
     pub span: Span,
+    pub descriptions: Vec<ProbeName>,
     /// Sorted, without repeats.
     pub probes: Vec<ProbeId>,
     /// A scalar.

@@ -59,7 +59,7 @@ impl Root {
     }
 
     pub fn of(pid: Pid) -> io::Result<Self> {
-        Self::at(format!("/proc/{pid}/root"))
+        Self::at(crate::proc::folder(pid) + "/root")
     }
 
     pub fn at(path: impl AsRef<Path>) -> io::Result<Self> {

@@ -5,13 +5,15 @@ use std::cell::OnceCell;
 use tracer_common::frame::Frame;
 use tracer_common::process::KernelSymbol;
 use tracer_common::stack::stack_message::{CHOSEN_DEPTH, DEPTH_MASK, SAMPLED};
-use tracer_common::stack::{Ending, MAX_FRAMES, TRACING_FRAMES, is_tracing_function};
+use tracer_common::stack::{Ending, MAX_KERNEL_FRAMES, TRACING_FRAMES, is_tracing_function};
 
 /// The list gives no sizes. An address this far past a symbol is not in it.
 const MAX_SIZE: u64 = 1 << 17;
 
 pub struct KernelSymbols {
     list: String,
+    /// The most frames that the kernel gives.
+    deepest: u32,
     /// In order: each address that is not hidden, and where in `list` its line is.
     index: OnceCell<Vec<(u64, usize)>>,
 }
@@ -28,12 +30,20 @@ fn symbol(line: &str) -> Option<KernelSymbol<'_>> {
 
 impl KernelSymbols {
     pub fn read() -> Self {
-        Self::parse(crate::proc::text("/proc/kallsyms").unwrap_or_default())
+        let limit = crate::proc::text("/proc/sys/kernel/perf_event_max_stack");
+        let limit = limit.ok().and_then(|text| text.trim().parse().ok());
+        Self {
+            deepest: MAX_KERNEL_FRAMES.min(limit.unwrap_or(u32::MAX)),
+            ..Self::parse(crate::proc::text("/proc/kallsyms").unwrap_or_default())
+        }
     }
 
     pub fn parse(list: String) -> Self {
-        let index = OnceCell::new();
-        Self { list, index }
+        Self {
+            list,
+            deepest: MAX_KERNEL_FRAMES,
+            index: OnceCell::new(),
+        }
     }
 
     pub fn all(&self) -> impl Iterator<Item = KernelSymbol<'_>> {
@@ -98,7 +108,7 @@ impl KernelSymbols {
             frames.drain(..tracing);
         }
         let depth = (shape & DEPTH_MASK) as usize;
-        let is_too_deep = frames.len() > depth || addresses.len() >= MAX_FRAMES as usize;
+        let is_too_deep = frames.len() > depth || addresses.len() >= self.deepest as usize;
         let satisfied = shape & CHOSEN_DEPTH != 0 && frames.len() >= depth;
         frames.truncate(depth);
         match is_too_deep && !satisfied {

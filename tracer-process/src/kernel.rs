@@ -2,6 +2,7 @@
 
 use std::fs::{self, File};
 use std::io;
+use std::path::PathBuf;
 
 use procfs_core::KernelModules;
 use rustix::fs::{Mode, OFlags, openat};
@@ -46,4 +47,75 @@ pub fn read_tracefs(name: &str) -> io::Result<String> {
     )?;
     let file = openat(root, name, OFlags::RDONLY | OFlags::CLOEXEC, Mode::empty())?;
     io::read_to_string(File::from(file))
+}
+
+/// Whether any cgroup, of either version, has a limit on its I/O.
+pub fn limits_io() -> bool {
+    const LIMITS: [&str; 5] = [
+        "io.max",
+        "blkio.throttle.read_bps_device",
+        "blkio.throttle.write_bps_device",
+        "blkio.throttle.read_iops_device",
+        "blkio.throttle.write_iops_device",
+    ];
+    let mut waiting = [
+        "/sys/fs/cgroup",
+        "/sys/fs/cgroup/unified",
+        "/sys/fs/cgroup/blkio",
+    ]
+    .map(PathBuf::from)
+    .to_vec();
+    while let Some(folder) = waiting.pop() {
+        let read = |name: &str| fs::read_to_string(folder.join(name));
+        if LIMITS
+            .iter()
+            .any(|name| read(name).is_ok_and(|text| !text.is_empty()))
+        {
+            return true;
+        }
+        let shares_io = read("cgroup.subtree_control")
+            .is_ok_and(|text| text.split_whitespace().any(|it| it == "io"));
+        if shares_io || read(LIMITS[1]).is_ok() {
+            let entries = fs::read_dir(&folder).into_iter().flatten().flatten();
+            waiting.extend(
+                entries
+                    .filter(|it| it.file_type().is_ok_and(|kind| kind.is_dir()))
+                    .map(|it| it.path()),
+            );
+        }
+    }
+    false
+}
+
+/// A block device, from the kernel's statistics.
+pub struct Disk {
+    pub name: String,
+    /// Major and minor.
+    pub number: (u32, u32),
+    pub in_flight: u64,
+    /// How many requests of any kind have ever completed.
+    pub completed: u64,
+}
+
+impl Disk {
+    pub fn is_partition(&self) -> bool {
+        let (major, minor) = self.number;
+        fs::exists(format!("/sys/dev/block/{major}:{minor}/partition")).unwrap_or(false)
+    }
+}
+
+/// The block devices that have requests in flight.
+pub fn busy_disks() -> Vec<Disk> {
+    let all = crate::proc::parse::<procfs_core::DiskStats>("/proc/diskstats");
+    let busy = all
+        .into_iter()
+        .flat_map(|all| all.0)
+        .filter(|it| it.in_progress > 0);
+    let disk = |it: procfs_core::DiskStat| Disk {
+        number: (it.major as u32, it.minor as u32),
+        in_flight: it.in_progress,
+        completed: it.reads + it.writes + it.discards.unwrap_or(0) + it.flushes.unwrap_or(0),
+        name: it.name,
+    };
+    busy.map(disk).collect()
 }

@@ -1,13 +1,14 @@
 //! What `/proc` says of a process.
 
+use std::collections::HashMap;
 use std::fs::{self, File};
 use std::io::{self, Write};
 use std::ops::Range;
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::PathBuf;
 
-use procfs_core::process::{MMPermissions, MMapPath, MemoryMap, MemoryMaps, Status};
-use procfs_core::{FromBufRead, MountEntry};
+use procfs_core::process::{MMPermissions, MMapPath, MemoryMap, MemoryMaps, Stat, Status};
+use procfs_core::{FromBufRead, FromRead, MountEntry};
 use rustix::fs::{MemfdFlags, memfd_create};
 use tracer_common::process::Pid;
 
@@ -20,9 +21,28 @@ pub(crate) fn parse<T: FromBufRead>(path: &str) -> io::Result<T> {
     T::from_buf_read(text(path)?.as_bytes()).map_err(io::Error::other)
 }
 
-fn code_mappings(process: &str) -> io::Result<impl Iterator<Item = MemoryMap> + use<>> {
+/// Whether the process's first thread has exited. Its other threads may run on.
+pub fn has_lost_first_thread(pid: Pid) -> bool {
+    fs::read_link(format!("/proc/{pid}/exe"))
+        .is_err_and(|error| error.kind() == io::ErrorKind::NotFound)
+}
+
+/// The folder that describes a process. Its own goes blank with its first thread, and then that of
+/// another thread serves.
+pub(crate) fn folder(pid: Pid) -> String {
+    let other = || {
+        let threads = fs::read_dir(format!("/proc/{pid}/task")).ok()?.flatten();
+        let mut threads =
+            threads.filter_map(|it| Some(Pid(it.file_name().to_str()?.parse().ok()?)));
+        threads.find(|&thread| !has_lost_first_thread(thread))
+    };
+    let thread = has_lost_first_thread(pid).then(other).flatten();
+    format!("/proc/{}", thread.unwrap_or(pid))
+}
+
+fn code_mappings(folder: &str) -> io::Result<impl Iterator<Item = MemoryMap> + use<>> {
     // The parser takes these for shared memory, and panics on a file that is merely named so.
-    let maps = text(&format!("/proc/{process}/maps"))?.replace("/SYSV", "/./SYSV");
+    let maps = text(&format!("{folder}/maps"))?.replace("/SYSV", "/./SYSV");
     let maps = MemoryMaps::from_buf_read(maps.as_bytes()).map_err(io::Error::other)?;
     Ok((maps.into_iter()).filter(|map| map.perms.contains(MMPermissions::EXECUTE)))
 }
@@ -33,20 +53,18 @@ pub fn mapped_files(pid: Pid) -> io::Result<Vec<(Range<u64>, PathBuf)>> {
         MMapPath::Path(path) if path.is_absolute() => Some((map.address.0..map.address.1, path)),
         _ => None,
     };
-    Ok(code_mappings(&pid.to_string())?
-        .filter_map(of_file)
-        .collect())
+    Ok(code_mappings(&folder(pid))?.filter_map(of_file).collect())
 }
 
 /// A link to the file that is mapped at exactly these addresses. Unlike the file's path, it still
 /// works when the file has been deleted or replaced.
 pub fn mapping_link(pid: Pid, Range { start, end }: &Range<u64>) -> PathBuf {
-    format!("/proc/{pid}/map_files/{start:x}-{end:x}").into()
+    format!("{}/map_files/{start:x}-{end:x}", folder(pid)).into()
 }
 
 /// A variable's value in the environment that the process started with.
 pub fn variable(pid: Pid, name: &str) -> Option<String> {
-    let all = text(&format!("/proc/{pid}/environ")).ok()?;
+    let all = text(&format!("{}/environ", folder(pid))).ok()?;
     let mut entries = all.split('\0');
     entries.find_map(|entry| Some(entry.strip_prefix(name)?.strip_prefix('=')?.into()))
 }
@@ -59,7 +77,7 @@ pub fn own_number(pid: Pid) -> Option<i32> {
 
 /// The address of our vDSO, and a copy of it. Every 64-bit process has the same one.
 pub fn own_vdso() -> Option<(u64, File)> {
-    let mut code = code_mappings("self").ok()?;
+    let mut code = code_mappings("/proc/self").ok()?;
     let (start, end) = code.find(|map| map.pathname == MMapPath::Vdso)?.address;
     let mut bytes = vec![0; (end - start) as usize];
     let memory = File::open("/proc/self/mem").ok()?;
@@ -67,6 +85,43 @@ pub fn own_vdso() -> Option<(u64, File)> {
     let mut copy = File::from(memfd_create("vdso", MemfdFlags::CLOEXEC).ok()?);
     copy.write_all(&bytes).ok()?;
     Some((start, copy))
+}
+
+/// The processes that descend from this one.
+pub fn descendants(ancestor: Pid) -> Vec<Pid> {
+    let mut children = HashMap::<Pid, Vec<Pid>>::new();
+    for entry in fs::read_dir("/proc").into_iter().flatten().flatten() {
+        let number = entry
+            .file_name()
+            .to_str()
+            .and_then(|name| name.parse().ok())
+            .map(Pid);
+        let status = number.and_then(|pid| {
+            Stat::from_read(text(&format!("/proc/{pid}/stat")).ok()?.as_bytes()).ok()
+        });
+        if let Some((pid, status)) = number.zip(status) {
+            children
+                .entry(Pid(status.ppid as u32))
+                .or_default()
+                .push(pid);
+        }
+    }
+    let (mut all, mut waiting) = (Vec::new(), vec![ancestor]);
+    while let Some(parent) = waiting.pop() {
+        let own = children.remove(&parent).unwrap_or_default();
+        waiting.extend(&own);
+        all.extend(own);
+    }
+    all
+}
+
+/// The inodes of the files whose code a process has mapped.
+pub fn mapped_inodes(pid: Pid) -> Vec<u64> {
+    code_mappings(&folder(pid))
+        .into_iter()
+        .flatten()
+        .map(|map| map.inode)
+        .collect()
 }
 
 pub fn is_single_threaded() -> bool {

@@ -4,10 +4,7 @@
 use std::ops::Range;
 
 use anyhow::{Context, Result, ensure};
-use gimli::{
-    BaseAddresses, CieOrFde, EhFrame, EhFrameHdr, LittleEndian, UnwindContext, UnwindSection,
-};
-use object::elf::PT_GNU_EH_FRAME;
+use gimli::{BaseAddresses, CieOrFde, EhFrame, LittleEndian, UnwindContext, UnwindSection};
 use tracer_common::stack::{Rule, Step};
 
 use crate::arch::{self, Architecture};
@@ -29,7 +26,7 @@ pub struct Rules {
 }
 
 pub fn rules(elf: &Elf) -> Result<Rules> {
-    let Some((extent, arch)) = locate(elf).zip(arch::of(elf)) else {
+    let Some((extent, arch)) = elf.unwind_section().zip(arch::of(elf)) else {
         return Ok(Rules::default());
     };
     let bytes = elf.contents(extent, MAX_BYTES)?;
@@ -132,17 +129,4 @@ impl Rules {
             self.rows.push((start, rule));
         }
     }
-}
-
-/// By its section or, in a file that has lost those, as the program itself would find it.
-fn locate(elf: &Elf) -> Option<Extent> {
-    elf.section(".eh_frame").or_else(|| {
-        let index = elf.segments(PT_GNU_EH_FRAME).next()?;
-        let bytes = elf.contents(index, MAX_BYTES).ok()?;
-        let bases = BaseAddresses::default().set_eh_frame_hdr(index.address);
-        let header = EhFrameHdr::new(&bytes, LittleEndian).parse(&bases, 8);
-        let extent = elf.loaded_at(header.ok()?.eh_frame_ptr().direct().ok()?)?;
-        let size = extent.size.min(MAX_BYTES);
-        Some(Extent { size, ..extent })
-    })
 }

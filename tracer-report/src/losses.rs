@@ -1,58 +1,38 @@
-//! Tells the user what is missing from the result, and how to keep it next time.
+//! The names of the totals of losses, and what to say when only those totals are known.
 
-use tracer_common::state::Loss;
+use tracer_common::loss::{Loss, LossKind, Lost, Totals};
 
-use crate::notice::{Notice, Topic, counted};
-
-/// In the order of [`Loss::ALL`].
-pub type Counts = [u64; Loss::ALL.len()];
+use crate::notice::{Notice, Topic};
 
 /// Its name in JSON and in metrics.
-pub fn name(loss: Loss) -> &'static str {
-    match loss {
-        Loss::Records => "records",
-        Loss::Aggregations => "aggregations",
-        Loss::Variables => "variables",
-        Loss::Stacks => "stacks",
-        Loss::Probes => "probes",
-        Loss::Speculations => "speculations",
+pub fn name(kind: LossKind) -> &'static str {
+    match kind {
+        LossKind::Records => "records",
+        LossKind::Aggregations => "aggregations",
+        LossKind::Variables => "variables",
+        LossKind::Stacks => "stacks",
+        LossKind::Probes => "probes",
+        LossKind::Speculations => "speculations",
     }
 }
 
-/// A notice for each count that is not 0. `when` follows the word "dropped".
-pub fn describe(counts: Counts, when: &str) -> Vec<Notice> {
-    let counts = Loss::ALL.into_iter().zip(counts);
-    let lost = counts.filter(|&(_, count)| count > 0);
-    lost.map(|(loss, count)| sentence(loss, count, when))
-        .collect()
+pub fn notice(lost: &Lost) -> Notice {
+    Notice::new(Topic::Loss, lost.to_string())
 }
 
-fn sentence(loss: Loss, count: u64, when: &str) -> Notice {
-    let (what, why) = match loss {
-        Loss::Records => (
-            "record",
-            "the buffer was full; raise -b, or aggregate in place of printing",
-        ),
-        Loss::Aggregations => (
-            "aggregation update",
-            "there was no room for a new key; raise -x aggkeys",
-        ),
-        Loss::Variables => (
-            "variable assignment",
-            "there was no room; raise -x dynvarkeys, or free variables by assigning 0",
-        ),
-        Loss::Stacks => (
-            "stack",
-            "it could not be taken, or new stacks came too fast or too many; take fewer frames",
-        ),
-        Loss::Probes => (
-            "probe firing",
-            "the kernel did not report an event, or the probe would have interrupted itself",
-        ),
-        Loss::Speculations => ("speculation", "every buffer was in use; raise -x nspec"),
-    };
-    Notice::new(
-        Topic::Loss,
-        format!("{} dropped{when}: {why}", counted(count, what)),
-    )
+/// A notice for each total of merged runs that is not 0.
+pub(crate) fn of_merged(totals: Totals) -> impl Iterator<Item = Notice> {
+    let lost = LossKind::ALL.into_iter().zip(totals).filter(|it| it.1 > 0);
+    lost.map(|(kind, count)| {
+        let things = match kind {
+            LossKind::Records => "record[s]",
+            LossKind::Aggregations => "aggregation update[s]",
+            LossKind::Variables => "value[s] of variables",
+            LossKind::Stacks => "stack[s]",
+            LossKind::Probes => "probe firing[s]",
+            LossKind::Speculations => "speculation[s]",
+        };
+        let fate = "dropped: the notices in the files of the runs say why";
+        notice(&Loss::new(kind, things, fate).times(count, None))
+    })
 }

@@ -2,7 +2,7 @@
 
 use std::io;
 
-use crate::model::{Firing, Item, Outline, Readout, Report, Summary};
+use crate::model::{Backlog, Firing, Item, Outline, Readout, Report, Summary};
 use crate::notice::Notice;
 use crate::page::Page;
 
@@ -17,6 +17,8 @@ pub trait Sink: Send {
     }
     /// One interval of `tracer stat` or `tracer pcie`.
     fn readout(&mut self, _page: &mut Page, _readout: &Readout) {}
+    /// It is also shown on standard error.
+    fn unfinished(&mut self, _page: &mut Page, _backlog: &Backlog) {}
     /// It is also shown on standard error.
     fn notice(&mut self, _page: &mut Page, _notice: &Notice) {}
     /// How the trace has gone up to the end of an interval.

@@ -16,7 +16,7 @@ use crate::{packages, workloads};
 /// Which live cases to run, on which binary.
 #[derive(Args)]
 struct Selection {
-    /// Run only the tests whose name contains this
+    /// Run only the tests whose name contains this. For live cases, commas separate alternatives
     filter: Option<String>,
     /// Leave out the live cases whose name contains this
     #[arg(long, value_name = "TEXT")]

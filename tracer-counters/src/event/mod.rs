@@ -106,7 +106,7 @@ pub struct Catalog<'a> {
 struct Lookup<'a> {
     terms: &'a [Term],
     /// Which one of a PMU's boxes to use.
-    unit: Option<usize>,
+    unit: Option<register::Unit<'a>>,
     names_followed: usize,
 }
 
@@ -253,11 +253,24 @@ impl<'a> Catalog<'a> {
         if boxes.is_empty() {
             return Ok(Err(format!("this machine has no PMU `{name}`")));
         }
-        if let Some(unit) = lookup.unit {
-            boxes = register::pick_boxes(&boxes, unit, self.model);
-            if boxes.is_empty() {
-                return Ok(Err(format!("this machine has no such unit of `{name}`")));
+        match lookup.unit {
+            Some(unit) if unit.is_kind_of(&boxes[0].name) => {
+                boxes = register::pick_boxes(&boxes, unit.index, self.model);
+                if boxes.is_empty() {
+                    return Ok(Err(format!("this machine has no such unit of `{name}`")));
+                }
             }
+            // An event that names its one PMU in full needs nothing from the counter's name.
+            Some(unit)
+                if boxes[0].name != name
+                    || lookup.names_followed > 0 && boxes[0].cpus.is_some() =>
+            {
+                let kind = unit.kind;
+                return Ok(Err(format!(
+                    "the event is known only for `{name}`, which is not the unit `{kind}`"
+                )));
+            }
+            _ => {}
         }
         let terms = [terms, lookup.terms].concat();
         boxes

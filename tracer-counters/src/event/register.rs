@@ -32,7 +32,7 @@ impl Catalog<'_> {
             let spec = syntax::parse(event)?;
             let mut lookup = Lookup {
                 terms: &terms,
-                unit: unit(register),
+                unit: Unit::of(register),
                 names_followed: 0,
             };
             let mut support = self.look_up(&spec, &mut lookup)?;
@@ -64,15 +64,37 @@ fn term(option: &str) -> Result<Term> {
     }
 }
 
-/// The 3 of `MBOX3C1` or `UMC3C1`.
-pub(crate) fn unit(register: &str) -> Option<usize> {
-    let (_, rest) = register
-        .split_once("BOX")
-        .or_else(|| register.split_once("UMC"))?;
-    rest.split(|character: char| !character.is_ascii_digit())
-        .next()?
-        .parse()
-        .ok()
+/// One of a socket's several units of a kind: the `MBOX` 3 of `MBOX3C1`.
+#[derive(Clone, Copy)]
+pub(crate) struct Unit<'a> {
+    pub kind: &'a str,
+    pub index: usize,
+}
+
+impl<'a> Unit<'a> {
+    pub fn of(register: &'a str) -> Option<Self> {
+        let is_digit = |character: char| character.is_ascii_digit();
+        let numbered = |name: &'a str| {
+            let kind = name.trim_end_matches(is_digit);
+            let index = name[kind.len()..].parse().ok()?;
+            Some(Self { kind, index })
+        };
+        let stem = register.trim_end_matches(is_digit);
+        let unit = stem.strip_suffix('C').or(stem.strip_suffix("FIX"));
+        let bare = || numbered(register).filter(|it| it.kind.ends_with("BOX") || it.kind == "UMC");
+        unit.and_then(numbered).or_else(bare)
+    }
+
+    /// Whether a PMU is of this kind. LIKWID gives one name to the events of several kinds, such as
+    /// `CAS_COUNT_RD` for both DDR and HBM, so the event's name cannot tell.
+    pub fn is_kind_of(self, pmu: &str) -> bool {
+        let is_memory = pmu.starts_with("uncore_imc") || pmu.starts_with("amd_umc");
+        match self.kind {
+            "MBOX" | "UMC" => true,
+            kind if kind.ends_with("BOX") => !is_memory,
+            kind => pmu.split('_').any(|word| word.eq_ignore_ascii_case(kind)),
+        }
+    }
 }
 
 /// The PMUs that are this unit in each socket.

@@ -167,6 +167,38 @@ fn a_missing_channel_is_not_zero_while_others_go_uncounted() {
 }
 
 #[test]
+fn another_kind_of_unit_is_not_taken_for_the_memory_controller() {
+    let machine = intel(0x8f, 2);
+    for other in ["HBM0C0", "HBM15C0", "M2M1C0", "EDBOX0C0"] {
+        let plan = machine.plan(&text_group(&format!(
+            "EVENTSET\nMBOX0C0 CAS_COUNT_RD\nMBOX1C0 CAS_COUNT_RD\n{other} CAS_COUNT_RD\n\
+             METRICS\nddr (MBOX0C0+MBOX1C0)/time\nother {other}/time"
+        )));
+        let report = machine.measure_all(&plan);
+        assert_eq!(
+            shown(&report, "ddr"),
+            ["socket 0 20000000", "socket 1 40000000"]
+        );
+        assert_eq!(shown(&report, "other"), ["node not supported"], "{other}");
+    }
+}
+
+#[test]
+fn a_unit_named_after_its_pmu_is_one_box_of_it() {
+    let mut machine = intel(0x8f, 2);
+    for name in ["uncore_hbm_0", "uncore_hbm_1"] {
+        machine.pmu(name, "0,2", &[("event", "0-7"), ("umask", "8-15")]);
+    }
+    let group = "EVENTSET\nHBM1C0 uncore_hbm/event=5,umask=0xcf/\nMETRICS\nhbm HBM1C0/time";
+    let report = machine.measure_all(&machine.plan(&text_group(group)));
+    assert_eq!(
+        shown(&report, "hbm"),
+        ["socket 0 10000000", "socket 1 20000000"]
+    );
+    assert_eq!(machine.configs("uncore_hbm_0"), [].into());
+}
+
+#[test]
 fn ice_lake_channels_skip_every_third_box() {
     let machine = intel(0x6a, 12);
     machine.measure_all(&machine.plan(&intel_configuration(0..8)));

@@ -167,6 +167,23 @@ impl Builder<'_> {
         self.lshr(self.mul(value, 0x9e37_79b9_7f4a_7c15_u64), 64 - bits)
     }
 
+    /// How many bits are set.
+    pub fn count_ones(&self, value: Operand) -> Operand {
+        let halves = |value, shift: u8, mask: u64| {
+            self.add(
+                self.and(value, mask),
+                self.and(self.lshr(value, shift), mask),
+            )
+        };
+        let pairs = halves(value, 1, 0x5555_5555_5555_5555);
+        let bytes = halves(
+            halves(pairs, 2, 0x3333_3333_3333_3333),
+            4,
+            0x0f0f_0f0f_0f0f_0f0f,
+        );
+        self.lshr(self.mul(bytes, 0x0101_0101_0101_0101_u64), 56)
+    }
+
     /// The position of the highest set bit of a value no greater than 2⁶³; 0 for 0.
     pub fn log2(&self, mut value: Operand) -> Operand {
         let mut log = Operand::Imm(0);

@@ -7,6 +7,7 @@
 mod arithmetic;
 mod flow;
 mod function;
+mod losses;
 mod memory;
 mod routine;
 mod scratch;
@@ -37,6 +38,7 @@ struct State {
     module: Module,
     storage: storage::Storage,
     scratch: scratch::Plan,
+    ledger: losses::Ledger,
     /// The functions of the program being built. One still in `drafts` is `None`.
     functions: Vec<Option<Function>>,
     routines: HashMap<String, FuncId>,
@@ -73,6 +75,7 @@ impl<'k> Builder<'k> {
         exclusion: Exclusion,
         body: impl FnOnce(Operand),
     ) {
+        self.state.borrow_mut().ledger.begin_program(exclusion);
         self.function(name, Linkage::Entry, |[context]| {
             self.with_program_scratch(exclusion, || body(context));
             Operand::Imm(0)

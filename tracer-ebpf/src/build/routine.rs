@@ -90,12 +90,14 @@ impl Builder<'_> {
         });
     }
 
-    /// Runs `body` with a pointer to each key of a hash, which it may delete. The rules are those
+    /// Runs `body` with pointers to each key and value of a hash. It may delete that key. The rules are those
     /// of [`Self::repeat`].
-    pub fn each_key(&self, map: Operand, body: impl FnOnce(Operand)) {
-        self.call_back(helpers::FOR_EACH_MAP_ELEM, map, |[_, key, _, _], _, _| {
-            body(key)
-        });
+    pub fn each_element(&self, map: Operand, body: impl FnOnce(Operand, Operand)) {
+        self.call_back(
+            helpers::FOR_EACH_MAP_ELEM,
+            map,
+            |[_, key, value, _], _, _| body(key, value),
+        );
     }
 
     /// Calls a helper that runs `body` for each turn over `subject`. `body` gets the callback's

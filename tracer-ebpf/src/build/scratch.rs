@@ -3,11 +3,17 @@
 //! One array holds a block for each CPU. In it, each program has a frame of its own, because one
 //! program can interrupt another; and in a frame, each routine has a region of its own.
 
-use tracer_common::state::Loss;
+use tracer_common::loss::{Loss, LossKind};
 
 use super::{Builder, Late};
 use crate::Error;
 use crate::ir::{AtomicOp, Callee, Linkage, Operand, Width, helpers};
+
+const NO_SLOT: Loss = Loss::new(
+    LossKind::Probes,
+    "firing[s] of probes in a process",
+    "[was|were] skipped: too many threads of one CPU were preempted in the middle of a probe",
+);
 
 const SECTION: &str = "scratch";
 /// The most that one program can have on each CPU.
@@ -261,7 +267,7 @@ impl Builder<'_> {
                         );
                         self.goto_if(taken.zero(), claimed);
                     }
-                    self.lose(Loss::Probes);
+                    self.lose(&NO_SLOT);
                     self.goto(end);
                 });
                 // Through memory, or the verifier would check the program once for each slot.

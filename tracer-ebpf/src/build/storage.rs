@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use tracer_common::state::{self, Loss};
+use tracer_common::state;
 
 use super::{Builder, Label};
 use crate::ir::{Contents, Data, DataId, Map, MapId, MapKind, Operand, Width, helpers};
@@ -40,7 +40,7 @@ impl Builder<'_> {
         self.state.borrow_mut().module.late[late.0 as usize] = value.into();
     }
 
-    /// The map of this name, made on first use. Its values are as large as any use asks.
+    /// The map of this name, made on first use. It is as large as any use asks.
     pub fn map(
         &self,
         name: &str,
@@ -63,6 +63,7 @@ impl Builder<'_> {
         });
         let map = &mut maps[id.0 as usize];
         map.value_size = map.value_size.max(value_size);
+        map.max_entries = map.max_entries.max(max_entries);
         Operand::Map(id)
     }
 
@@ -152,11 +153,6 @@ impl Builder<'_> {
         let bytes: Vec<u8> = table.iter().flat_map(|entry| entry.to_le_bytes()).collect();
         let offset = self.shl(self.bound(index, table.len() - 1), 2);
         self.load_stable(self.add(self.constant(&bytes), offset), 0, Width::W32)
-    }
-
-    /// Adds 1 to a loss counter, which the user will be told of.
-    pub fn lose(&self, loss: Loss) {
-        self.atomic_add(self.state(0), loss.offset(), 1);
     }
 
     /// A pointer to the value, or 0.

@@ -35,6 +35,9 @@ pub const ALL: &[Builtin] = &[
         Text::Words([0, 1].map(|n| words[n].number())).into()
     })
     .at_most(16),
+    Builtin::new("string __cgroup_path(uint64_t)", |l, cgroup| {
+        l.b.cgroup_path(cgroup[0].number(), l.string_size()).into()
+    }),
     Builtin::new("string cwd", |l, _| process_directory(l, "pwd")),
     Builtin::new("string root", |l, _| process_directory(l, "root")),
     Builtin::new("uint32_t getmajor(dev_t)", |l, device| {
@@ -87,8 +90,11 @@ fn offset(l: &mut Lowerer, file: &[Value]) -> Value {
 fn flags(l: &mut Lowerer, file: &[Value]) -> Value {
     let (b, file) = (l.b, file[0].number());
     let of_file = || {
-        let is_inode = b.has_tag(file, Tag::Inode);
-        b.select(is_inode, 0, b.field(b.untagged(file, "file"), "f_flags"))
+        b.select(
+            b.is_unopened(file),
+            0,
+            b.field(b.untagged(file, "file"), "f_flags"),
+        )
     };
     b.choose(!b.has_no_path(file), of_file, 0).into()
 }

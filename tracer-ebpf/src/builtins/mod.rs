@@ -5,6 +5,7 @@
 
 pub mod debug;
 mod destructive;
+pub mod errno;
 mod files;
 mod memory;
 mod net;
@@ -28,6 +29,7 @@ pub const LIBRARIES: &[(&str, &str)] = &[
 ];
 
 const GROUPS: &[&[Builtin]] = &[
+    errno::ALL,
     files::ALL,
     debug::ALL,
     destructive::ALL,

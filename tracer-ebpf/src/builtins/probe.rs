@@ -1,6 +1,8 @@
 //! The probe that fired: its name, its arguments, and when and where.
 
+use tracer_common::follow::NAME_PARTS;
 use tracer_common::probe::Part;
+use tracer_common::state::Fault;
 
 use super::Builtin;
 use crate::build::Text;
@@ -18,7 +20,6 @@ pub const ALL: &[Builtin] = &[
     Builtin::new("int64_t arg7", argument::<7>),
     Builtin::new("int64_t arg8", argument::<8>),
     Builtin::new("int64_t arg9", argument::<9>),
-    Builtin::new("int errno", |l, _| or_zero(l.firing.event.errno(l.b))),
     Builtin::new("int64_t __call_frame", |l, _| {
         or_zero(l.firing.event.call_frame(l.b))
     }),
@@ -43,6 +44,9 @@ pub const ALL: &[Builtin] = &[
 ];
 
 fn argument<const INDEX: u32>(l: &mut Lowerer, _: &[Value]) -> Value {
+    if let Some(is_lacking) = l.firing.event.lacks_argument(l.b, INDEX) {
+        l.fault_if(is_lacking.nonzero(), Fault::NoResult, 0);
+    }
     l.firing.event.argument(l.b, INDEX).into()
 }
 
@@ -64,6 +68,19 @@ fn fact(l: &mut Lowerer, name: &[Value]) -> Value {
 
 fn name(l: &mut Lowerer, part: Part) -> Value {
     let b = l.b;
+    if let Some((late, position)) = l
+        .firing
+        .event
+        .late()
+        .zip(NAME_PARTS.iter().position(|&it| it == part))
+    {
+        let at = b.add(late.names, position as u32 * late.name_size);
+        return Text::Memory {
+            at,
+            size: l.string_size(),
+        }
+        .into();
+    }
     let text = |probe| l.generator.probe_name(probe).part(part).as_bytes();
     let (first, last) = (l.probes[0], l.probes[l.probes.len() - 1]);
     if l.probes.iter().all(|&probe| text(probe) == text(first)) {

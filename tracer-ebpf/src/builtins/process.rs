@@ -43,6 +43,7 @@ pub const ALL: &[Builtin] = &[
     })
     .at_most(16),
     Builtin::new("string __task_arguments(uintptr_t)", arguments),
+    Builtin::new("string __task_lookup(uintptr_t)", lookup),
     Builtin::new("int __task_state(uintptr_t)", state),
     Builtin::new("string errnoname(int)", error_name).at_most(ERROR_NAME_SIZE),
     Builtin::new("int __page_kib", |l, _| {
@@ -60,6 +61,20 @@ pub const ALL: &[Builtin] = &[
 
 fn task(l: &Lowerer, arguments: &[Value]) -> Pointer {
     l.b.pointer(arguments[0].number(), "task_struct")
+}
+
+fn lookup(l: &mut Lowerer, of: &[Value]) -> Value {
+    let (b, size) = (l.b, l.string_size());
+    let (at, path) = (
+        b.scratch(size),
+        b.field(task(l, of), "nameidata->name->name"),
+    );
+    b.store(at, 0, Width::W8, 0);
+    b.when(path.nonzero(), || {
+        let written = b.read_kernel_string(at, size, path);
+        l.count_if_cut(helpers::PROBE_READ_KERNEL, path, written);
+    });
+    Text::scratch(at, size).into()
 }
 
 fn state(l: &mut Lowerer, of: &[Value]) -> Value {

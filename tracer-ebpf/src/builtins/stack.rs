@@ -17,7 +17,7 @@ pub const ALL: &[Builtin] = &[
     Builtin::new("uint_t stackdepth", |l, _| stack::kernel::depth(l).into()),
     Builtin::new("uintptr_t caller", |l, _| stack::kernel::caller(l).into()),
     Builtin::new("uint_t ustackdepth", |l, _| {
-        stack::user::walk(l, Depth::MOST, Wanted::Depth).into()
+        stack::user::walk(l, Depth::limit(stack::user::DEEPEST), Wanted::Depth).into()
     }),
     Builtin::new("uint64_t ucaller", |l, _| {
         stack::user::walk(l, Depth::chosen(2), Wanted::Caller).into()

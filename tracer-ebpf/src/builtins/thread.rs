@@ -1,10 +1,14 @@
 //! The thread that a probe fires for.
 
 use super::Builtin;
+use crate::ir::Operand;
 use crate::lower::{Lowerer, Value};
 use crate::selection;
 
 pub const ALL: &[Builtin] = &[
+    Builtin::new("int __is_filtered", |l, _| {
+        Operand::from(u8::from(l.generator.settings.selects_threads())).into()
+    }),
     Builtin::new("string execname", |l, _| l.b.task_name(l.task()).into()).at_most(16),
     Builtin::new("pid_t pid", |l, _| l.b.process_id(l.task()).into()),
     Builtin::new("id_t tid", |l, _| l.b.thread_id(l.task()).into()),

@@ -28,4 +28,5 @@ pub const GET_ATTACH_COOKIE: Helper = helper(174, "get_attach_cookie");
 pub const TASK_PT_REGS: Helper = helper(175, "task_pt_regs");
 pub const LOOP: Helper = helper(181, "loop");
 pub const GET_FUNC_ARG: Helper = helper(183, "get_func_arg");
+pub const COPY_FROM_USER_TASK: Helper = helper(191, "copy_from_user_task");
 pub const GET_FUNC_RET: Helper = helper(184, "get_func_ret");

@@ -13,6 +13,8 @@ use arch::Architecture;
 use btf::{Btf, BtfKind, Type, TypeId};
 use tracer_common::process::{KernelSymbol, Processes};
 
+use tracer_common::manifest::{Trampoline, Trigger};
+
 use crate::Error;
 
 /// What the compiler asks of the machine, only when a script needs it. It reads no file itself.
@@ -32,9 +34,35 @@ pub trait System {
     /// The socket and the NUMA node of each CPU that is online, by its number.
     fn cpu_places(&self) -> BTreeMap<u32, CpuPlace>;
 
+    /// Whether any cgroup has a limit on its I/O.
+    fn limits_io(&self) -> bool;
+
+    fn uprobes(&self) -> UprobeSupport;
+
+    /// `None` if it cannot be tried. `offset` is that of the stack pointer in the saved registers.
+    fn try_kprobe_return(&self, offset: u16) -> Option<ReturnTrial>;
+
     fn processes(&self) -> &dyn Processes;
 
     fn warn(&self, message: &str);
+}
+
+/// What the program on a link of many kprobes saw at the return from one call.
+#[derive(Clone, Copy, Debug)]
+pub struct ReturnTrial {
+    /// How much higher the stack pointer was than at the entry.
+    pub popped: u64,
+    /// How far the stack pointer of the entry was above the program's context.
+    pub frame_above_context: u32,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum UprobeSupport {
+    None,
+    /// Each breakpoint needs a link of its own.
+    Single,
+    /// One link can hold all of a file's, and sees every thread.
+    Multi,
 }
 
 #[derive(Clone, Copy)]
@@ -97,6 +125,33 @@ impl Kernel {
             .entry(name.into())
             .or_insert_with(|| self.btf.find(BtfKind::Struct, name).map(|ty| ty.id));
         id.map(|id| self.btf.get(id))
+    }
+
+    /// The entry of one of the kernel's own functions, if a trampoline can be put there. Finding
+    /// out is slow.
+    pub fn entry_of(&self, function: &str) -> Option<Trigger> {
+        let type_id = self.btf.find(BtfKind::Function, function)?.kernel_id();
+        let all = self.machine.system.kernel_functions().ok()?;
+        all.lines().any(|line| line == function).then(|| {
+            Trigger::Trampoline(Trampoline {
+                function: function.into(),
+                module: None,
+                type_id,
+                returning: false,
+            })
+        })
+    }
+
+    /// The offset of each named member of a struct.
+    pub fn offsets(&self, structure: &str) -> BTreeMap<String, u32> {
+        let members = self
+            .structure(structure)
+            .into_iter()
+            .flat_map(|it| it.members());
+        let named = members.filter(|member| !member.name.is_empty());
+        named
+            .map(|member| (member.name.into(), member.bit_offset / 8))
+            .collect()
     }
 
     /// The typedef for a tracepoint's handlers.

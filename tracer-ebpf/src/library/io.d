@@ -24,10 +24,13 @@ typedef struct bufinfo {
 	dev_t b_edev;
 
 	string b_op;		/* read, write, flush, discard or other */
+	nsec_t b_start_time;	/* the timestamp of its start; 0 in `start` itself */
 	nsec_t b_latency;	/* since the start */
 	nsec_t b_queue_time;	/* at done: the part before the driver took it */
 	nsec_t b_device_time;	/* at done: the rest */
-	pid_t b_pid;		/* the process that submitted it */
+	nsec_t b_throttle_time;	/* of the queue time, how long a cgroup's limit held it; -1 if unknown */
+	string b_cgroup;	/* the cgroup that the kernel charges it to */
+	pid_t b_pid;		/* the process that asked for it */
 	string b_execname;
 	pid_t b_owner_pid;	/* for writeback, who dirtied the data; else the same */
 	string b_owner;
@@ -67,7 +70,7 @@ inline nsec_t __io_issued = __fact("issue_time") > __fact("start_time") ?
 	__fact("issue_time") : __fact("start_time");
 
 translator bufinfo_t < struct bio *B > {
-	b_flags = !B ? 0 : __io_kind | __io_async * B_ASYNC |
+	b_flags = !B ? 0 : __io_kind | __io_async * B_ASYNC | __fact("route") |
 	    (__fact("done") ? B_DONE : B_BUSY) | (__fact("error") != 0) * B_ERROR;
 	b_bcount = __fact("bytes");
 	b_addr = (caddr_t)B;
@@ -80,15 +83,20 @@ translator bufinfo_t < struct bio *B > {
 	b_edev = __fact("device_number");
 
 	b_op = __io_name[__io_kind];
+	b_start_time = __fact("start_time");
 	b_latency = __fact("start_time") ? timestamp - __fact("start_time") : 0;
 	b_queue_time = __fact("done") ? __io_issued - __fact("start_time") : 0;
 	b_device_time = __fact("done") ? timestamp - __io_issued : 0;
+	b_throttle_time = __fact("release_time") > 0 ?
+	    __fact("release_time") - __fact("start_time") : __fact("release_time");
+	b_cgroup = __cgroup_path(__fact("cgroup"));
 	b_pid = __fact("issuer_pid");
 	b_execname = __name_in_words(__fact("issuer_name_0"), __fact("issuer_name_1"));
 	b_owner_pid = __fact("owner_pid");
 	b_owner = __name_in_words(__fact("owner_name_0"), __fact("owner_name_1"));
 	b_passed_down = __fact("passed_down");
-	b_selected = __fact("on_device") && (__fact("issuer_selected") || __fact("owner_selected"));
+	b_selected = __fact("on_device") &&
+	    (__fact("issuer_selected") || __fact("owner_selected") || __fact("in_cgroup"));
 	b_duplicate = __fact("duplicate");
 };
 

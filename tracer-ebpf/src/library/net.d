@@ -42,6 +42,9 @@ typedef struct pktinfo {
 typedef struct csinfo {
 	uintptr_t cs_addr;	/* the struct sock */
 	uint64_t cs_cid;	/* the same: unique while the connection lasts */
+	pid_t cs_listener_pid;	/* the process that listens on the local port, or 0 */
+	string cs_listener;	/* its name */
+	int cs_listener_selected;	/* it passes -p, --comm and --cgroup, or there are none */
 } csinfo_t;
 
 typedef struct ipinfo {
@@ -114,6 +117,9 @@ translator pktinfo_t < struct sk_buff *P > {
 translator csinfo_t < struct sock *S > {
 	cs_addr = (uintptr_t)S;
 	cs_cid = (uint64_t)S;
+	cs_listener_pid = __fact("listener_pid");
+	cs_listener = __name_in_words(__fact("listener_name_0"), __fact("listener_name_1"));
+	cs_listener_selected = __fact("listener_selected") || !(__fact("listener_pid") || __is_filtered);
 };
 
 translator ipinfo_t < struct sock *S > {

@@ -57,6 +57,7 @@ typedef struct lwpsinfo {
 	string pr_clname;	/* the scheduling class, as ps(1) spells it */
 	string pr_name;
 	processorid_t pr_onpro;	/* where it runs, or last ran */
+	string pr_lookup;	/* the path that the kernel is looking up for it, or "" */
 } lwpsinfo_t;
 
 typedef struct cpuinfo {
@@ -114,6 +115,7 @@ translator lwpsinfo_t < struct task_struct *T > {
 	    T->policy == 5 ? "IDL" : T->policy == 6 ? "DLN" : T->policy == 7 ? "EXT" : "TS";
 	pr_name = __task_name((uintptr_t)T);
 	pr_onpro = T->thread_info.cpu;
+	pr_lookup = __task_lookup((uintptr_t)T);
 };
 
 translator cpuinfo_t < int C > {

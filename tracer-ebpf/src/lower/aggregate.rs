@@ -3,7 +3,8 @@
 use tracer_common::aggregation::{
     AggFunction, AggId, AggLayout, MAX_MASK, MIN_MASK, Storage, Word,
 };
-use tracer_common::state::{self, Loss};
+use tracer_common::loss::{Loss, LossKind};
+use tracer_common::state;
 use tracer_lang::hir::Expr;
 
 use super::key_cache::CacheSlot;
@@ -123,6 +124,7 @@ impl Lowerer<'_> {
         let value = value.map_or(0.into(), |value| self.number(value));
         let increment = increment.map_or(1.into(), |increment| self.number(increment));
         let atomic = generator.writers.borrow_mut()[id.0 as usize].add(generator.hook.get());
+        b.tally(&self.no_room(layout));
         b.block(|end| {
             let cell = Accumulator {
                 b,
@@ -135,11 +137,17 @@ impl Lowerer<'_> {
                     Word::Sum => cell.add(offset, value),
                     Word::SquaresLow => cell.add_square(offset, value),
                     Word::SquaresHigh => {}
-                    Word::Min => cell.raise(offset, b.xor(value, MIN_MASK)),
-                    Word::Max => cell.raise(offset, b.xor(value, MAX_MASK)),
+                    Word::Min => cell.raise(offset, b.xor(value, MIN_MASK), layout),
+                    Word::Max => cell.raise(offset, b.xor(value, MAX_MASK), layout),
                 }
             }
         });
+    }
+
+    fn no_room(&self, layout: &AggLayout) -> Loss {
+        let most = self.generator.program.options.aggkeys;
+        let why = format!("there was no room for a new key; raise -x aggkeys, which is {most}");
+        dropped_update(layout, &why)
     }
 
     /// With interrupts off, the kernel can allocate just one per-CPU cell for each map. Any more
@@ -147,7 +155,7 @@ impl Lowerer<'_> {
     fn spill_cell(&self, layout: &AggLayout, key: Operand, key_size: u32, full: Label) -> Operand {
         let (b, size) = (self.b, cell_size(layout.function));
         let lose = || {
-            b.lose(Loss::Aggregations);
+            b.lose(&self.no_room(layout));
             b.goto(full);
         };
         if self.generator.hook.get().1 == Nesting::Alone {
@@ -229,6 +237,11 @@ impl Lowerer<'_> {
     }
 }
 
+fn dropped_update(layout: &AggLayout, why: &str) -> Loss {
+    let things = format!("update[s] of @{}", layout.name);
+    Loss::worded(LossKind::Aggregations, things, format!("dropped: {why}"))
+}
+
 /// The words that hold one key's result on this CPU. `atomic` is nonzero if updates can race.
 struct Accumulator<'b> {
     b: &'b Builder<'b>,
@@ -263,7 +276,7 @@ impl Accumulator<'_> {
     }
 
     /// Makes a word at least `value`.
-    fn raise(&self, offset: u32, value: Operand) {
+    fn raise(&self, offset: u32, value: Operand, layout: &AggLayout) {
         let Self { b, at, atomic } = *self;
         b.block(|done| {
             for _ in 0..EXCHANGE_ATTEMPTS {
@@ -275,7 +288,7 @@ impl Accumulator<'_> {
                 });
                 b.goto_if(b.compare_exchange(at, offset, seen, value).is(seen), done);
             }
-            b.lose(Loss::Aggregations);
+            b.lose(&dropped_update(layout, "other probes kept interrupting it"));
         });
     }
 }

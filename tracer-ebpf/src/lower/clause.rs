@@ -14,7 +14,7 @@ use tracer_lang::hir::{Clause, ExprKind, Program, Span, Stmt, TempId};
 use super::expr::{Held, Value};
 use super::record::OpenRecord;
 use super::variable::Locals;
-use super::{Firing, Generator, walk};
+use super::{Firing, Generator, LateProbe, walk};
 use crate::Error;
 use crate::build::{Builder, Label, Var};
 use crate::ir::Operand;
@@ -218,6 +218,14 @@ impl<'l> Lowerer<'l> {
         if self.probes.len() == self.firing.probes.len() {
             return;
         }
+        if let Some(LateProbe { stand_ins, .. }) = self.firing.event.late() {
+            let numbers = self
+                .probes
+                .iter()
+                .filter_map(|&it| self.generator.definitions.stand_in_number(it));
+            let own: u64 = numbers.map(|number| 1 << number).sum();
+            return b.goto_if(self.for_test(b.and(stand_ins, own)).zero(), other);
+        }
         let id = self.for_test(id);
         let runs: Vec<_> = self.probes.chunk_by(|a, b| a.0 + 1 == b.0).collect();
         if runs.len() > COMPARED_RUNS {
@@ -276,13 +284,19 @@ impl<'l> Lowerer<'l> {
 }
 
 /// A clause that an option has switched off costs nothing: its probes are not even attached.
-pub(super) fn can_run(clause: &Clause) -> bool {
+pub fn can_run(clause: &Clause) -> bool {
     let predicate = clause.predicate.as_ref();
     !predicate.is_some_and(|it| matches!(it.kind, ExprKind::Const(0)))
 }
 
 pub(super) fn live(program: &Program) -> impl Iterator<Item = &Clause> {
     program.clauses.iter().filter(|clause| can_run(clause))
+}
+
+pub(super) fn complexity_at(program: &Program, probes: &[ProbeId]) -> Complexity {
+    let own = live(program).filter(|clause| !common(&clause.probes, probes).is_empty());
+    own.map(Complexity::of)
+        .fold(Complexity::default(), Add::add)
 }
 
 fn exits(clause: &Clause) -> bool {

@@ -11,7 +11,7 @@ pub fn to_process(program: &Program, definitions: &dyn Definitions, pid: Pid) ->
     let is_confined = |clause: &Clause| {
         let is_guarded = (clause.predicate.as_ref()).is_some_and(|it| starts_by_testing(it, pid));
         (clause.probes.iter()).all(|&probe| match definitions.cause(probe) {
-            Cause::Tracer => true,
+            Cause::Tracer | Cause::Report => true,
             Cause::SystemCall => is_guarded,
             _ => false,
         })

@@ -13,10 +13,14 @@ pub enum Cause {
     Tracer,
     /// A system call of the thread that it fires in.
     SystemCall,
+    /// A thread that reaches an instruction in its own code.
+    Breakpoint,
     /// An interrupt, on every CPU.
     Sample,
     /// An interrupt, on whichever CPU is at hand.
     Tick,
+    /// The consumer, as it asks what is unfinished.
+    Report,
     Other,
 }
 
@@ -26,9 +30,14 @@ pub trait Event {
     /// The native argument: `arg0` and so on, and what `args[]` is translated from.
     fn argument(&self, b: &Builder, index: u32) -> Operand;
 
-    /// The thread on whose behalf the probe fires.
-    fn task(&self, b: &Builder) -> Pointer {
-        b.current_task()
+    /// The thread on whose behalf the probe fires, unless that is the current one.
+    fn thread(&self) -> Option<Pointer> {
+        None
+    }
+
+    /// Nonzero if this firing lacks an argument that others of the probe have.
+    fn lacks_argument(&self, _b: &Builder, _index: u32) -> Option<Operand> {
+        None
     }
 
     /// A number that a D library asks for with `__fact("name")`. Some provider has declared the
@@ -53,6 +62,27 @@ pub trait Event {
 
     fn scheduling(&self) -> Option<Scheduling> {
         None
+    }
+
+    fn late(&self) -> Option<LateProbe> {
+        None
+    }
+}
+
+/// A probe in a file that was loaded while tracing. The firing's probes are then stand-ins.
+#[derive(Clone, Copy)]
+pub struct LateProbe {
+    /// A bit for each stand-in that it belongs to.
+    pub stand_ins: Operand,
+    /// A pointer to the parts of its name, and the size of each.
+    pub names: Operand,
+    pub name_size: u32,
+}
+
+impl dyn Event + '_ {
+    /// The thread on whose behalf the probe fires.
+    pub fn task(&self, b: &Builder) -> Pointer {
+        self.thread().unwrap_or_else(|| b.current_task())
     }
 }
 

@@ -291,12 +291,10 @@ impl Lowerer<'_> {
         let values = self.arguments(arguments);
         self.span = expr.span;
         match (builtin.emit)(self, &values) {
-            Value::String(string) if string.text.size() > self.string_size() => {
-                Value::String(Str {
-                    text: self.text_copy(&string.text, self.string_size()),
-                    ..string
-                })
-            }
+            Value::String(Str { text, present }) => Value::String(Str {
+                text: self.fitted(text),
+                present,
+            }),
             value => value,
         }
     }

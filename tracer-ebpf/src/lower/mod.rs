@@ -2,6 +2,7 @@
 //! where in it a probe fires with [`Generator::fire`].
 
 mod aggregate;
+mod array;
 mod buckets;
 mod builtin;
 mod clause;
@@ -18,6 +19,7 @@ mod record;
 mod ring;
 mod speculation;
 mod triggers;
+mod truncation;
 mod variable;
 mod walk;
 
@@ -26,18 +28,20 @@ use std::collections::BTreeSet;
 
 use aggregate::Writers;
 pub use builtin::Builtin;
-pub use clause::Lowerer;
-pub use event::{Cause, Event, Firing, Scheduling};
+pub use clause::{Lowerer, can_run};
+pub use event::{Cause, Event, Firing, LateProbe, Scheduling};
 pub use expr::Value;
-use tracer_common::manifest::{Hook, Manifest, Trigger};
+use tracer_common::follow::LatePlan;
+use tracer_common::manifest::{Hook, Manifest, Trigger, Visit};
 use tracer_common::probe::{ProbeId, ProbeName};
 use tracer_common::state::{self, Phase};
 use tracer_lang::hir;
 use triggers::Nesting;
 pub use triggers::tracepoint;
 
-use crate::build::{Builder, Exclusion, Late};
+use crate::build::{Builder, Exclusion, Late, Test};
 use crate::ir::Operand;
+use crate::read::access::Pointer;
 use crate::{Error, Heeds, Settings};
 
 /// The probes and built-ins that a program refers to. The lowering knows them only through this.
@@ -45,6 +49,9 @@ pub trait Definitions {
     fn probe_name(&self, probe: ProbeId) -> &ProbeName;
 
     fn cause(&self, probe: ProbeId) -> Cause;
+
+    /// If the probe stands in for those of files that are loaded later, which one it is, from 0.
+    fn stand_in_number(&self, probe: ProbeId) -> Option<u32>;
 
     fn find_builtin(&self, name: &str) -> Option<&'static Builtin>;
 
@@ -61,6 +68,7 @@ pub struct Generator<'g> {
     /// Code that consults a filter for the script says so here.
     pub heeds: RefCell<Heeds>,
     layout: layout::Layout<'g>,
+    spilling: Vec<hir::VarId>,
     manifest: RefCell<Manifest>,
     faults: RefCell<fault::FaultSites>,
     last_fault_site: Late,
@@ -97,6 +105,7 @@ impl<'g> Generator<'g> {
             settings,
             heeds: RefCell::default(),
             layout,
+            spilling: array::spilling(program, definitions),
             manifest: RefCell::new(manifest),
             faults: RefCell::default(),
             last_fault_site: b.late(),
@@ -112,6 +121,36 @@ impl<'g> Generator<'g> {
 
     pub fn probe_name(&self, probe: ProbeId) -> &ProbeName {
         self.definitions.probe_name(probe)
+    }
+
+    /// Whether the clauses of these probes are so much code that they need a program to themselves.
+    pub fn is_large(&self, probes: &[ProbeId]) -> bool {
+        clause::complexity_at(self.program, probes).is_branchy()
+    }
+
+    pub fn has_hook(&self, is_one: impl Fn(&Trigger) -> bool) -> bool {
+        self.manifest
+            .borrow()
+            .hooks
+            .iter()
+            .any(|hook| is_one(&hook.trigger))
+    }
+
+    pub fn hook_count(&self) -> usize {
+        self.manifest.borrow().hooks.len()
+    }
+
+    /// The program being built, for [`Self::on_behalf_of`].
+    pub fn current_hook(&self) -> usize {
+        self.hook.get().0
+    }
+
+    /// Builds code whose updates of aggregations count as another program's, so that they need not
+    /// be atomic. Neither of the two programs may be able to interrupt the other.
+    pub fn on_behalf_of(&self, hook: usize, body: impl FnOnce()) {
+        let own = self.hook.replace((hook, self.hook.get().1));
+        body();
+        self.hook.set(own);
     }
 
     /// Whether any clause uses this built-in.
@@ -157,6 +196,19 @@ impl<'g> Generator<'g> {
         self.b.when(self.phase().is(Phase::Running as i64), body);
     }
 
+    pub fn has_stopped(&self) -> Test {
+        self.phase().is(Phase::Stopped as i64)
+    }
+
+    /// Adds a program that is run for each thread when the consumer asks what is unfinished.
+    /// `body` gets the context and the thread.
+    pub fn visit_threads(&self, visit: Visit, body: impl FnOnce(Operand, Pointer)) {
+        let b = self.b;
+        self.ungated_hook(Trigger::Unfinished(visit), |context| {
+            b.block(|none| body(context, b.visited_task(context, none)));
+        });
+    }
+
     /// Adds a program that runs whenever it is attached.
     pub fn ungated_hook(&self, trigger: Trigger, body: impl FnOnce(Operand)) {
         let (stem, section, nesting) = triggers::describe(self.b.kernel, &trigger);
@@ -168,12 +220,31 @@ impl<'g> Generator<'g> {
         } else {
             Exclusion::PerCpu
         };
-        self.b.program(&program, &section, exclusion, body);
+        let skipped = triggers::skipped(&trigger);
+        self.b.program(&program, &section, exclusion, |context| {
+            if let Some(loss) = skipped
+                .as_ref()
+                .filter(|_| triggers::can_be_skipped(&trigger))
+            {
+                self.b.tally(loss);
+            }
+            body(context);
+        });
         self.manifest.borrow_mut().hooks.push(Hook {
             program,
             type_id: triggers::type_id(self.b.kernel, &trigger),
             trigger,
+            skipped,
         });
+    }
+
+    pub fn plan_late(&self, plan: LatePlan) {
+        self.manifest.borrow_mut().late = plan;
+    }
+
+    /// The bytes of the longest string, with its terminator.
+    pub fn string_size(&self) -> u32 {
+        self.layout.string_size
     }
 
     pub fn phase(&self) -> Operand {
@@ -220,6 +291,7 @@ impl<'g> Generator<'g> {
             aggregations: self.layout.aggregations,
             halved: self.layout.double_buffered,
             threads: self.settings.record_times,
+            losses: self.b.finish_losses(),
             fault_sites: self.faults.into_inner().sites,
             ..self.manifest.into_inner()
         }

@@ -222,20 +222,20 @@ impl Lowerer<'_> {
         self.span = target.place.span;
         b.block(|end| match target.base {
             Base::Variable(Location::Register(var)) => b.assign(var, value.number()),
-            Base::Variable(Location::Element { map, key, .. }) if target.whole && clears => {
-                b.delete(map, key)
+            Base::Variable(Location::Element(element)) if target.whole && clears => {
+                self.generator.delete_element(element)
             }
             Base::Variable(location) if clears => {
                 let at = self.find(location, end);
                 self.store_at(b.add(at, target.offset), target, value);
             }
             Base::Variable(location) => {
-                if let Location::Element { map, key, .. } = location
+                if let Location::Element(element) = location
                     && target.whole
                     && !matches!(value, Value::Bytes(_))
                 {
                     b.when(self.for_test(value.number()).zero(), || {
-                        b.delete(map, key);
+                        self.generator.delete_element(element);
                         b.goto(end);
                     });
                 }
@@ -291,9 +291,9 @@ impl Lowerer<'_> {
                 let width = Width::within(self.size_of(place));
                 let before = b.atomic(AtomicOp::Add, at, 0, width, amount);
                 self.yield_to(result, before);
-                if let Location::Element { map, key, .. } = location {
+                if let Location::Element(element) = location {
                     b.when(self.stored(b.add(before, amount), place).zero(), || {
-                        b.delete(map, key)
+                        self.generator.delete_element(element)
                     });
                 }
             });

@@ -7,6 +7,7 @@ use tracer_lang::hir::{Expr, Ty};
 use super::{Lowerer, Value};
 use crate::build::{Area, Builder, Str, Text};
 use crate::ir::Operand;
+use crate::ir::helpers;
 
 /// The memory behind `alloca` and `copyin`, which lasts for one firing.
 #[derive(Clone, Copy)]
@@ -58,6 +59,7 @@ impl Lowerer<'_> {
         let at = self.b.scratch(size);
         let written = self.b.read_kernel_string(at, size, address);
         self.fault_if(written.less(0), Fault::BadAddress, address);
+        self.count_if_cut(helpers::PROBE_READ_KERNEL, address, written);
         Text::scratch(at, size)
     }
 
@@ -76,6 +78,7 @@ impl Lowerer<'_> {
         b.when(source.nonzero(), || {
             let written = b.read_kernel_string(at, size, source);
             self.fault_if(written.less(0), Fault::BadAddress, source);
+            self.count_if_cut(helpers::PROBE_READ_KERNEL, source, written);
         });
         Value::String(Str {
             text,

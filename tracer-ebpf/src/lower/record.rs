@@ -2,8 +2,9 @@
 //! ends, so that a fault leaves nothing behind and strings take only the room that they need.
 
 use tracer_common::action::Action;
+use tracer_common::loss::RING_FULL;
 use tracer_common::record::{header, thread};
-use tracer_common::state::{self, Loss, Phase};
+use tracer_common::state::{self, Phase};
 use tracer_common::value::Repr;
 use tracer_lang::hir::{Column, Expr};
 
@@ -54,7 +55,7 @@ impl<'l> Lowerer<'l> {
         let timed = generator.settings.record_times
             || actions
                 .iter()
-                .any(|layout| layout.action.reads_aggregations());
+                .any(|it| it.action.reads_aggregations() || it.action == Action::Unfinished);
         let time = if timed { self.now() } else { 0.into() };
         b.store_word(at, header::TIME, time);
         for guard in actions.iter().filter_map(|layout| layout.guard) {
@@ -134,7 +135,7 @@ impl<'l> Lowerer<'l> {
             });
             let urgency = self.generator.urgency(&plan.layout);
             b.rarely(self.generator.output(at, size, urgency).nonzero(), || {
-                b.lose(Loss::Records)
+                b.lose(&RING_FULL)
             });
             self.end_speculations(record);
         });

@@ -13,6 +13,7 @@ use super::Generator;
 use crate::ir::{MapKind, Operand, helpers};
 
 const STREAMING_RING: u64 = 16 << 20;
+const LISTING_RING: u64 = 4 << 20;
 const QUIET_RING: u64 = 256 << 10;
 const RING_LIMIT: u64 = 1 << 30;
 /// The consumer is woken each time that this share of the ring has been written, or this much.
@@ -50,6 +51,8 @@ impl Generator<'_> {
     fn ring_size(&self) -> u32 {
         let default = if self.layout.streams {
             STREAMING_RING
+        } else if self.layout.lists_unfinished {
+            LISTING_RING
         } else {
             QUIET_RING
         };
@@ -64,7 +67,11 @@ impl Generator<'_> {
 
     pub(super) fn urgency(&self, layout: &RecordLayout) -> Urgency {
         let only_prints = |action: &Action| {
-            action.is_data() || matches!(action, Action::Commit | Action::Discard)
+            action.is_data()
+                || matches!(
+                    action,
+                    Action::Commit | Action::Discard | Action::Unfinished
+                )
         };
         if self.layout.records_addresses {
             Urgency::Soon

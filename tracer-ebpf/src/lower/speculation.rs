@@ -2,13 +2,20 @@
 //! the code here only allocates and frees speculation IDs.
 
 use tracer_common::action::Action;
+use tracer_common::loss::{Loss, LossKind};
 use tracer_common::record::header;
-use tracer_common::state::{Fault, Loss};
+use tracer_common::state::Fault;
 use tracer_lang::hir::Expr;
 
 use super::Lowerer;
 use super::record::OpenRecord;
 use crate::ir::{Operand, Width};
+
+const ALL_IN_USE: Loss = Loss::new(
+    LossKind::Speculations,
+    "speculation[s]",
+    "dropped: every buffer was in use; raise -x nspec",
+);
 
 impl Lowerer<'_> {
     /// The word that is 1 while a speculation is in use. That of number 0 never is.
@@ -30,7 +37,8 @@ impl Lowerer<'_> {
                 b.set(found, id);
                 b.goto(turn.stop);
             });
-            b.when(b.get(found).zero(), || b.lose(Loss::Speculations));
+            b.tally(&ALL_IN_USE);
+            b.when(b.get(found).zero(), || b.lose(&ALL_IN_USE));
             b.get(found)
         })
     }

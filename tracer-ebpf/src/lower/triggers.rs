@@ -1,6 +1,7 @@
 //! What kind of program each trigger needs.
 
-use tracer_common::manifest::{Trampoline, Trigger};
+use tracer_common::loss::{Loss, LossKind};
+use tracer_common::manifest::{Trampoline, Trigger, Visit};
 
 use crate::kernel::Kernel;
 use crate::kernel::btf::{BtfKind, Type};
@@ -37,6 +38,13 @@ pub fn describe(kernel: &Kernel, trigger: &Trigger) -> (String, String, Nesting)
             (name.clone(), format!("{kind}/{name}"), Nesting::Ordinary)
         }
         Trigger::Tasks { .. } => ("threads".into(), "iter/task".into(), Nesting::Ordinary),
+        Trigger::Unfinished(visit) => {
+            let section = match visit {
+                Visit::Once => "raw_tp/unfinished",
+                Visit::Threads | Visit::Memory => "iter/task",
+            };
+            ("unfinished".into(), section.into(), Nesting::Ordinary)
+        }
         Trigger::Timer { .. } => ("timer".into(), "perf_event".into(), Nesting::Interrupting),
         Trigger::Counter(_) => ("counter".into(), "perf_event".into(), Nesting::Interrupting),
         // A kernel function can be one that another program's helper calls.
@@ -47,15 +55,46 @@ pub fn describe(kernel: &Kernel, trigger: &Trigger) -> (String, String, Nesting)
         }
         Trigger::Kprobes(_) => ("kprobe".into(), "kprobe".into(), Nesting::Interrupting),
         Trigger::KprobeMisses => run("misses"),
-        Trigger::Uprobes(_) => ("uprobe".into(), "uprobe".into(), Nesting::Preemptible),
+        Trigger::Uprobes(_) | Trigger::LateUprobes { .. } | Trigger::Hold { .. } => {
+            ("uprobe".into(), "uprobe".into(), Nesting::Preemptible)
+        }
     }
+}
+
+/// What is lost when the kernel skips a program, as it does rather than let one interrupt itself.
+pub fn skipped(trigger: &Trigger) -> Option<Loss> {
+    const NESTED: &str =
+        "[was|were] skipped by the kernel: [it|each] interrupted another on the same CPU";
+    const BUSY: &str = "[was|were] skipped by the kernel: the CPU was running other eBPF code";
+    let (things, fate) = match trigger {
+        Trigger::Tracepoint { name } => (format!("firing[s] of the tracepoint {name}"), NESTED),
+        Trigger::Timer { .. } => ("firing[s] of a timer".into(), BUSY),
+        Trigger::Counter(counter) => (format!("sample[s] of {}", counter.event), BUSY),
+        Trigger::Trampoline(it) => (format!("firing[s] of probes on {}", it.function), NESTED),
+        Trigger::Kprobes(_) => (
+            "firing[s] of probes on kernel functions".into(),
+            "[was|were] skipped by the kernel: a probe was already running on that CPU, or too many \
+             calls were in progress; probe fewer functions",
+        ),
+        Trigger::Uprobes(_) | Trigger::LateUprobes { .. } => {
+            ("firing[s] of probes in a process".into(), NESTED)
+        }
+        _ => return None,
+    };
+    Some(Loss::worded(LossKind::Probes, things, fate))
+}
+
+/// Whether a program can be skipped, so that its firings are worth counting. One that runs at the
+/// start or the end of a system call cannot interrupt anything.
+pub fn can_be_skipped(trigger: &Trigger) -> bool {
+    !matches!(trigger, Trigger::Tracepoint { name } if name == "sys_enter" || name == "sys_exit")
 }
 
 /// The BTF ID of what a program with a typed context attaches to.
 pub fn type_id(kernel: &Kernel, trigger: &Trigger) -> Option<u32> {
     let ty = match trigger {
         Trigger::Tracepoint { name } => kernel.tracepoint_type(name),
-        Trigger::Tasks { .. } => kernel.btf.find(BtfKind::Function, "bpf_iter_task"),
+        _ if trigger.visits_threads() => kernel.btf.find(BtfKind::Function, "bpf_iter_task"),
         Trigger::Trampoline(trampoline) => return Some(trampoline.type_id),
         _ => None,
     };

@@ -5,13 +5,21 @@
 
 use std::collections::HashMap;
 
-use tracer_common::state::Loss;
+use tracer_common::loss::{Loss, LossKind};
 use tracer_lang::hir::{Clause, Expr, ExprKind, Root, Scope, Ty, VarId};
 
+use super::array::Element;
 use super::layout::{STRING_HEADER, THREAD_PAGE};
 use super::{Generator, Lowerer, Nesting, walk};
 use crate::build::{Area, Builder, Label, Var};
-use crate::ir::{MapKind, Operand};
+use crate::ir::Operand;
+use crate::read::access::Pointer;
+
+const NO_STORAGE: Loss = Loss::new(
+    LossKind::Variables,
+    "use[s] of a thread's `self->` variables",
+    "failed: the kernel had no memory at that moment to keep them with the thread",
+);
 
 /// How many `this->` variables may be in registers.
 const REGISTER_LOCALS: usize = 4;
@@ -21,14 +29,8 @@ const REGISTER_LOCALS: usize = 4;
 pub(super) enum Location {
     Register(Var),
     Fixed(Operand),
-    Thread {
-        offset: u32,
-    },
-    Element {
-        map: Operand,
-        key: Operand,
-        size: u32,
-    },
+    Thread { offset: u32 },
+    Element(Element),
 }
 
 /// The state that lasts for one firing: `this->` variables, and values that are looked up once.
@@ -71,6 +73,16 @@ impl Locals {
 impl Generator<'_> {
     pub(super) fn globals(&self) -> Operand {
         self.b.section("globals", self.layout.globals_size)
+    }
+
+    pub fn has_thread_variables(&self) -> bool {
+        self.layout.thread_size > 0
+    }
+
+    /// A pointer to one page of a thread's `self->` variables, or 0.
+    pub fn thread_page(&self, task: Pointer, page: u32, create: bool) -> Operand {
+        let size = (self.layout.thread_size - page * THREAD_PAGE).min(THREAD_PAGE);
+        (self.b).task_storage(&format!("self_{page}"), size, task.operand(), create)
     }
 }
 
@@ -136,14 +148,7 @@ impl Lowerer<'_> {
             let started = b.shl(b.field(task, "start_time"), 6);
             b.store_word(key, 0, b.xor(started, b.address(task)));
         }
-        let entries = generator.program.options.dynvarkeys;
-        let name = format!("array_{}", id.0);
-        let map = b.map(&name, MapKind::Hash, slot.keys.size, slot.size, entries);
-        Location::Element {
-            map,
-            key,
-            size: slot.size,
-        }
+        Location::Element(Element { array: id, key })
     }
 
     /// A pointer to a variable in memory. If nothing is stored for it, goes to `unset`.
@@ -163,8 +168,8 @@ impl Lowerer<'_> {
                 b.goto_if(storage.zero(), unset);
                 b.add(storage, offset % THREAD_PAGE)
             }
-            Location::Element { map, key, .. } => {
-                let element = b.lookup(map, key);
+            Location::Element(element) => {
+                let element = self.generator.find_element(element);
                 b.goto_if(element.zero(), unset);
                 element
             }
@@ -174,25 +179,27 @@ impl Lowerer<'_> {
     /// As [`Self::find`], making room if need be. If there is none, counts that and goes to `full`.
     pub(super) fn find_or_make(&mut self, location: Location, full: Label) -> Operand {
         let b = self.b;
-        let lose = || {
-            b.lose(Loss::Variables);
-            b.goto(full);
-        };
         match location {
             Location::Register(_) | Location::Fixed(_) => self.find(location, full),
             Location::Thread { offset } => {
                 let storage = self.thread_storage(offset / THREAD_PAGE, true);
-                b.rarely(storage.zero(), lose);
+                b.tally(&NO_STORAGE);
+                b.rarely(storage.zero(), || {
+                    b.lose(&NO_STORAGE);
+                    b.goto(full);
+                });
                 b.add(storage, offset % THREAD_PAGE)
             }
-            Location::Element { map, key, size } => b.lookup_or_insert(map, key, size, lose),
+            Location::Element(element) => self.generator.make_element(element, full),
         }
     }
 
     fn thread_storage(&mut self, page: u32, create: bool) -> Operand {
-        let (b, name) = (self.b, format!("self_{page}"));
-        let size = (self.generator.layout.thread_size - page * THREAD_PAGE).min(THREAD_PAGE);
-        let find = || b.task_storage(&name, size, self.task().operand(), create);
+        let b = self.b;
+        if !self.task().is_typed() {
+            self.refuse("this probe fires outside its thread, so `self->` cannot be used in it");
+        }
+        let find = || self.generator.thread_page(self.task(), page, create);
         let Some((storage, sought)) = self.locals.thread.filter(|_| page == 0) else {
             return find();
         };

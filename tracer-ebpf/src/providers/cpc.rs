@@ -5,7 +5,7 @@ use tracer_common::manifest::{Counter, Trigger};
 use tracer_common::perf_event::{self, RAW, SOFTWARE};
 use tracer_common::probe::ProbeName;
 
-use super::{Descriptor, Found, Hooks, Provider, Trial, pattern};
+use super::{Descriptor, Found, Hooks, Provider, Trial, pattern, sampling};
 use crate::kernel::Kernel;
 use crate::lower::Cause;
 
@@ -62,7 +62,7 @@ impl Provider for Cpc {
 
     fn generate(&self, hooks: &Hooks<Counter>) {
         for &(id, counter) in &hooks.enabled {
-            hooks.sample(id, Trigger::Counter(counter.clone()));
+            sampling::add(hooks.generator, id, Trigger::Counter(counter.clone()));
         }
     }
 }

@@ -1,6 +1,5 @@
 //! What a provider builds its programs with.
 
-use tracer_common::manifest::Trigger;
 use tracer_common::probe::ProbeId;
 
 use crate::build::Builder;
@@ -12,16 +11,6 @@ pub struct Hooks<'h, P> {
     pub generator: &'h Generator<'h>,
     /// The provider's probes that the script names, in order of ID.
     pub enabled: Vec<(ProbeId, &'h P)>,
-}
-
-impl<P> Hooks<'_, P> {
-    /// Adds a program on a perf event that fires a probe, with the interrupted kernel and user
-    /// addresses as its arguments.
-    pub fn sample(&self, probe: ProbeId, trigger: Trigger) {
-        self.generator.hook(trigger, |context| {
-            (self.generator).fire_one(probe, context, &self.b.sampled_counters(context));
-        });
-    }
 }
 
 impl<P: Copy + PartialEq> Hooks<'_, P> {
@@ -48,5 +37,28 @@ impl<P: Copy + PartialEq> Hooks<'_, P> {
         if let Some(id) = self.id(probe) {
             self.generator.fire_one(id, context, event);
         }
+    }
+}
+
+/// A probe that fires as a system call returns, before the thread's `errno` has been saved.
+pub struct AtReturn<const N: usize> {
+    pub arguments: [Operand; N],
+    pub errno: Operand,
+}
+
+impl<const N: usize> AtReturn<N> {
+    pub fn success(arguments: [Operand; N]) -> Self {
+        let errno = 0.into();
+        Self { arguments, errno }
+    }
+}
+
+impl<const N: usize> Event for AtReturn<N> {
+    fn argument(&self, b: &Builder, index: u32) -> Operand {
+        self.arguments.argument(b, index)
+    }
+
+    fn errno(&self, _: &Builder) -> Option<Operand> {
+        Some(self.errno)
     }
 }

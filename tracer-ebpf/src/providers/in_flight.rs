@@ -11,23 +11,21 @@
 
 use std::cell::RefCell;
 
-use tracer_common::state::Loss;
+use tracer_common::loss::{Loss, LossKind};
 
 use super::Named;
 use crate::build::{Builder, Label, Late};
 use crate::ir::{MapKind, Operand};
 
 const CAPACITY: u32 = 1 << 17;
-/// An entry's words: how much of the operation has yet to complete, whether it has ended, its
+/// An entry's words: how much of the operation has yet to complete, whether it is [`OPEN`], its
 /// error number, and then the facts.
 pub const REMAINING: u32 = 0;
-const ENDED: u32 = 8;
+const STATE: u32 = 8;
 pub const ERROR: u32 = 16;
 const FACTS: u32 = 24;
-const MOST_FACTS: u32 = 32;
+const OPEN: i64 = 1;
 const SLOT_BITS: u32 = 12;
-/// A slot is the handle of its operation or 0, and then an entry, in whole cache lines.
-const SLOT_SIZE: u32 = (8 + FACTS + 8 * MOST_FACTS).next_multiple_of(64);
 
 pub struct InFlight<'b, Fact> {
     b: &'b Builder<'b>,
@@ -35,18 +33,28 @@ pub struct InFlight<'b, Fact> {
     table: String,
     slots: String,
     facts: RefCell<Vec<Fact>>,
+    unreported: Loss,
+    no_room: Loss,
     pub entry_size: Late,
 }
 
 impl<'b, Fact: Named> InFlight<'b, Fact> {
-    /// `name` tells its maps from those of other tables.
-    pub fn new(b: &'b Builder<'b>, name: &str) -> Self {
-        const { assert!(Fact::ALL.len() <= MOST_FACTS as usize) };
+    const LARGEST_ENTRY: u32 = FACTS + 8 * Fact::ALL.len() as u32;
+    /// A slot is the handle of its operation or 0, and then an entry, in whole cache lines.
+    const SLOT_SIZE: u32 = (8 + Self::LARGEST_ENTRY).next_multiple_of(64);
+
+    /// `name` tells its maps from those of other tables. `things` is what a loss calls operations.
+    pub fn new(b: &'b Builder<'b>, name: &str, things: &str) -> Self {
+        let loss = |fate: &str| Loss::worded(LossKind::Probes, things, fate);
         Self {
             b,
             table: format!("{name}_in_flight"),
             slots: format!("{name}_slots"),
             facts: RefCell::default(),
+            unreported: loss("ended with no report from the kernel, so [it is|they are] not shown"),
+            no_room: loss(&format!(
+                "[is|are] not shown: over {CAPACITY} were in flight at once"
+            )),
             entry_size: b.late(),
         }
     }
@@ -74,32 +82,46 @@ impl<'b, Fact: Named> InFlight<'b, Fact> {
 
     fn slot_at(&self, index: Operand) -> Operand {
         let b = self.b;
-        let slots = b.section(&self.slots, SLOT_SIZE << SLOT_BITS);
-        b.add(slots, b.mul(index, SLOT_SIZE))
+        let slots = b.section(&self.slots, (Self::SLOT_SIZE << SLOT_BITS) + 8);
+        b.add(slots, b.mul(index, Self::SLOT_SIZE))
+    }
+
+    /// A pointer to a word after the slots, which is 0 until the hash is used.
+    fn has_collided(&self) -> Operand {
+        self.slot_at((1 << SLOT_BITS).into())
     }
 
     /// Reads a fact from an entry, or from a copy of one. From now on the start saves that fact.
     pub fn load(&self, entry: Operand, fact: Fact) -> Operand {
+        self.b.load_word(entry, self.offset(fact))
+    }
+
+    pub fn store(&self, entry: Operand, fact: Fact, value: Operand) {
+        self.b.store_word(entry, self.offset(fact), value);
+    }
+
+    fn offset(&self, fact: Fact) -> u32 {
         let mut facts = self.facts.borrow_mut();
         let index = facts.iter().position(|&it| it == fact).unwrap_or_else(|| {
             facts.push(fact);
             facts.len() - 1
         });
-        self.b.load_word(entry, FACTS + 8 * index as u32)
+        FACTS + 8 * index as u32
     }
 
     /// Makes the entry of an operation that starts. `value` builds the code for a fact.
     pub fn add(&self, handle: Operand, remaining: Operand, value: impl Fn(Fact) -> Operand) {
         let b = self.b;
+        b.tally(&self.unreported);
         b.scope(|| {
-            let (slot, spare) = (self.slot(handle), b.scratch(FACTS + 8 * MOST_FACTS));
+            let (slot, spare) = (self.slot(handle), b.scratch(Self::LARGEST_ENTRY));
             let holder = b.compare_exchange(slot, 0, 0.into(), handle);
             let (place, collides) = (b.var(b.add(slot, 8)), b.var(0));
             b.rarely(holder.nonzero(), || {
                 b.either(
                     holder.is(handle),
                     // An earlier operation with this handle ended, and the kernel did not say.
-                    || b.lose(Loss::Probes),
+                    || b.lose(&self.unreported),
                     || {
                         b.assign(place, spare);
                         b.assign(collides, 1);
@@ -107,7 +129,7 @@ impl<'b, Fact: Named> InFlight<'b, Fact> {
                 );
             });
             let entry = b.read(place);
-            b.zero(entry, FACTS);
+            b.store_word(entry, ERROR, 0);
             b.store_word(entry, REMAINING, remaining);
             // Working out one fact can ask for another, so the list can grow as we go.
             for (index, offset) in (FACTS..).step_by(8).enumerate() {
@@ -116,12 +138,18 @@ impl<'b, Fact: Named> InFlight<'b, Fact> {
                 };
                 b.store_word(entry, offset, value(fact));
             }
+            // Last, so that a visit never takes an earlier operation's facts for this one's.
+            b.store_word(entry, STATE, OPEN);
             b.rarely(b.read(collides).nonzero(), || {
+                b.store_word(self.has_collided(), 0, 1);
                 b.with_key(handle, |key| {
                     // Either the table is full, or it has such an earlier operation.
                     b.when(b.insert(self.table(), key, entry).nonzero(), || {
-                        b.lose(Loss::Probes);
-                        b.update(self.table(), key, entry);
+                        b.either(
+                            b.update(self.table(), key, entry).zero(),
+                            || b.lose(&self.unreported),
+                            || b.lose(&self.no_room),
+                        );
                     })
                 });
             });
@@ -141,10 +169,16 @@ impl<'b, Fact: Named> InFlight<'b, Fact> {
         b.read(entry)
     }
 
+    /// Makes sure that no other CPU ends the operation, or goes to `ended` if one has.
+    pub fn claim(&self, entry: Operand, ended: Label) {
+        self.b
+            .goto_if(self.b.exchange(entry, STATE, 0).differs(OPEN), ended);
+    }
+
     /// Runs `last` and removes the entry; or goes to `ended` if another CPU is doing so.
     pub fn end(&self, handle: Operand, entry: Operand, ended: Label, last: impl FnOnce()) {
         let b = self.b;
-        b.goto_if(b.exchange(entry, ENDED, 1).nonzero(), ended);
+        self.claim(entry, ended);
         last();
         let slot = self.slot(handle);
         b.either(
@@ -161,18 +195,27 @@ impl<'b, Fact: Named> InFlight<'b, Fact> {
         b.block(|gone| {
             let entry = self.find(handle);
             b.goto_if(entry.zero(), gone);
-            self.end(handle, entry, gone, || b.lose(Loss::Probes));
+            self.end(handle, entry, gone, || b.lose(&self.unreported));
         });
     }
 
-    /// Runs `visit` with the handle of each entry.
-    pub fn each(&self, visit: impl Fn(Operand)) {
+    /// Runs `visit` with the handle and the entry of each operation, and a label that skips it.
+    pub fn each(&self, visit: impl Fn(Operand, Operand, Label)) {
         let b = self.b;
+        let visit = |handle: Operand, entry| {
+            b.block(|skip| {
+                b.goto_if(handle.zero(), skip);
+                b.goto_if(b.load_word(entry, STATE).differs(OPEN), skip);
+                visit(handle, entry, skip);
+            });
+        };
         b.repeat(1 << SLOT_BITS, |turn| {
             let slot = self.slot_at(b.bound(turn.index, (1 << SLOT_BITS) - 1));
-            let handle = b.load_word(slot, 0);
-            b.when(handle.nonzero(), || visit(handle));
+            visit(b.load_word(slot, 0), b.add(slot, 8));
         });
-        b.each_key(self.table(), |key| visit(b.load_word(key, 0)));
+        // A walk takes as long for an empty hash as for a small one.
+        b.when(b.load_word(self.has_collided(), 0).nonzero(), || {
+            b.each_element(self.table(), |key, entry| visit(b.load_word(key, 0), entry));
+        });
     }
 }

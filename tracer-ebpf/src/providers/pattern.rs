@@ -1,13 +1,20 @@
 //! Matching the parts of a probe description, and finding near misses.
 
 use tracer_common::glob::matches;
-use tracer_common::probe::{Part, ProbeName};
+use tracer_common::probe::{Part, ProbeName, UNFINISHED};
 
+pub const SHARE: &str = "share";
 const SUGGESTIONS: usize = 3;
 
 /// As [`matches`], where Solaris's names for the kernel proper mean `vmlinux`.
 pub fn module_matches(pattern: &str, module: &str) -> bool {
     matches(pattern, module) || (module == "vmlinux" && matches!(pattern, "genunix" | "unix"))
+}
+
+/// As [`matches`], for the last part of a description. Probes that stand for no event of their own
+/// match only when their name is written out.
+pub fn name_matches(pattern: &str, name: &str) -> bool {
+    pattern == name || (matches(pattern, name) && ![UNFINISHED, SHARE].contains(&name))
 }
 
 /// The process, or 0, of the provider `function$target`, which stands for both `fbt` and `pid`.

@@ -3,8 +3,10 @@
 use tracer_lang::env::ArgumentType;
 
 use self::Probe::*;
+use super::hooks::AtReturn;
 use super::{Descriptor, Hooks, Listed, Provider, Trial, native, translated};
 use crate::build::Label;
+use crate::builtins::errno;
 use crate::ir::{Operand, helpers};
 use crate::kernel::Kernel;
 use crate::lower::tracepoint;
@@ -197,7 +199,9 @@ impl Hooks<'_, Probe> {
                     if self.can_defer_exec() {
                         self.when_exec_is_pending(|| self.fire(Exec, context, &[path]));
                     }
-                    self.fire(ExecFailure, context, &[b.sub(0, result)]);
+                    let errno = errno::of_result(b, result);
+                    let arguments = [errno];
+                    self.fire(ExecFailure, context, &AtReturn { arguments, errno });
                 });
             }
         });

@@ -4,7 +4,7 @@ use tracer_common::manifest::Trigger;
 use tracer_common::probe::ProbeName;
 use tracer_common::quantity;
 
-use super::{Descriptor, Found, Hooks, Listed, Provider, Trial};
+use super::{Descriptor, Found, Hooks, Listed, Provider, Trial, sampling};
 use crate::kernel::Kernel;
 use crate::lower::Cause;
 
@@ -56,7 +56,7 @@ impl Provider for Profile {
                 period_ns: timer.period_ns,
                 every_cpu: timer.every_cpu,
             };
-            hooks.sample(id, trigger);
+            sampling::add(hooks.generator, id, trigger);
         }
     }
 }

@@ -24,6 +24,16 @@ pub trait Provider: Default + 'static {
         Ok(Vec::new())
     }
 
+    /// A probe that stands for those which a description will match in files that are loaded later.
+    fn stand_in(&mut self, _: &Kernel, _: &ProbeName, _must_match: bool) -> Option<Self::Probe> {
+        None
+    }
+
+    /// Whether a description that matches nothing is likely to once the command runs.
+    fn awaits(&self, _: &Kernel, _: &ProbeName) -> bool {
+        false
+    }
+
     /// The types of `args[]`.
     fn arguments(&self, _: &Kernel, _: &Self::Probe) -> Vec<ArgumentType> {
         Vec::new()
@@ -118,7 +128,7 @@ impl<P> Listed<P> {
     pub fn matches(&self, description: &ProbeName) -> bool {
         let (name, function) = (&self.name, description.function.as_str());
         glob::matches(&description.provider, &name.provider)
-            && glob::matches(&description.name, &name.name)
+            && pattern::name_matches(&description.name, &name.name)
             && (glob::matches(function, &name.function) || self.aliases.contains(&function))
             && pattern::module_matches(&description.module, &name.module)
     }

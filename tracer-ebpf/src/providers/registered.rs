@@ -12,6 +12,13 @@ pub trait AnyProvider {
     fn descriptor(&self) -> Descriptor;
     fn probes(&mut self, kernel: &Kernel) -> Vec<Listed<usize>>;
     fn discover(&mut self, kernel: &mut Kernel, description: &ProbeName) -> Found<usize>;
+    fn stand_in(
+        &mut self,
+        kernel: &Kernel,
+        description: &ProbeName,
+        must_match: bool,
+    ) -> Option<Listed<usize>>;
+    fn awaits(&self, kernel: &Kernel, description: &ProbeName) -> bool;
     fn arguments(&self, kernel: &Kernel, probe: usize) -> Vec<ArgumentType>;
     fn cause(&self, probe: usize) -> Cause;
     fn generate(&self, generator: &Generator, enabled: &[(ProbeId, usize)]);
@@ -52,6 +59,21 @@ impl<P: Provider> AnyProvider for Registered<P> {
     fn discover(&mut self, kernel: &mut Kernel, description: &ProbeName) -> Found<usize> {
         let probes = self.provider.discover(kernel, description)?;
         Ok(self.number(probes))
+    }
+
+    fn stand_in(
+        &mut self,
+        kernel: &Kernel,
+        description: &ProbeName,
+        must_match: bool,
+    ) -> Option<Listed<usize>> {
+        let probe = self.provider.stand_in(kernel, description, must_match)?;
+        self.number(vec![Listed::new(description.clone(), probe)])
+            .pop()
+    }
+
+    fn awaits(&self, kernel: &Kernel, description: &ProbeName) -> bool {
+        self.provider.awaits(kernel, description)
     }
 
     fn arguments(&self, kernel: &Kernel, probe: usize) -> Vec<ArgumentType> {

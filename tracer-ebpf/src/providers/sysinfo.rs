@@ -4,6 +4,7 @@
 
 use tracer_lang::env::ArgumentType;
 
+use super::hooks::AtReturn;
 use super::{Descriptor, Hooks, Listed, Named, Provider, Trial, native};
 use crate::kernel::Kernel;
 
@@ -64,7 +65,7 @@ impl Provider for Sysinfo {
                     b.goto_if(bytes.less(0), other);
                     let to_int = |word| b.bits(word, 0, 32, true);
                     let descriptor = b.argument_of_syscalls(call, &probe.calls(), other, to_int);
-                    hooks.fire(probe, context, &[bytes, descriptor]);
+                    hooks.fire(probe, context, &AtReturn::success([bytes, descriptor]));
                 });
             }
         });

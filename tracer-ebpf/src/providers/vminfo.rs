@@ -7,7 +7,7 @@ use tracer_common::perf_event::SOFTWARE;
 use tracer_lang::env::ArgumentType;
 
 use self::Probe::*;
-use super::{Descriptor, Hooks, Listed, Provider, Trial, io, native, translated};
+use super::{Descriptor, Hooks, Listed, Provider, Trial, io, native, sampling, translated};
 use crate::build::Builder;
 use crate::ir::{Operand, Width};
 use crate::kernel::Kernel;
@@ -142,7 +142,7 @@ impl Hooks<'_, Probe> {
             user: true,
             kernel: true,
         };
-        self.generator.hook(Trigger::Counter(each), |context| {
+        sampling::hook(self.generator, Trigger::Counter(each), |context| {
             let offset = b.offset_of("bpf_perf_event_data", "addr");
             let address = b.load_stable(context, offset, Width::W64);
             self.fire(MajFault, context, &Fault { address });
@@ -179,6 +179,12 @@ impl Hooks<'_, Probe> {
             let swap = b.truth(file.is(NoPath::Swap));
             self.paging(PAGE_INS, context, b.lshr(bytes, b.page_shift()), swap);
         });
+        if self.any(&PAGE_INS) {
+            io::bypass::hook(self.generator, io::bypass::READ, |context, _, page| {
+                let swap = b.and(b.field(page, "flags"), b.flag_bit("PG_swapbacked"));
+                self.paging(PAGE_INS, context, 1.into(), swap);
+            });
+        }
     }
 
     fn reclaim(&self) {

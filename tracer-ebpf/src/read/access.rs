@@ -24,6 +24,10 @@ impl Pointer {
     pub fn operand(self) -> Operand {
         self.base
     }
+
+    pub fn is_typed(self) -> bool {
+        self.typed
+    }
 }
 
 impl<'k> Builder<'k> {

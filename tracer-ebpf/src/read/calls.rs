@@ -33,8 +33,11 @@ impl<'s, T> Sites<'s, T> {
     }
 
     pub fn wide_property(&self, b: &Builder, of: impl Fn(&T) -> i64) -> Operand {
-        let high = self.property(b, |site| (of(site) >> 32) as u32);
-        b.or(b.shl(high, 32), self.property(b, |site| of(site) as u32))
+        let halves = [32, 0].map(|shift| self.property(b, |site| (of(site) >> shift) as u32));
+        match halves {
+            [Operand::Imm(high), Operand::Imm(low)] => Operand::Imm(high << 32 | low),
+            [high, low] => b.or(b.shl(high, 32), low),
+        }
     }
 
     /// Extends the low bytes of `value`, as the site's type for it says.

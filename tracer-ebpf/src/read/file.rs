@@ -6,7 +6,7 @@
 
 use super::access::Pointer;
 use super::task::Own;
-use crate::build::{Builder, Loop, Test};
+use crate::build::{Builder, Label, Loop, Test};
 use crate::ir::{Operand, Width};
 
 /// Why a reference has no path. A label in angle brackets is shown in its place.
@@ -38,12 +38,16 @@ pub enum Tag {
     Open = 2,
     /// A `struct path`, shown as its process sees it.
     Path = 3,
+    /// One of the names of an inode, under a mount that tracer can see.
+    Dentry = 4,
 }
 
-const TAG_MASK: i64 = 3;
+const TAG_MASK: i64 = 7;
 /// A value below this is a [`NoPath`], and a pointer above minus this is an error code.
 const NOT_A_POINTER: i64 = 4096;
 const ALIASES: u32 = 16;
+/// How many of a process's descriptors are searched for a file.
+const DESCRIPTORS: u32 = 4096;
 const MOUNTS: u32 = 4096;
 pub(super) const DEPTH: u32 = 4096;
 
@@ -58,6 +62,11 @@ impl Builder<'_> {
 
     pub fn has_tag(&self, file: Operand, tag: Tag) -> Test {
         self.and(file, TAG_MASK).is(tag as i64)
+    }
+
+    /// Whether it refers to no `struct file` or `struct path`.
+    pub fn is_unopened(&self, file: Operand) -> Test {
+        self.and(file, TAG_MASK & !(Tag::Dentry as i64)).zero()
     }
 
     pub fn untagged(&self, file: Operand, structure: &str) -> Pointer {
@@ -95,6 +104,7 @@ impl Builder<'_> {
     pub fn file_dentry(&self, file: Operand) -> Operand {
         self.stable_routine("file_dentry", [file], |[file]| {
             self.return_if(self.has_no_path(file), 0);
+            self.return_if(self.has_tag(file, Tag::Dentry), self.and(file, !TAG_MASK));
             let inode = self.var(file);
             self.when(!self.has_tag(file, Tag::Inode), || {
                 let dentry = self.follow(self.opened_path(file), "dentry");
@@ -110,16 +120,63 @@ impl Builder<'_> {
 
     /// The first name of the inode that is still linked, or else a deleted one.
     fn best_alias(&self, inode: Pointer) -> Operand {
-        let (link, best) = (self.cell(self.field(inode, "i_dentry.first")), self.cell(0));
+        let best = self.cell(0);
+        self.each_alias(inode, |dentry, turn| {
+            self.set(best, self.address(dentry));
+            self.goto_if(self.field(dentry, "d_hash.pprev").nonzero(), turn.stop);
+        });
+        self.get(best)
+    }
+
+    /// The names of an inode that the kernel has in memory, which include any that is in use.
+    fn each_alias(&self, inode: Pointer, body: impl FnOnce(Pointer, Loop)) {
+        let link = self.cell(self.field(inode, "i_dentry.first"));
         self.repeat(ALIASES, |turn| {
             let alias = self.get(link);
             self.goto_if(alias.zero(), turn.stop);
-            let dentry = self.container(alias, "dentry", "d_u.d_alias|d_alias");
-            self.set(best, self.address(dentry));
-            self.goto_if(self.field(dentry, "d_hash.pprev").nonzero(), turn.stop);
             self.set(link, self.field(self.pointer(alias, "hlist_node"), "next"));
+            body(self.container(alias, "dentry", "d_u.d_alias|d_alias"), turn);
         });
-        self.get(best)
+    }
+
+    /// Goes to `plain` unless the inode has several hard links, and several names in memory.
+    pub fn unless_ambiguous(&self, inode: Pointer, plain: Label) {
+        self.goto_if(self.field(inode, "i_nlink").below(2), plain);
+        self.goto_if(self.field(inode, "i_dentry.first->next").zero(), plain);
+    }
+
+    /// The reference to `dentry` if that is still a name of the inode, and else to the inode.
+    pub fn ref_by_name(&self, inode: Operand, dentry: Operand) -> Operand {
+        let file = self.cell(self.file_ref(inode, Tag::Inode));
+        self.each_alias(self.pointer(inode, "inode"), |alias, turn| {
+            self.goto_if(self.address(alias).differs(dentry), turn.next);
+            self.set(file, self.file_ref(dentry, Tag::Dentry));
+        });
+        self.get(file)
+    }
+
+    /// The address of the dentry by which the current process has an inode open, or 0. The
+    /// descriptor that its system call was given is tried first.
+    pub fn name_in_use(&self, inode: Operand) -> Operand {
+        self.routine("name_in_use", [inode], |[inode]| {
+            let task = self.current_task();
+            self.return_if(self.is_kernel_thread(task), 0);
+            let (table, found) = (self.follow(task, "files->fdt"), self.cell(0));
+            let registers = self.pointer(self.scalar(self.user_registers(task)), "pt_regs");
+            let given = self.low_u32(self.syscall_argument(registers, self.in_compat_syscall(), 0));
+            let size = self.field(table, "max_fds");
+            self.repeat(self.add(self.bound(size, DESCRIPTORS), 1), |turn| {
+                let descriptor = self.select(turn.index.zero(), given, self.sub(turn.index, 1));
+                self.goto_if(!descriptor.below(size), turn.next);
+                let file = self.pointer(self.file_in_table(table, descriptor), "file");
+                self.goto_if(self.is_null(file), turn.next);
+                let dentry = self.follow(file, "f_path.dentry");
+                self.goto_if(self.field(dentry, "d_inode").differs(inode), turn.next);
+                self.set(found, self.address(dentry));
+                self.goto(turn.stop);
+            });
+            self.get(found)
+        })
     }
 
     /// The address of the `struct mount` to show the file under, or 0.
@@ -130,7 +187,7 @@ impl Builder<'_> {
             let best = self.cell(0);
             let best_score = self.cell(0);
             self.block(|search| {
-                self.goto_if(self.has_tag(file, Tag::Inode), search);
+                self.goto_if(self.is_unopened(file), search);
                 let mount =
                     self.container(self.field(self.opened_path(file), "mnt"), "mount", "mnt");
                 self.return_if(!self.has_tag(file, Tag::File), self.address(mount));

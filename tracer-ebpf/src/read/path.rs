@@ -1,6 +1,6 @@
 //! Building a file's path: walks up the dentries and across the mounts, writing from right to left.
 
-use super::file::{DEPTH, NoPath};
+use super::file::{DEPTH, NoPath, Tag};
 use crate::build::{Builder, Cell, Text};
 use crate::ir::{Operand, Width};
 
@@ -11,6 +11,8 @@ const NAME_LIMIT: u32 = 255;
 const SHORT_NAME: u32 = 16;
 const USUAL_STEPS: u32 = 4;
 const DELETED: &[u8] = b" (deleted)";
+/// Ends the path of a file that the program may have used by another name.
+const AMBIGUOUS: &[u8] = b" (or another link)";
 /// Starts a path that was truncated, or could not be followed to the root.
 const ELLIPSIS: &[u8] = b"...";
 /// Room before the path for a name that does not fit, and its slash.
@@ -49,7 +51,16 @@ impl Builder<'_> {
                     PathPart::Mount => self.field(self.pointer(mount, "mount"), "mnt.mnt_root"),
                     _ => dentry,
                 };
-                self.set(start, self.walk(from, mount, buffer, size));
+                let is_ambiguous = self.var(0);
+                self.block(|plain| {
+                    self.goto_if(!self.has_tag(file, Tag::Inode), plain);
+                    self.unless_ambiguous(self.pointer(file, "inode"), plain);
+                    self.assign(is_ambiguous, u8::from(part == PathPart::Whole && size > 64));
+                });
+                self.set(
+                    start,
+                    self.walk([from, mount, buffer, self.read(is_ambiguous)], size),
+                );
             },
         );
         Text::Scratch {
@@ -70,11 +81,11 @@ impl Builder<'_> {
     }
 
     /// Writes a path that ends `MARGIN + size` bytes into `buffer`. Yields the offset of its start.
-    fn walk(&self, dentry: Operand, mount: Operand, buffer: Operand, size: u32) -> Operand {
+    fn walk(&self, arguments: [Operand; 4], size: u32) -> Operand {
         self.routine(
             &format!("path_{size}"),
-            [dentry, mount, buffer],
-            |[dentry, mount, buffer]| {
+            arguments,
+            |[dentry, mount, buffer, is_ambiguous]| {
                 let buffer = self.scratch_at(buffer, 2 * MARGIN + size + 16);
                 let end = MARGIN + size - 1;
                 let path = Backwards {
@@ -84,6 +95,7 @@ impl Builder<'_> {
                     end,
                 };
                 self.store(buffer, end, Width::W8, 0);
+                self.rarely(is_ambiguous.nonzero(), || path.prepend(AMBIGUOUS));
 
                 let entry = self.pointer(dentry, "dentry");
                 self.block(|linked| {
@@ -137,6 +149,50 @@ impl Builder<'_> {
                 self.get(path.start)
             },
         )
+    }
+
+    /// The path of a cgroup in its hierarchy, or `""` for none. One that is too long keeps its end.
+    pub fn cgroup_path(&self, cgroup: Operand, size: u32) -> Text {
+        let size = size.max(16);
+        let (buffer, name, end) = (
+            self.scratch(2 * MARGIN + 2 * size + 16),
+            self.scratch(MARGIN),
+            MARGIN + size - 1,
+        );
+        let path = Backwards {
+            b: self,
+            buffer,
+            start: self.cell(end),
+            end,
+        };
+        self.store(buffer, end, Width::W8, 0);
+        let next = self.cell(cgroup);
+        self.repeat(DEPTH, |turn| {
+            let cgroup = self.pointer(self.get(next), "cgroup");
+            self.goto_if(self.is_null(cgroup), turn.stop);
+            self.when(self.field(cgroup, "self.parent").zero(), || {
+                self.when(turn.index.zero(), || path.prepend(b"/"));
+                self.goto(turn.stop);
+            });
+            let text = self.field(cgroup, "kn->name");
+            path.prepend_name(
+                text,
+                self.sub(self.read_kernel_string(name, MARGIN, text), 1),
+            );
+            self.rarely(
+                self.get(path.start).below(MARGIN + ELLIPSIS.len() as u32),
+                || {
+                    self.set(path.start, MARGIN + ELLIPSIS.len() as u32);
+                    path.prepend(ELLIPSIS);
+                    self.goto(turn.stop);
+                },
+            );
+            self.set(next, self.field(cgroup, "self.parent->cgroup"));
+        });
+        Text::Scratch {
+            at: self.add(buffer, self.bound(self.get(path.start), MARGIN + size)),
+            size,
+        }
     }
 
     /// Names what is in no directory: `<pipe>`, `<socket>`, `<[eventfd]>`.

@@ -7,8 +7,12 @@ use crate::ir::Operand;
 impl Builder<'_> {
     /// 1 if the current thread is in a 32-bit system call, else 0.
     pub fn in_compat_syscall(&self) -> Operand {
+        self.is_in_compat_syscall(self.current_task())
+    }
+
+    pub fn is_in_compat_syscall(&self, task: Pointer) -> Operand {
         let (member, bit) = self.arch().syscalls.compat_flag;
-        self.and(self.lshr(self.field(self.current_task(), member), bit), 1)
+        self.and(self.lshr(self.field(task, member), bit), 1)
     }
 
     /// The number of the system call that `registers` were saved for.

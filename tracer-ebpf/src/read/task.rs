@@ -1,7 +1,7 @@
 //! Reading tasks: their names, ancestry, and IDs as tracer's own PID namespace numbers them.
 
 use super::access::Pointer;
-use crate::build::{Builder, Test, Text};
+use crate::build::{Builder, Label, Test, Text};
 use crate::ir::{Operand, Width, helpers};
 
 /// What the control program records about tracer's own process, before tracing starts.
@@ -13,12 +13,18 @@ pub enum Own {
     MountNamespace,
     /// As the kernel numbers it.
     Process,
+    /// The address of its first thread's `task_struct`.
+    Task,
 }
 
 /// `TASK_DEAD`, in a task's `__state`.
 pub const TASK_DEAD: u32 = 0x80;
+const PF_EXITING: u32 = 0x4;
+const PF_IO_WORKER: u32 = 0x10;
+const PF_WQ_WORKER: u32 = 0x20;
+const PF_USER_WORKER: u32 = 0x4000;
 const PF_KTHREAD: u32 = 0x20_0000;
-const OWN_SIZE: u32 = 32;
+const OWN_SIZE: u32 = 40;
 /// More generations than any process has above it.
 const ANCESTORS: u32 = 4096;
 
@@ -26,6 +32,32 @@ impl Builder<'_> {
     pub fn current_task(&self) -> Pointer {
         let task = self.call_stable(helpers::GET_CURRENT_TASK_BTF, &[]);
         self.typed_pointer(task, "task_struct")
+    }
+
+    /// The thread that an iterator has come to. After the last, goes to `none`.
+    pub fn visited_task(&self, context: Operand, none: Label) -> Pointer {
+        let offset = self.offset_of("bpf_iter__task", "task");
+        let task = self.load_stable(context, offset, Width::W64);
+        self.goto_if(task.zero(), none);
+        self.typed_pointer(task, "task_struct")
+    }
+
+    pub fn is_exiting(&self, task: Pointer) -> Test {
+        self.and(self.field(task, "flags"), PF_EXITING).nonzero()
+    }
+
+    /// Whether it ever runs a program. Kernel threads and io_uring's workers do not.
+    pub fn has_user_code(&self, task: Pointer) -> Test {
+        self.and(
+            self.field(task, "flags"),
+            PF_KTHREAD | PF_IO_WORKER | PF_USER_WORKER,
+        )
+        .zero()
+    }
+
+    /// Whether it is a kernel thread that serves work queues.
+    pub fn is_worker(&self, task: Pointer) -> Test {
+        self.and(self.field(task, "flags"), PF_WQ_WORKER).nonzero()
     }
 
     pub fn is_kernel_thread(&self, task: Pointer) -> Test {
@@ -49,6 +81,7 @@ impl Builder<'_> {
         let pid = self.follow(task, "thread_pid");
         let level = self.field(pid, "level");
         note(Own::Process, self.field(task, "tgid"));
+        note(Own::Task, self.address(task));
         note(Own::PidLevel, level);
         let namespace = self.field(self.pid_at_level(pid, level), "ns");
         note(Own::PidNamespace, namespace);
@@ -98,7 +131,11 @@ impl Builder<'_> {
 
     /// 1 if the task is in the version 2 cgroup with this ID or below it, else 0.
     pub fn in_cgroup(&self, task: Pointer, id: Operand) -> Operand {
-        let own = self.field(task, "cgroups->dfl_cgrp");
+        self.cgroup_is_within(self.field(task, "cgroups->dfl_cgrp"), id)
+    }
+
+    /// The same for the address of a version 2 cgroup.
+    pub fn cgroup_is_within(&self, own: Operand, id: Operand) -> Operand {
         self.stable_routine("in_cgroup", [own, id], |[own, id]| {
             let next = self.cell(own);
             self.repeat(ANCESTORS, |turn| {

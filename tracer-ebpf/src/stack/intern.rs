@@ -5,12 +5,18 @@
 //! has sent. The handle is half of the hash. Two stacks that share it differ in the other half, so
 //! both are sent, and the consumer sees the collision.
 
+use tracer_common::loss::{Loss, LossKind};
 use tracer_common::stack::stack_message::{FRAMES, HANDLE, SHAPE};
-use tracer_common::stack::{LOST, MAX_FRAMES, RING};
-use tracer_common::state::Loss;
+use tracer_common::stack::{LOST, MAX_USER_FRAMES, RING};
 
 use crate::build::Builder;
 use crate::ir::{MapKind, Operand, helpers};
+
+const TOO_FAST: Loss = Loss::new(
+    LossKind::Stacks,
+    "stack[s]",
+    "dropped: new stacks came faster than tracer could store them; take fewer frames",
+);
 
 const RING_SIZE: u32 = 4 << 20;
 /// `BPF_RB_NO_WAKEUP`; one more is `BPF_RB_FORCE_WAKEUP`.
@@ -25,7 +31,7 @@ const WAY_SIZE: u32 = 16;
 
 pub const FRAMES_OFFSET: u32 = 8 * FRAMES as u32;
 /// The bytes of a message under construction.
-pub const MESSAGE_SIZE: u32 = FRAMES_OFFSET + 8 * (MAX_FRAMES + STRIDE);
+pub const MESSAGE_SIZE: u32 = FRAMES_OFFSET + 8 * (MAX_USER_FRAMES + STRIDE);
 
 fn ring(b: &Builder) -> Operand {
     b.map(RING, MapKind::RingBuffer, 0, 0, RING_SIZE)
@@ -42,7 +48,8 @@ pub fn handle(b: &Builder, message: Operand, count: Operand, shape: Operand) -> 
     let arguments = [message, count, shape];
     b.routine("intern", arguments, |[message, count, shape]| {
         let message = b.scratch_at(message, MESSAGE_SIZE);
-        let count = b.bound(count, MAX_FRAMES);
+        b.tally(&TOO_FAST);
+        let count = b.bound(count, MAX_USER_FRAMES);
         let [handle, check] = hash(b, b.add(message, FRAMES_OFFSET), count, shape);
         let handle = b.or(handle, LOST + 1);
 
@@ -59,9 +66,9 @@ pub fn handle(b: &Builder, message: Operand, count: Operand, shape: Operand) -> 
         b.store_word(message, 8 * SHAPE as u32, shape);
         let waiting = b.call(helpers::RINGBUF_QUERY, &[ring(b), 0.into()]);
         let urgent = b.truth(waiting.above(RING_SIZE / 16));
-        let size = b.add(b.shl(b.bound(count, MAX_FRAMES), 3), FRAMES_OFFSET);
+        let size = b.add(b.shl(b.bound(count, MAX_USER_FRAMES), 3), FRAMES_OFFSET);
         b.when(send(b, message, size, urgent).nonzero(), || {
-            b.lose(Loss::Stacks);
+            b.lose(&TOO_FAST);
             b.ret(LOST);
         });
         let victim = b.and(b.call(helpers::GET_PRANDOM_U32, &[]), WAYS - 1);
@@ -78,10 +85,10 @@ fn hash(b: &Builder, frames: Operand, count: Operand, shape: Operand) -> [Operan
         b.xor(product, b.lshr(product, [32, 29][lane]))
     };
     b.zero(b.add(frames, b.shl(count, 3)), 8 * (STRIDE - 1));
-    let seed = b.or(b.shl(shape, 8), count);
+    let seed = b.or(b.shl(shape, 16), count);
     let lanes = [0, 1].map(|lane| b.cell(mix(lane, seed, MULTIPLIERS[1 - lane].into())));
     b.repeat(b.udiv(b.add(count, STRIDE - 1), STRIDE), |turn| {
-        let first = b.bound(turn.index, MAX_FRAMES / STRIDE);
+        let first = b.bound(turn.index, MAX_USER_FRAMES / STRIDE);
         let words = b.add(frames, b.mul(first, 8 * STRIDE));
         let mut states = lanes.map(|lane| b.get(lane));
         for index in 0..STRIDE {

@@ -2,16 +2,27 @@
 
 use std::collections::HashMap;
 
+use tracer_common::loss::{Loss, LossKind};
 use tracer_common::process::KernelSymbol;
 use tracer_common::stack::stack_message::{CHOSEN_DEPTH, KERNEL, SAMPLED};
-use tracer_common::stack::{EMPTY, LOST, MAX_FRAMES, TRACING_FRAMES, is_tracing_function};
-use tracer_common::state::Loss;
+use tracer_common::stack::{EMPTY, LOST, MAX_KERNEL_FRAMES, TRACING_FRAMES, is_tracing_function};
 
 use super::{Depth, intern};
 use crate::build::Builder;
 use crate::ir::{Operand, helpers};
 use crate::kernel::Kernel;
 use crate::lower::{Cause, Lowerer};
+
+const NOT_TAKEN: Loss = Loss::new(
+    LossKind::Stacks,
+    "stack[s]",
+    "dropped: the kernel was busy taking another",
+);
+const TOO_DEEP: Loss = Loss::new(
+    LossKind::Stacks,
+    "value[s] of `stackdepth`",
+    "[is|are] too low: the kernel did not give the whole stack",
+);
 
 /// Whether the probes fire from an interrupt, whose registers the stack starts at.
 fn is_sampled(l: &Lowerer) -> bool {
@@ -38,13 +49,13 @@ fn take(l: &Lowerer, to: Operand, frames: u32) -> Operand {
 /// Yields the stack's handle. The consumer strips the frames of tracing code, since it has their
 /// names and the probe does not.
 pub fn handle(l: &Lowerer, depth: Depth) -> Operand {
-    let b = l.b;
+    let (b, depth) = (l.b, depth.within(MAX_KERNEL_FRAMES));
     let flag = |set, flag| if set { flag } else { 0 };
     let shape = KERNEL
         | u64::from(depth.frames)
         | flag(depth.chosen, CHOSEN_DEPTH)
         | flag(is_sampled(l), SAMPLED);
-    let frames = (depth.frames + TRACING_FRAMES + 1).min(MAX_FRAMES);
+    let frames = (depth.frames + TRACING_FRAMES + 1).min(MAX_KERNEL_FRAMES);
     b.scope(|| {
         let message = b.scratch(intern::MESSAGE_SIZE);
         let bytes = take(l, b.add(message, intern::FRAMES_OFFSET), frames);
@@ -52,7 +63,7 @@ pub fn handle(l: &Lowerer, depth: Depth) -> Operand {
         b.routine("kernel_stack", arguments, |[message, bytes, shape]| {
             b.return_if(bytes.zero(), EMPTY);
             b.rarely(bytes.less(0), || {
-                b.lose(Loss::Stacks);
+                b.lose_unseen(&NOT_TAKEN);
                 b.ret(LOST);
             });
             intern::handle(b, message, b.lshr(bytes, 3), shape)
@@ -63,8 +74,11 @@ pub fn handle(l: &Lowerer, depth: Depth) -> Operand {
 pub fn depth(l: &Lowerer) -> Operand {
     let b = l.b;
     b.scope(|| {
-        let frames = b.scratch(8 * MAX_FRAMES);
-        let count = b.ashr(take(l, frames, MAX_FRAMES), 3);
+        let frames = b.scratch(8 * MAX_KERNEL_FRAMES);
+        let count = b.ashr(take(l, frames, MAX_KERNEL_FRAMES), 3);
+        // The stack could not be taken, or may have more frames than the kernel gives.
+        b.tally(&TOO_DEEP);
+        b.rarely(!count.below(MAX_KERNEL_FRAMES), || b.lose(&TOO_DEEP));
         let depth = b.sub(count, tracing_frames(l, frames));
         b.select(depth.less(0), 0, depth)
     })

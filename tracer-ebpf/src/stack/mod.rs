@@ -7,7 +7,7 @@ mod step;
 pub mod user;
 
 use tracer_common::manifest::Trigger;
-use tracer_common::stack::{ANSWER, MAX_FRAMES};
+use tracer_common::stack::ANSWER;
 pub use user::Wanted;
 
 use crate::lower::Generator;
@@ -27,8 +27,6 @@ pub struct Depth {
 }
 
 impl Depth {
-    pub const MOST: Self = Self::limit(MAX_FRAMES);
-
     pub const fn limit(frames: u32) -> Self {
         Self {
             frames,
@@ -37,12 +35,17 @@ impl Depth {
     }
 
     pub fn chosen(frames: u64) -> Self {
-        match u32::try_from(frames) {
-            Ok(frames @ ..=MAX_FRAMES) => Self {
-                frames,
-                chosen: true,
-            },
-            _ => Self::MOST,
+        Self {
+            frames: frames.try_into().unwrap_or(u32::MAX),
+            chosen: true,
+        }
+    }
+
+    /// A stack that is cut short of the depth that the script asked for is marked as truncated.
+    fn within(self, most: u32) -> Self {
+        match self.frames <= most {
+            true => self,
+            false => Self::limit(most),
         }
     }
 }

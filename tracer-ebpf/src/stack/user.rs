@@ -1,6 +1,7 @@
 //! Walking a user stack, frame by frame.
 
-use tracer_common::stack::{COUNTS, COUNTS_STRIDE, EMPTY, Ending, MAX_FRAMES, UserFrame};
+use tracer_common::loss::{Loss, LossKind};
+use tracer_common::stack::{COUNTS, COUNTS_STRIDE, EMPTY, Ending, MAX_USER_FRAMES, UserFrame};
 
 use super::image::{self, Mapping, MappingField, Purpose};
 use super::step::{self, Cursor, CursorField};
@@ -10,6 +11,17 @@ use crate::ir::Operand;
 use crate::kernel::arch::Unwinding;
 use crate::lower::Lowerer;
 use crate::read::access::Pointer;
+
+const SHORT_DEPTH: Loss = Loss::new(
+    LossKind::Stacks,
+    "value[s] of `ustackdepth`",
+    "may be too low: the stack could not be followed to its end",
+);
+const NO_CALLER: Loss = Loss::new(
+    LossKind::Stacks,
+    "value[s] of `ucaller`",
+    "read as 0: the stack could not be followed that far",
+);
 
 /// More return probes than the kernel lets a thread have pending.
 const PENDING_RETURNS: u32 = 65;
@@ -23,7 +35,10 @@ pub enum Wanted {
     Caller,
 }
 
-const CHOSEN_DEPTH: u32 = 1 << 8;
+/// How far `ustackdepth` counts. A walk takes up to a tenth of a microsecond for each frame, and a
+/// timer's probe must end well before it is due again.
+pub const DEEPEST: u32 = 4095;
+const CHOSEN_DEPTH: u32 = DEEPEST + 1;
 
 pub fn walk(l: &Lowerer, depth: Depth, wanted: Wanted) -> Operand {
     let (b, task) = (l.b, l.task());
@@ -32,6 +47,10 @@ pub fn walk(l: &Lowerer, depth: Depth, wanted: Wanted) -> Operand {
     };
     let tables = !l.generator.program.options.frame_pointers;
     let registers = b.user_registers(task);
+    let depth = match wanted {
+        Wanted::Handle => depth.within(MAX_USER_FRAMES),
+        Wanted::Depth | Wanted::Caller => depth,
+    };
     let depth = depth.frames | if depth.chosen { CHOSEN_DEPTH } else { 0 };
     let arguments = [
         b.address(task),
@@ -45,12 +64,10 @@ pub fn walk(l: &Lowerer, depth: Depth, wanted: Wanted) -> Operand {
         |[task, registers, depth, wanted]| {
             let task = b.pointer(task, "task_struct");
             return_unless_in_user_code(b, task);
-            let walk = Walk::new(b, arch, task, registers, b.and(depth, MAX_FRAMES), tables);
-            b.repeat(MAX_FRAMES + 1, |turn| walk.frame(turn.stop));
+            let walk = Walk::new(b, arch, task, registers, b.and(depth, DEEPEST), tables);
+            b.repeat(DEEPEST + 1, |turn| walk.frame(turn.stop));
 
             let count = b.get(walk.count);
-            b.return_if(wanted.is(Wanted::Depth as u32), count);
-            b.return_if(wanted.is(Wanted::Caller as u32), b.get(walk.last_address));
             let ending = walk.cursor.get(b, CursorField::Ending);
             let satisfied = b.and(
                 b.truth(ending.is(Ending::Truncated as u32)),
@@ -60,6 +77,23 @@ pub fn walk(l: &Lowerer, depth: Depth, wanted: Wanted) -> Operand {
             // Frame pointers in code that may not keep them can skip callers unnoticed.
             let guessed = walk.cursor.get(b, CursorField::Guessed);
             let ending = b.select(guessed.nonzero(), Ending::Incomplete as u32, ending);
+            // A number has no room for a mark.
+            b.when(wanted.is(Wanted::Depth as u32), || {
+                b.tally(&SHORT_DEPTH);
+                b.rarely(ending.differs(Ending::Whole as u32), || {
+                    b.lose(&SHORT_DEPTH)
+                });
+                b.ret(count);
+            });
+            b.when(wanted.is(Wanted::Caller as u32), || {
+                let caller = b.get(walk.last_address);
+                let is_short = b.truth(ending.differs(Ending::Whole as u32));
+                b.tally(&NO_CALLER);
+                b.rarely(b.select(caller.zero(), is_short, 0).nonzero(), || {
+                    b.lose(&NO_CALLER)
+                });
+                b.ret(caller);
+            });
             count_ending(b, ending);
             intern::handle(b, walk.message, count, ending)
         },
@@ -166,7 +200,7 @@ impl<'b> Walk<'b> {
     fn push(&self, frame: Operand) {
         let b = self.b;
         let count = b.get(self.count);
-        let at = b.add(self.message, b.shl(b.bound(count, MAX_FRAMES - 1), 3));
+        let at = b.add(self.message, b.shl(b.bound(count, MAX_USER_FRAMES - 1), 3));
         b.store_word(at, intern::FRAMES_OFFSET, frame);
         b.set(self.count, b.add(count, 1));
         let is_last = b.add(count, 1).is(b.get(self.limit));

@@ -71,7 +71,8 @@ impl Case {
         let btf = fs::read(btf_path(kernel)).unwrap();
         let mut catalog = Catalog::new(btf, self.machine).map_err(|error| error.to_string())?;
         let checked = tracer_lang::compile(&sources, &self.config, &mut catalog).map_err(render)?;
-        let (program, mut listing) = (checked.program, String::new());
+        let (mut program, mut listing) = (checked.program, String::new());
+        catalog.add_stand_ins(&mut program);
         match tracer_ebpf::compile(&program, &catalog, &self.settings, Some(&mut listing)) {
             Ok(object) => Ok((object, listing)),
             Err(error) => Err(match error.span() {

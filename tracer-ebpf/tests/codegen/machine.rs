@@ -8,7 +8,9 @@ use tracer_common::probe::ProbeName;
 use tracer_common::process::{
     KernelSymbol, Location, Pid, Place, Processes, Site, UserFile, UserProbe,
 };
+use tracer_common::process::{Role, Sites};
 use tracer_common::value::IntType;
+use tracer_ebpf::UprobeSupport;
 use tracer_ebpf::arch::Architecture;
 use tracer_ebpf::{CpuPlace, Machine, System};
 
@@ -74,6 +76,18 @@ impl System for Fake {
         [0, 1].map(|n| (n, CpuPlace { socket: n, node: n })).into()
     }
 
+    fn try_kprobe_return(&self, _: u16) -> Option<tracer_ebpf::ReturnTrial> {
+        None
+    }
+
+    fn limits_io(&self) -> bool {
+        false
+    }
+
+    fn uprobes(&self) -> UprobeSupport {
+        UprobeSupport::Multi
+    }
+
     fn processes(&self) -> &dyn Processes {
         self
     }
@@ -89,7 +103,7 @@ struct Breakpoint {
     function: &'static str,
     name: &'static str,
     offset: u64,
-    after_return: bool,
+    role: Role,
     arguments: [Location; 2],
 }
 
@@ -98,18 +112,24 @@ impl Breakpoint {
         function: "work",
         name: "entry",
         offset: 0x100,
-        after_return: false,
+        role: Role::Entry,
         arguments: [Location::register("di"), Location::register("si")],
     };
     const RETURN: Self = Self {
         name: "return",
-        after_return: true,
+        offset: 0x120,
+        role: Role::ReturnOfCallee(1),
         arguments: [Location::constant(-1), Location::register("ax")],
+        ..Self::ENTRY
+    };
+    const UNFINISHED: Self = Self {
+        name: "unfinished",
         ..Self::ENTRY
     };
     const MARKER: Self = Self {
         name: "query-start",
         offset: 0x140,
+        role: Role::Plain,
         arguments: [Location::memory("bp", -8), Location::constant(7)],
         ..Self::ENTRY
     };
@@ -118,7 +138,8 @@ impl Breakpoint {
 fn matching(provider: &str, all: &[Breakpoint], description: &ProbeName) -> Vec<UserProbe> {
     let wanted = |it: &&Breakpoint| {
         ["", it.function].contains(&&*description.function)
-            && ["", it.name].contains(&&*description.name)
+            && (description.name == it.name
+                || (description.name.is_empty() && it.name != "unfinished"))
     };
     let probe = |&it: &Breakpoint| -> UserProbe {
         (
@@ -134,9 +155,30 @@ impl Processes for Fake {
         pid == TARGET
     }
 
-    fn functions(&self, pid: Pid, description: &ProbeName) -> Result<Vec<UserProbe>, String> {
-        let all = [Breakpoint::ENTRY, Breakpoint::RETURN];
-        Ok(matching(&format!("pid{pid}"), &all, description))
+    fn has_named_unloaded_files(&self) -> bool {
+        false
+    }
+
+    fn is_pending(&self, _: Pid) -> bool {
+        false
+    }
+
+    fn searched(&self, _: Pid, description: &ProbeName) -> Option<Vec<UserFile>> {
+        (description.module != "a.out").then(Vec::new)
+    }
+
+    fn functions(
+        &self,
+        _: Pid,
+        provider: &str,
+        description: &ProbeName,
+    ) -> Result<Vec<UserProbe>, String> {
+        let all = [
+            Breakpoint::ENTRY,
+            Breakpoint::RETURN,
+            Breakpoint::UNFINISHED,
+        ];
+        Ok(matching(provider, &all, description))
     }
 
     fn markers(
@@ -158,10 +200,26 @@ impl Place for Breakpoint {
         self.arguments.map(|it| it.ty).into()
     }
 
-    fn sites(&self, _: bool) -> Result<Vec<Site>, &'static str> {
+    fn sites(&self, _: bool) -> Result<Sites, &'static str> {
+        let [own, entry, exit] = [self, &Self::ENTRY, &Self::RETURN].map(Self::site);
+        let (own, companions) = match self.name {
+            "return" => (vec![own], vec![entry]),
+            "unfinished" => (Vec::new(), vec![entry, exit]),
+            _ => (vec![own], Vec::new()),
+        };
+        Ok(Sites {
+            own,
+            companions,
+            function: 0x100,
+        })
+    }
+}
+
+impl Breakpoint {
+    fn site(&self) -> Site {
         // The compiler never reads the file, so any will do.
         let held = Arc::new(File::open(path("Cargo.toml")).unwrap());
-        Ok(vec![Site {
+        Site {
             file: UserFile {
                 held,
                 device: 1,
@@ -169,12 +227,8 @@ impl Place for Breakpoint {
             },
             offset: self.offset,
             semaphore: 0,
-            after_return: self.after_return,
+            role: self.role,
             arguments: self.arguments.map(Some).into(),
-        }])
-    }
-
-    fn overcounts(&self) -> bool {
-        false
+        }
     }
 }

@@ -56,7 +56,7 @@ pub struct Descriptor {
 const MANY: usize = usize::MAX;
 
 #[rustfmt::skip]
-static ACTIONS: [Descriptor; 19] = {
+static ACTIONS: [Descriptor; 20] = {
     use Effect::*;
     const fn action(usage: Usage, effect: Effect, check: Check) -> Descriptor {
         Descriptor { usage, effect, check }
@@ -64,6 +64,7 @@ static ACTIONS: [Descriptor; 19] = {
     [
         action(Usage("trace(value)", 1, 1), Record, |c, call| c.values(call, Action::Trace)),
         action(Usage("row(label: value, ...)", 1, MANY), Record, |c, call| c.values(call, Action::Row)),
+        action(Usage("unfinished(start, label: value, ...)", 2, MANY), Record, |c, call| c.unfinished(call)),
         action(Usage("tracemem(address, size, [shown])", 2, 3), Record, |c, call| c.tracemem(call)),
         action(Usage("print(pointer)", 1, 1), Record, |c, call| c.print(call)),
         action(Usage("printf(format, ...)", 1, MANY), Record, |c, call| c.printf(call, Action::Printf)),
@@ -193,6 +194,10 @@ impl Checker<'_> {
     }
 
     fn values(&mut self, call: Call, action: Action) -> Result<Stmt> {
+        Ok(call.record(action, self.columns(call)?))
+    }
+
+    fn columns(&mut self, call: Call) -> Result<Vec<(Column, Expr)>> {
         let mut columns = Vec::new();
         for (label, argument) in self
             .clause
@@ -221,7 +226,15 @@ impl Checker<'_> {
             let as_text = self.implied_type(&value) == TypeId::STRING;
             columns.push(self.column(label, value, as_text)?);
         }
-        Ok(call.record(action, columns))
+        Ok(columns)
+    }
+
+    fn unfinished(&mut self, call: Call) -> Result<Stmt> {
+        let start = field("start", self.argument(call, 0, TypeId::LONG)?);
+        let arguments = &call.arguments[1..];
+        let mut columns = self.columns(Call { arguments, ..call })?;
+        columns.insert(0, start);
+        Ok(call.record(Action::Unfinished, columns))
     }
 
     fn on_integer(&mut self, call: Call, action: Action) -> Result<Stmt> {

@@ -60,6 +60,7 @@ impl Checker<'_> {
         self.warn_of_descriptor();
         Ok(hir::Clause {
             span: clause.span,
+            descriptions: clause.descriptions.iter().map(|it| it.0.clone()).collect(),
             probes: self.probes.of(number).to_vec(),
             predicate,
             records: clause.body.is_empty() || records(&body),

@@ -37,17 +37,20 @@ impl Checker<'_> {
     pub(super) fn match_probes(&mut self, clause: &Clause) -> Result<usize> {
         let mut probes = Vec::new();
         for (description, span) in &clause.descriptions {
-            let (found, hint) = match self.env.find_probes(description) {
-                Ok(found) => (found, None),
-                Err(unmatched) => (Vec::new(), unmatched.hint),
+            let found = match self.env.find_probes(description) {
+                Ok(found) => found,
+                Err(_) if self.options.zdefs => Vec::new(),
+                Err(unmatched) => {
+                    let hint = unmatched
+                        .hint
+                        .unwrap_or_else(|| "`tracer -l` lists the probes".into());
+                    return Err(error!(
+                        D_PDESC_ZERO,
+                        *span, "probe description `{description}` does not match any probes"
+                    )
+                    .with_hint(hint));
+                }
             };
-            if found.is_empty() && !self.options.zdefs {
-                return Err(error!(
-                    D_PDESC_ZERO,
-                    *span, "probe description `{description}` does not match any probes"
-                )
-                .with_hint(hint.unwrap_or_else(|| "`tracer -l` lists the probes".into())));
-            }
             self.probes.enablings += found.len();
             if self.probes.enablings > limits::ENABLINGS {
                 let message = format!(

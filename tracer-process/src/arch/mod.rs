@@ -37,6 +37,14 @@ pub struct Architecture {
     pub longest_instruction: u64,
     /// `None` if the bytes are cut short, or are no instruction.
     pub decode: fn(&[u8]) -> Option<Instruction>,
+    /// For a jump through a pointer, where that pointer is. The program counter is the address of
+    /// the jump itself.
+    pub jump_pointer: fn(&[u8]) -> Option<Location>,
+    pub program_counter: &'static str,
+    /// What an instruction that only marks the target of an indirect jump looks like.
+    pub landing_pad: &'static [u8],
+    /// In `.eh_frame`, the rule for the caller's stack pointer where a function has no frame.
+    pub no_frame: (u16, i64),
     /// Where a C function has an argument on entry, by its position from 0.
     pub c_argument: fn(usize) -> Location,
     pub go_argument: fn(usize) -> Location,

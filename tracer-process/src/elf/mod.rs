@@ -2,6 +2,8 @@
 //! can neither fill our memory nor fault us by shrinking.
 
 mod debug;
+mod frames;
+mod linkage;
 mod notes;
 mod symbols;
 
@@ -18,6 +20,8 @@ use object::pod::{Pod, slice_from_all_bytes};
 use object::read::elf::{Dyn, FileHeader, ProgramHeader, SectionHeader};
 
 pub use self::debug::DebugFile;
+pub use self::frames::Frames;
+pub use self::linkage::Linkage;
 pub use self::notes::Marker;
 pub use self::symbols::{Function, Symbols};
 

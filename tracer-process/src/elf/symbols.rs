@@ -18,8 +18,6 @@ pub struct Symbols {
     pub functions: Vec<Function>,
     /// `None` for a name that several have.
     pub variables: HashMap<String, Option<u64>>,
-    /// Whether it is C++ or Rust that exceptions or panics can unwind through.
-    pub unwinds: bool,
 }
 
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
@@ -33,7 +31,7 @@ pub struct Function {
 
 impl Elf {
     /// The entries of the first section of a kind, and its strings.
-    fn table(&self, kind: u32) -> Option<(Vec<u8>, Vec<u8>)> {
+    pub(super) fn table(&self, kind: u32) -> Option<(Vec<u8>, Vec<u8>)> {
         let section = self.sections.iter().find(|it| it.kind == kind)?;
         let strings = self.sections.get(section.link as usize)?;
         let [entries, strings] =
@@ -77,7 +75,6 @@ impl Symbols {
     }
 
     fn add_symbol(&mut self, name: &str, symbol: &Sym64<LE>) {
-        self.unwinds |= name == "__gxx_personality_v0" || name.ends_with("rust_eh_personality");
         let address = symbol.st_value(LE);
         match symbol.st_type() {
             _ if symbol.is_undefined(LE) => {}

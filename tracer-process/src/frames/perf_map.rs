@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use anyhow::{Result, ensure};
-use rustix::time::{ClockId, clock_gettime};
+use tracer_common::clock;
 use tracer_common::stack::UserFrame;
 
 use super::Sighting;
@@ -36,7 +36,7 @@ pub struct PerfMap {
 
 impl PerfMap {
     pub fn of(seen: &Sighting) -> Self {
-        let uptime = Duration::try_from(clock_gettime(ClockId::Boottime)).unwrap_or_default();
+        let uptime = Duration::from_nanos(clock::boottime_ns());
         let mut map = Self {
             base: seen.addresses.start >> UserFrame::IMAGE_SHIFT << UserFrame::IMAGE_SHIFT,
             folder: seen.root().and_then(|root| root.below("tmp").ok()),

@@ -19,7 +19,6 @@ use rustix::net::{
     SendAncillaryMessage, SendFlags, recvmsg, sendmsg,
 };
 use rustix::process::{Resource, Rlimit, setrlimit};
-use tracer_common::stack::MAX_FRAMES;
 
 use super::lookup::{Answer, Files, Lookup, Place};
 use super::{Image, ImageFile};
@@ -32,9 +31,10 @@ const MAX_TIME: Duration = Duration::from_secs(30);
 const PROMPT: Duration = Duration::from_millis(20);
 const MAX_MEMORY: u64 = 2 << 30;
 const MAX_ANSWER: u64 = 64 << 20;
+const MAX_OFFSETS: usize = 127;
 
 /// The image, whether its debug file is trusted, how many offsets there are, and the offsets.
-type Question = [[u8; 8]; 3 + MAX_FRAMES as usize];
+type Question = [[u8; 8]; 3 + MAX_OFFSETS];
 
 #[derive(Default)]
 pub struct Sandbox {
@@ -50,8 +50,15 @@ struct Child {
 }
 
 impl Sandbox {
-    /// What is at each offset of the file, or nothing at all.
+    /// What is at each offset of the file, as far as that can be found.
     pub fn look_up(&mut self, image: &Image, file: &ImageFile, offsets: &[u64]) -> Vec<Place> {
+        let answers =
+            (offsets.chunks(MAX_OFFSETS)).map(|some| self.look_up_some(image, file, some));
+        answers.take_while(|it| !it.is_empty()).flatten().collect()
+    }
+
+    /// What is at each offset, or nothing at all.
+    fn look_up_some(&mut self, image: &Image, file: &ImageFile, offsets: &[u64]) -> Vec<Place> {
         let spent = self.spent.entry(image.number).or_default();
         while *spent < MAX_TIME {
             let Ok(mut child) = self.child.take().map_or_else(Child::start, Ok) else {

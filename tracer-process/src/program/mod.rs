@@ -37,7 +37,7 @@ pub(crate) struct Process {
     /// Names and paths, from its `ld.so.cache`.
     cache: OnceCell<Vec<(String, String)>>,
     /// The program, and then its libraries.
-    modules: Vec<Rc<Module>>,
+    pub modules: Vec<Rc<Module>>,
 }
 
 impl Process {
@@ -46,7 +46,7 @@ impl Process {
             ErrorKind::NotFound => anyhow!("there is no process {pid}"),
             _ => anyhow!("cannot read /proc/{pid}/maps: {error}"),
         })?;
-        let (program, root) = (format!("/proc/{pid}/exe"), Root::of(pid));
+        let (program, root) = (proc::folder(pid) + "/exe", Root::of(pid));
         let mut process = Self::new(
             program.as_ref(),
             root,
@@ -89,6 +89,11 @@ impl Process {
             next += 1;
         }
         Ok(process)
+    }
+
+    /// One file alone, by its path as we see it.
+    pub fn of_file(path: &Path) -> Result<Self> {
+        Self::new(path, Root::ours(), None)
     }
 
     fn new(

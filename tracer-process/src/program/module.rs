@@ -14,7 +14,7 @@ use tracer_common::process::UserFile;
 
 use crate::arch::{self, Architecture};
 use crate::demangle;
-use crate::elf::{Elf, Extent, Marker, Symbols};
+use crate::elf::{Elf, Extent, Frames, Linkage, Marker, Symbols};
 use crate::files::Root;
 
 /// Larger functions are not looked into.
@@ -35,6 +35,8 @@ pub struct Module {
     markers: OnceCell<Vec<Marker>>,
     symbols: OnceCell<Symbols>,
     demangled: OnceCell<Vec<Option<String>>>,
+    frames: OnceCell<Frames>,
+    linkage: OnceCell<Linkage>,
 }
 
 impl Module {
@@ -61,14 +63,24 @@ impl Module {
             markers: OnceCell::new(),
             symbols: OnceCell::new(),
             demangled: OnceCell::new(),
+            frames: OnceCell::new(),
+            linkage: OnceCell::new(),
         })
     }
 
-    pub(super) fn is_called(&self, pattern: &str) -> bool {
+    pub(crate) fn is_called(&self, pattern: &str) -> bool {
         let matches = |name: &OsString| file_name_matches(pattern, &name.to_string_lossy());
         file_name_matches(pattern, &self.name)
             || matches(&self.asked_as)
             || self.elf.dynamic_strings(DT_SONAME).iter().any(matches)
+    }
+
+    pub(crate) fn frames(&self) -> &Frames {
+        self.frames.get_or_init(|| Frames::read(&self.elf))
+    }
+
+    pub(crate) fn linkage(&self) -> &Linkage {
+        self.linkage.get_or_init(|| self.elf.linkage())
     }
 
     pub(crate) fn markers(&self) -> &[Marker] {

@@ -1,25 +1,26 @@
 //! Probes on functions: which ones a description means, and where their breakpoints go.
 //!
-//! A return probe goes on the function's `ret` instructions, which leaves the stack untouched.
-//! Only a function that can leave by a jump gets the kernel's return probe, which replaces the
-//! return address.
+//! A return probe goes on the function's [`exits`], which leaves the stack untouched. The kernel's
+//! own return probe replaces the return address, and that can kill a program that switches or
+//! unwinds stacks. So it is used only under `-w`, for what cannot be had otherwise.
 
-use std::collections::{BTreeSet, HashSet};
 use std::rc::Rc;
 
 use tracer_common::glob;
-use tracer_common::probe::ProbeName;
-use tracer_common::process::{Location, Pid, Place, Site, UserProbe};
+use tracer_common::probe::{ProbeName, UNFINISHED};
+use tracer_common::process::{Location, Place, Role, Site, Sites, UserProbe};
 use tracer_common::value::IntType;
 
+use super::exits::{self, Exit, Piece};
 use super::{function_matches, site};
-use crate::arch::{Flow, Instruction};
-use crate::elf::{Function, Symbols};
+use crate::arch::Flow;
+use crate::elf::Function;
 use crate::program::Module;
 
 /// `arg0` to `arg9`.
 const ARGUMENTS: usize = 10;
-const FRAGMENT_LIMIT: usize = 64;
+/// How many instructions Go takes to see whether the stack must grow.
+const GO_CHECK_LENGTH: usize = 6;
 /// Ends of the names of functions that have no return address, or read it, or keep it for later.
 const NEED_RETURN_ADDRESS: [&str; 17] = [
     "_start",
@@ -45,11 +46,18 @@ const NEED_RETURN_ADDRESS: [&str; 17] = [
 enum Point {
     Entry,
     Return,
+    Unfinished,
     Offset(u64),
 }
 
-pub fn find(module: &Rc<Module>, pid: Pid, description: &ProbeName) -> Vec<UserProbe> {
-    let (provider, last) = (format!("pid{pid}"), description.name.as_str());
+/// `linked` are all the files of the process.
+pub fn find(
+    module: &Rc<Module>,
+    linked: &Rc<[Rc<Module>]>,
+    provider: &str,
+    description: &ProbeName,
+) -> Vec<UserProbe> {
+    let last = description.name.as_str();
     let offset = u64::from_str_radix(last.trim_start_matches("0x"), 16).ok();
     // A glob means every instruction too, but only in a function that is named exactly.
     let every_offset = !glob::is_literal(last) && glob::is_literal(&description.function);
@@ -59,20 +67,28 @@ pub fn find(module: &Rc<Module>, pid: Pid, description: &ProbeName) -> Vec<UserP
             ("entry".to_owned(), Point::Entry),
             ("return".to_owned(), Point::Return),
         ];
+        if last == UNFINISHED {
+            points.push((last.to_owned(), Point::Unfinished));
+        }
         if offset.is_some() || every_offset {
-            let all = instructions(module, &module.symbols().functions[index]);
+            let function = &module.symbols().functions[index];
+            let code = module.code(function.address, function.size);
+            let all = code
+                .and_then(|code| module.arch.instructions(&code))
+                .unwrap_or_default();
             let probeable = all.iter().filter(|(_, it)| it.probeable);
             points.extend(probeable.map(|&(at, _)| (format!("{at:x}"), Point::Offset(at))));
         }
         for (name, point) in points {
             if glob::matches(last, &name) || offset.map(Point::Offset) == Some(point) {
                 let name =
-                    ProbeName::new(&provider, &module.name, module.function_name(index), &name);
+                    ProbeName::new(provider, &module.name, module.function_name(index), &name);
                 let module = module.clone();
                 found.push((
                     name,
                     Box::new(InFunction {
                         module,
+                        linked: linked.clone(),
                         index,
                         point,
                     }),
@@ -107,15 +123,9 @@ fn matching(module: &Module, pattern: &str) -> Vec<usize> {
         .collect()
 }
 
-/// None, if it cannot be decoded.
-fn instructions(module: &Module, function: &Function) -> Vec<(u64, Instruction)> {
-    let code = module.code(function.address, function.size);
-    code.and_then(|code| module.arch.instructions(&code))
-        .unwrap_or_default()
-}
-
 struct InFunction {
     module: Rc<Module>,
+    linked: Rc<[Rc<Module>]>,
     /// The function's position among the module's symbols.
     index: usize,
     point: Point,
@@ -126,161 +136,174 @@ impl Place for InFunction {
         Vec::new()
     }
 
-    /// Every Go function has a loop that starts at its first instruction, but takes it only when
-    /// the stack must grow.
-    fn overcounts(&self) -> bool {
-        let (module, function) = (&self.module, &self.module.symbols().functions[self.index]);
-        let leads_back = |&(offset, instruction): &(u64, Instruction)| {
-            let back = -(offset as i64 + instruction.length as i64);
-            matches!(instruction.flow, Flow::Jump { distance, .. } if distance == back)
-        };
-        self.point == Point::Entry
-            && !module.elf.is_go()
-            && instructions(module, function).iter().any(leads_back)
-    }
-
-    fn sites(&self, destructive: bool) -> Result<Vec<Site>, &'static str> {
-        let (module, symbols) = (&*self.module, self.module.symbols());
-        let function = &symbols.functions[self.index];
+    fn sites(&self, destructive: bool) -> Result<Sites, &'static str> {
+        let function = self.function();
         if function.indirect {
             return Err(
                 "it is an indirect function, for which the dynamic linker picks one of several \
                  implementations; probe those, which the library's debug symbols name",
             );
         }
-        let (arch, start, is_go) = (module.arch, function.address, module.elf.is_go());
-        let with_parameters = |address| {
-            let place = if is_go {
-                arch.go_argument
-            } else {
-                arch.c_argument
-            };
-            let arguments = (0..ARGUMENTS).map(|index| Some(place(index)));
-            Vec::from_iter(site(module, address, arguments.collect()))
+        let (own, companions) = match self.point {
+            Point::Offset(offset) => {
+                let site = self.with_parameters(function.address.wrapping_add(offset), Role::Plain);
+                (Vec::from_iter(site), Vec::new())
+            }
+            Point::Entry => {
+                let entry = self.entry()?;
+                let exits = match entry.role {
+                    Role::LoopEntry => self.exits(destructive)?,
+                    _ => Vec::new(),
+                };
+                (vec![entry], exits)
+            }
+            Point::Return | Point::Unfinished if self.module.elf.is_go() => {
+                return Err(
+                    "Go moves stacks and switches goroutines between threads, so a return could \
+                     pair with the wrong call; `entry` probes are safe",
+                );
+            }
+            Point::Return => {
+                let exits = self.exits(destructive)?;
+                let needs_entry = exits
+                    .iter()
+                    .any(|it| !matches!(it.role, Role::Return | Role::AfterReturn));
+                (
+                    exits,
+                    Vec::from_iter(needs_entry.then(|| self.entry()).transpose()?),
+                )
+            }
+            Point::Unfinished => (
+                Vec::new(),
+                [vec![self.entry()?], self.exits(destructive)?].concat(),
+            ),
         };
-        let with_result = |address, offset| {
+        Ok(Sites {
+            own,
+            companions,
+            function: function.address,
+        })
+    }
+}
+
+impl InFunction {
+    fn function(&self) -> &Function {
+        &self.module.symbols().functions[self.index]
+    }
+
+    fn piece(&self) -> Option<Piece> {
+        let Function { address, size, .. } = *self.function();
+        Piece::new(&self.module, address..address.checked_add(size)?, 0)
+    }
+
+    fn with_parameters(&self, address: u64, role: Role) -> Option<Site> {
+        let arch = self.module.arch;
+        let place = if self.module.elf.is_go() {
+            arch.go_argument
+        } else {
+            arch.c_argument
+        };
+        let arguments = (0..ARGUMENTS).map(|index| Some(place(index)));
+        site(&self.module, address, role, arguments.collect())
+    }
+
+    fn entry(&self) -> Result<Site, &'static str> {
+        let (start, piece) = (self.function().address, self.piece());
+        let loops = piece
+            .iter()
+            .flat_map(Piece::jumps)
+            .any(|(_, target, _)| target == start);
+        let checked = piece
+            .filter(|_| loops && self.module.elf.is_go())
+            .and_then(|it| after_stack_check(&it));
+        let (address, role) = match checked {
+            Some(address) => (address, Role::Entry),
+            None => (start, if loops { Role::LoopEntry } else { Role::Entry }),
+        };
+        let is_refused =
+            exits::instruction_at(&self.module, address).is_some_and(|it| !it.probeable);
+        let site = self.with_parameters(address, role).filter(|_| !is_refused);
+        site.ok_or("the kernel cannot put a breakpoint on its first instruction")
+    }
+
+    fn exits(&self, destructive: bool) -> Result<Vec<Site>, &'static str> {
+        let (start, result) = (self.function().address, self.module.arch.result);
+        let found = self
+            .piece()
+            .and_then(|piece| exits::find(piece, &self.linked));
+        let has_results =
+            |exits: &Vec<Exit>| exits.iter().all(|it| !matches!(it.role, Role::Jump(_)));
+        let with_result = |module: &Module, address, role, offset| {
+            let by_jump = Location::constant(matches!(role, Role::Jump(_)).into());
             site(
                 module,
                 address,
-                vec![Some(Location::constant(offset)), Some(arch.result)],
+                role,
+                [Location::constant(offset), result, by_jump]
+                    .map(Some)
+                    .into(),
             )
         };
-        let check_start = || {
-            let code = module.code(start, function.size.clamp(1, arch.longest_instruction));
-            match code.and_then(|code| (arch.decode)(&code)) {
-                Some(first) if !first.probeable => {
-                    Err("the kernel cannot put a breakpoint on its first instruction")
-                }
-                _ => Ok(()),
-            }
-        };
-        match self.point {
-            Point::Entry => check_start().map(|()| with_parameters(start)),
-            Point::Offset(offset) => Ok(with_parameters(start.wrapping_add(offset))),
-            Point::Return if is_go => Err(
-                "Go moves stacks and switches goroutines between threads, so a return probe could \
-                 crash the program or pair with the wrong call; `entry` probes are safe",
-            ),
-            Point::Return => {
-                if let Some(returns) = returns(module, symbols, function) {
-                    let at =
-                        |address: u64| with_result(address, address.wrapping_sub(start) as i64);
-                    return Ok(returns.into_iter().filter_map(at).collect());
-                }
-                check_start()?;
-                check_return_address(symbols, function, destructive)?;
-                let after_return = |site| Site {
-                    after_return: true,
-                    ..site
-                };
-                Ok(Vec::from_iter(with_result(start, -1).map(after_return)))
-            }
-        }
-    }
-}
-
-fn check_return_address(
-    symbols: &Symbols,
-    function: &Function,
-    destructive: bool,
-) -> Result<(), &'static str> {
-    let name = &function.name;
-    let is_called = |end: &&str| {
-        let before = name.strip_suffix(end);
-        before.is_some_and(|before| matches!(before.trim_matches('_'), "" | "dl" | "sig" | "libc"))
-    };
-    if function.size == 0
-        || NEED_RETURN_ADDRESS.iter().any(is_called)
-        || ["_dl_runtime_", "_dl_tlsdesc", "_Unwind_"]
-            .iter()
-            .any(|it| name.starts_with(it))
-    {
-        Err("it is not entered and left as other functions are, \
-             so replacing its return address could crash the program")
-    } else if symbols.unwinds && !destructive {
-        Err(
-            "it can leave by a tail call, so its return address would have to be replaced, and an \
-             exception or panic passing through would then abort the program; -w accepts that risk",
-        )
-    } else {
-        Ok(())
-    }
-}
-
-/// The addresses of a function's `ret` instructions, if it is sure to return by no other way.
-fn returns(module: &Module, symbols: &Symbols, function: &Function) -> Option<Vec<u64>> {
-    let (mut returns, mut starts, mut targets) = (Vec::new(), HashSet::new(), BTreeSet::new());
-    let mut pieces = vec![function];
-    let mut next = 0;
-    while let Some(&piece) = pieces.get(next) {
-        let (mut previous, mut runs_on) = ([Flow::Next; 2], true);
-        for (offset, instruction) in module
-            .arch
-            .instructions(&module.code(piece.address, piece.size)?)?
+        if destructive
+            && !found.as_ref().is_some_and(has_results)
+            && self.can_replace_return_address()
         {
-            let address = piece.address.checked_add(offset)?;
-            starts.insert(address);
-            match instruction.flow {
-                // On the first instruction, it could fire before the entry probe.
-                Flow::Return if address == function.address || !instruction.probeable => {
-                    return None;
-                }
-                Flow::Return => returns.push(address),
-                Flow::JumpByPointer if previous != [Flow::LoadOffset, Flow::AddRegisters] => {
-                    return None;
-                }
-                Flow::Jump { distance, .. } => {
-                    let target =
-                        address.checked_add_signed(distance + instruction.length as i64)?;
-                    let holds = |it: &&Function| target.wrapping_sub(it.address) < it.size;
-                    if !pieces.iter().any(holds) {
-                        let other = &symbols.functions[symbols.containing(target)?];
-                        if !other.is_fragment() || pieces.len() == FRAGMENT_LIMIT {
-                            return None;
-                        }
-                        pieces.push(other);
-                    }
-                    targets.insert(target);
-                }
-                _ => {}
-            }
-            runs_on = match instruction.flow {
-                Flow::Next | Flow::LoadOffset | Flow::AddRegisters => true,
-                Flow::Jump { conditional, .. } => conditional,
-                Flow::Stop => runs_on && instruction.length > 2,
-                // A call at the very end is of a function that never returns.
-                _ => false,
+            return Ok(Vec::from_iter(with_result(
+                &self.module,
+                start,
+                Role::AfterReturn,
+                -1,
+            )));
+        }
+        let found = found.ok_or(match self.can_replace_return_address() {
+            true => "its code cannot be followed to its returns, so its return address would have to be \
+                     replaced, which can crash a program that switches or unwinds stacks; -w accepts that risk",
+            false => "its code cannot be followed to its returns",
+        })?;
+        let at = |exit: &Exit| {
+            let offset = if exit.is_own {
+                exit.address.wrapping_sub(start) as i64
+            } else {
+                -1
             };
-            previous = [previous[1], instruction.flow];
-        }
-        if runs_on {
-            return None;
-        }
-        next += 1;
+            with_result(&exit.module, exit.address, exit.role, offset)
+        };
+        Ok(found.iter().filter_map(at).collect())
     }
-    // A jump into the middle of what we took for an instruction shows data among the code.
-    targets
-        .iter()
-        .all(|target| starts.contains(target))
-        .then_some(returns)
+
+    fn can_replace_return_address(&self) -> bool {
+        let Function { name, size, .. } = self.function();
+        let is_called = |end: &&str| {
+            let before = name.strip_suffix(end);
+            before.is_some_and(|before| {
+                matches!(before.trim_matches('_'), "" | "dl" | "sig" | "libc")
+            })
+        };
+        *size > 0
+            && !self.module.elf.is_go()
+            && self.entry().is_ok()
+            && !NEED_RETURN_ADDRESS.iter().any(is_called)
+            && !["_dl_runtime_", "_dl_tlsdesc", "_Unwind_"]
+                .iter()
+                .any(|it| name.starts_with(it))
+    }
+}
+
+/// A Go function starts by checking for room on the stack. If there is none, it jumps to code that
+/// calls the runtime and then starts it again. This is the address after that check.
+fn after_stack_check(function: &Piece) -> Option<u64> {
+    let (all, start) = (&function.instructions, function.instructions[0].0);
+    let starts_again = |target: u64| {
+        let rest = all.iter().skip_while(|it| it.0 < target);
+        let mut turns =
+            rest.filter(|it| matches!(it.1.flow, Flow::Call | Flow::Return | Flow::Jump { .. }));
+        let (call, jump) = turns.next().zip(turns.next())?;
+        Some(call.1.flow == Flow::Call && function.jumps().any(|it| it == (jump.0, start, false)))
+    };
+    let end = all.get(GO_CHECK_LENGTH).map_or(u64::MAX, |it| it.0);
+    let checks = function.jumps().take_while(|it| it.0 < end);
+    let (last, ..) = checks
+        .filter(|&(_, target, conditional)| conditional && starts_again(target) == Some(true))
+        .last()?;
+    all.iter().map(|it| it.0).find(|&address| address > last)
 }

@@ -5,7 +5,7 @@ use std::rc::Rc;
 
 use tracer_common::glob;
 use tracer_common::probe::ProbeName;
-use tracer_common::process::{Pid, Place, Site, UserProbe};
+use tracer_common::process::{Pid, Place, Role, Site, Sites, UserProbe};
 use tracer_common::value::IntType;
 
 use super::{function_matches, site};
@@ -65,7 +65,7 @@ impl Place for AtMarker {
         arguments.into_iter().map_while(|(ty, _)| ty).collect()
     }
 
-    fn sites(&self, _destructive: bool) -> Result<Vec<Site>, &'static str> {
+    fn sites(&self, _destructive: bool) -> Result<Sites, &'static str> {
         let (module, marker) = (&self.module, &self.module.markers()[self.index]);
         let distance = |name: &str| {
             let address = module.symbols().variables.get(name).copied().flatten()?;
@@ -75,11 +75,11 @@ impl Place for AtMarker {
         let places = arguments.into_iter().map(|(_, place)| place).collect();
         let semaphore = module.elf.offset_of(marker.semaphore, 2, false);
         let semaphore = semaphore.filter(|_| marker.semaphore != 0).unwrap_or(0);
-        let site = site(module, marker.address, places).map(|site| Site { semaphore, ..site });
-        Ok(Vec::from_iter(site))
-    }
-
-    fn overcounts(&self) -> bool {
-        false
+        let site = site(module, marker.address, Role::Plain, places)
+            .map(|site| Site { semaphore, ..site });
+        Ok(Sites {
+            own: Vec::from_iter(site),
+            ..Sites::default()
+        })
     }
 }

@@ -6,9 +6,11 @@ use std::io;
 use crate::display;
 use crate::json::{
     self, AggregationLine, Field, Header, LayoutObject, Line, Record, RowObject, SummaryLine, Text,
+    UnfinishedLine,
 };
 use crate::model::{
-    Firing, Item, ItemKind, Joined, Outline, Readout, RecordLayout, Report, Summary, Value, unix_ns,
+    Backlog, Firing, Item, ItemKind, Joined, Outline, Readout, RecordLayout, Report, Summary,
+    Value, unix_ns,
 };
 use crate::notice::Notice;
 use crate::page::Page;
@@ -153,6 +155,13 @@ impl Sink for JsonLines {
 
     fn readout(&mut self, page: &mut Page, readout: &Readout) {
         for line in json::counters::lines(readout) {
+            json::write_line(&mut page.bytes, &line);
+        }
+    }
+
+    fn unfinished(&mut self, page: &mut Page, backlog: &Backlog) {
+        for group in &backlog.groups {
+            let line = Line::Unfinished(UnfinishedLine::new(backlog, group));
             json::write_line(&mut page.bytes, &line);
         }
     }

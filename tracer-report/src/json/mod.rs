@@ -9,12 +9,12 @@ mod value;
 use std::borrow::Cow;
 
 use serde::{Deserialize, Serialize};
-use tracer_common::state::Loss;
+use tracer_common::loss::LossKind;
 use tracer_common::value::Unit;
 
 pub use self::aggregation::{AggregationLine, RowObject};
 pub use self::value::{Text, ValueType};
-use crate::model::{Column, Summary, Value};
+use crate::model::{Backlog, Column, Summary, Unfinished, Value};
 use crate::notice::Notice;
 use crate::{escape, losses, units};
 
@@ -27,9 +27,13 @@ pub enum Line<'a> {
     Header(Header),
     Record(Record<'a>),
     Aggregation(AggregationLine),
+    Unfinished(UnfinishedLine),
     Notice(Notice),
     Summary(SummaryLine),
-    /// Any other type, such as those of [`counters`].
+    /// The lines of [`counters`].
+    #[serde(skip_serializing, alias = "metric", alias = "port")]
+    Counter {},
+    /// A type of a later release.
     #[serde(other)]
     Other,
 }
@@ -115,6 +119,39 @@ pub struct Record<'a> {
 }
 
 #[derive(Serialize, Deserialize)]
+pub struct UnfinishedLine {
+    time_ns: u64,
+    pub at_end: bool,
+    count: u64,
+    age_ns: u64,
+    began_earlier: bool,
+    #[serde(with = "as_object")]
+    fields: Vec<(String, Value<'static>)>,
+}
+
+impl UnfinishedLine {
+    pub fn new(backlog: &Backlog, group: &Unfinished) -> Self {
+        Self {
+            time_ns: backlog.time_ns,
+            at_end: backlog.at_end,
+            count: group.count,
+            age_ns: group.age_ns,
+            began_earlier: group.began_earlier,
+            fields: group.fields.clone(),
+        }
+    }
+
+    pub fn into_group(self) -> Unfinished {
+        Unfinished {
+            count: self.count,
+            age_ns: self.age_ns,
+            began_earlier: self.began_earlier,
+            fields: self.fields,
+        }
+    }
+}
+
+#[derive(Serialize, Deserialize)]
 pub struct SummaryLine {
     elapsed_ns: u64,
     faults: u64,
@@ -125,8 +162,8 @@ pub struct SummaryLine {
 impl SummaryLine {
     pub fn new(summary: &Summary) -> Self {
         // Few scripts speculate, so that counter shows only when it is not 0.
-        let counts = Loss::ALL.into_iter().zip(summary.lost);
-        let shown = counts.filter(|&(loss, count)| loss != Loss::Speculations || count > 0);
+        let counts = LossKind::ALL.into_iter().zip(summary.lost);
+        let shown = counts.filter(|&(loss, count)| loss != LossKind::Speculations || count > 0);
         Self {
             elapsed_ns: summary.elapsed_ns,
             faults: summary.faults,
@@ -141,7 +178,7 @@ impl SummaryLine {
         Summary {
             elapsed_ns: self.elapsed_ns,
             faults: self.faults,
-            lost: Loss::ALL.map(|loss| find(loss).map_or(0, |it| it.1)),
+            lost: LossKind::ALL.map(|loss| find(loss).map_or(0, |it| it.1)),
         }
     }
 }

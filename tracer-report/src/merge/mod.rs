@@ -12,7 +12,9 @@ use indexmap::{IndexMap, IndexSet};
 use self::records::Records;
 use crate::json::Header;
 use crate::losses;
-use crate::model::{Aggregation, Layout, Order, Outline, Report, Summary};
+use crate::model::{
+    Aggregation, Backlog, Layout, Order, Outline, Report, Summary, Unfinished, Value,
+};
 use crate::notice::{Notice, Notices, Topic};
 use crate::output::Output;
 
@@ -23,6 +25,7 @@ pub struct Merged {
     /// What tells each run from any other.
     runs: IndexSet<String>,
     records: Records,
+    unfinished: Vec<Unfinished>,
     pub totals: IndexMap<String, Aggregation>,
     pub notices: Notices,
 }
@@ -37,7 +40,7 @@ impl Merged {
         // The output of `stat` is from another script too, but has a better message of its own.
         ensure!(
             !reader.is_trace || earlier.all(|(first, _)| first.script == header.script),
-            "it is from another script, or other options, than the first file"
+            "it is from another script, or other options, or another release of a tool, than the first file"
         );
         let summary = summary?;
         let own = format!(
@@ -76,6 +79,16 @@ impl Merged {
             total.rows.entry(key).or_default().absorb(&cell);
         }
         Ok(())
+    }
+
+    /// A group that has been merged before already names its host.
+    fn add_unfinished(&mut self, header: &Header, mut group: Unfinished) {
+        if header.runs.is_empty() {
+            let host = Value::Text(header.host.clone().into_bytes().into());
+            group.fields.retain(|(label, _)| label != "host");
+            group.fields.insert(0, ("host".into(), host));
+        }
+        self.unfinished.push(group);
     }
 
     fn headers(&self) -> impl Iterator<Item = &Header> {
@@ -135,6 +148,7 @@ impl Merged {
             let (order, end_ns) = (Order::default(), summary.elapsed_ns);
             output.report(&Report::new(table.to_vec(), Layout::Table, order, end_ns))?;
         }
+        output.unfinished(&Backlog::new(self.unfinished, summary.elapsed_ns, true))?;
         let mut closing = Vec::new();
         for total in all.iter().filter(|total| total.truncated) {
             let name = total.schema.name.escape_debug();
@@ -143,7 +157,7 @@ impl Merged {
             );
             closing.push(Notice::new(Topic::Warning, message));
         }
-        closing.extend(losses::describe(summary.lost, ""));
+        closing.extend(losses::of_merged(summary.lost));
         output.finish(summary, closing).map(drop)
     }
 }

@@ -80,9 +80,12 @@ impl<R: BufRead> Reader<R> {
                         merged.add_up(earlier)?;
                     }
                 }
-                Some(Line::Notice(_)) => {}
+                Some(Line::Unfinished(line)) if line.at_end => {
+                    merged.add_unfinished(header, line.into_group())
+                }
+                Some(Line::Notice(_) | Line::Unfinished(_) | Line::Other) => {}
                 Some(Line::Summary(line)) => return Ok(line.summary()),
-                Some(Line::Other) => {
+                Some(Line::Counter {}) => {
                     self.is_trace = false;
                     bail!("it is not part of a trace, and only traces can be merged")
                 }

@@ -6,20 +6,22 @@ pub mod counters;
 mod distribution;
 mod order;
 pub mod pcie;
+mod unfinished;
 mod value;
 
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use rustix::time::{ClockId, clock_gettime};
 use tracer_common::action::Shape;
+use tracer_common::clock::monotonic_ns;
 use tracer_common::format::Format;
+use tracer_common::loss::Totals;
 use tracer_common::probe::{ProbeId, ProbeName};
-use tracer_common::state::Loss;
 
 pub use self::aggregation::{Aggregation, Cell, Key, Schema, Weighs};
 pub use self::column::{Column, Role, unique_label};
 pub use self::distribution::{Distribution, bucket_label, coarse_edges, hdr_histogram};
 pub use self::order::{Joined, Order};
+pub use self::unfinished::{Backlog, Unfinished};
 pub use self::value::Value;
 
 /// What is known about the results before there are any.
@@ -93,12 +95,6 @@ impl Outline {
     pub fn has_printf(&self) -> bool {
         self.layouts.iter().any(|layout| layout.has_printf)
     }
-}
-
-/// Now, on the clock of all the times in results.
-pub fn monotonic_ns() -> u64 {
-    let now = clock_gettime(ClockId::Monotonic);
-    now.tv_sec as u64 * 1_000_000_000 + now.tv_nsec as u64
 }
 
 pub(crate) fn unix_ns(time: SystemTime) -> u64 {
@@ -260,7 +256,7 @@ impl<'a> Readout<'a> {
 pub struct Summary {
     pub elapsed_ns: u64,
     pub faults: u64,
-    pub lost: [u64; Loss::ALL.len()],
+    pub lost: Totals,
 }
 
 impl Summary {

@@ -8,13 +8,13 @@ mod redirect;
 use std::io::{self, IsTerminal};
 
 use anyhow::{Context, Result};
+use tracer_common::loss::LossKind;
 use tracer_common::options::Options;
-use tracer_common::state::Loss;
 
 pub use self::destination::Destination;
 use self::redirect::Redirect;
 use crate::format::Format;
-use crate::model::{Firing, Item, Layout, Order, Outline, Readout, Report, Summary};
+use crate::model::{Backlog, Firing, Item, Layout, Order, Outline, Readout, Report, Summary};
 use crate::notice::{Notice, Notices, Topic};
 use crate::page::{Page, Style};
 use crate::prometheus::Exporter;
@@ -112,6 +112,19 @@ impl Output {
         self.flush()
     }
 
+    /// Writes it out at once, after the results so far. A server says nothing until its end.
+    pub fn unfinished(&mut self, backlog: &Backlog) -> Result<()> {
+        let is_served = self.exporter.is_some() && !backlog.at_end;
+        for sink in &mut self.sinks[usize::from(is_served)..] {
+            sink.unfinished(&mut self.page, backlog);
+        }
+        self.flush()?;
+        if !is_served {
+            backlog.notices().iter().for_each(Notice::print);
+        }
+        Ok(())
+    }
+
     /// `freopen()`
     pub fn reopen(&mut self, path: Vec<u8>) -> Result<()> {
         (self.redirect.reopen(&mut self.page, path)).context(WRITE_FAILED)
@@ -177,7 +190,7 @@ impl Output {
                 let message =
                     format!("@{name} shows its first {kept} keys; the rest were served as one");
                 closing.push(Notice::new(Topic::Loss, message));
-                summary.lost[Loss::Aggregations as usize] += metric.lost;
+                summary.lost[LossKind::Aggregations as usize] += metric.lost;
             }
         }
         Ok(())

@@ -5,6 +5,7 @@ mod counters;
 mod exposition;
 mod http;
 mod metric;
+mod unfinished;
 
 use std::collections::HashSet;
 use std::io;
@@ -12,7 +13,7 @@ use std::net::SocketAddr;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use anyhow::{Result, ensure};
-use tracer_common::state::Loss;
+use tracer_common::loss::LossKind;
 use tracer_common::usage::BadUsage;
 
 use self::counters::Counters;
@@ -20,7 +21,7 @@ use self::exposition::Exposition;
 pub use self::http::parse_address;
 use self::metric::Metric;
 use crate::losses;
-use crate::model::{Outline, Producer, Readout, Report, Summary};
+use crate::model::{Backlog, Outline, Producer, Readout, Report, Summary};
 use crate::notice::{Notices, Topic};
 use crate::page::Page;
 use crate::sink::Sink;
@@ -34,6 +35,8 @@ pub struct Totals {
     counters: Counters,
     /// Only a trace has one.
     summary: Option<Summary>,
+    /// Only a script that looks for unfinished operations has one.
+    backlog: Option<Backlog>,
 }
 
 impl Exporter {
@@ -48,6 +51,7 @@ impl Exporter {
             metrics: outline.aggregations.iter().map(metric).collect(),
             counters: Counters::default(),
             summary: is_trace.then(Summary::default),
+            backlog: None,
         })));
         let served = exporter.clone();
         let address = http::serve(address, move || served.totals().page())?;
@@ -75,6 +79,10 @@ impl Sink for Exporter {
         self.totals().counters.add(readout);
     }
 
+    fn unfinished(&mut self, _: &mut Page, backlog: &Backlog) {
+        self.totals().backlog = Some(backlog.clone());
+    }
+
     fn progress(&mut self, so_far: &Summary) {
         self.totals().summary = Some(*so_far);
     }
@@ -86,13 +94,17 @@ impl Totals {
         if let Some(summary) = self.summary {
             let (lost, faults) = ("tracer_lost_total", "tracer_faults_total");
             page.family(lost, "counter", "Events that are missing from the results");
-            for (loss, count) in Loss::ALL.into_iter().zip(summary.lost) {
+            for (loss, count) in LossKind::ALL.into_iter().zip(summary.lost) {
                 page.sample(lost, &[("kind".into(), losses::name(loss).into())], count);
             }
             page.family(faults, "counter", "Clauses abandoned at a fault");
             page.sample(faults, &[], summary.faults);
         }
         let mut names = HashSet::from(["lost", "faults"].map(String::from));
+        if let Some(backlog) = &self.backlog {
+            unfinished::write(&mut page, backlog);
+            names.extend(unfinished::NAMES.map(String::from));
+        }
         for metric in &self.metrics {
             metric.write(&mut page, &mut names);
         }

@@ -88,7 +88,10 @@ fn no_row_of_a_long_aggregation_has_a_control_character() {
     );
     let lines: Vec<_> = RECORDS.lines().collect();
     let json = merge(Format::Json, &[lines[0], &line, lines[4]].join("\n"));
-    assert_eq!((json.matches(r"\u009b").count(), json.contains('\u{9b}')), (5000, false));
+    assert_eq!(
+        (json.matches(r"\u009b").count(), json.contains('\u{9b}')),
+        (5000, false)
+    );
 }
 
 #[test]

@@ -14,7 +14,8 @@ use super::kernel::{self, Probes};
 use super::stacks::Stacks;
 use crate::engine::consume::{Drained, Kernel, Reference};
 use crate::sys::map::RawMap;
-use tracer_report::model::{Value, monotonic_ns};
+use tracer_common::clock::monotonic_ns;
+use tracer_report::model::Value;
 
 /// What may still write to the aggregations.
 #[derive(Clone, Copy, PartialEq, Eq)]

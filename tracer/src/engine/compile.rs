@@ -45,13 +45,16 @@ pub struct Program {
 pub fn check<T: Send>(
     script: Script,
     target: Option<&Target>,
+    will_run: bool,
     notices: &Notices,
     next: impl FnOnce(Checked) -> Result<T> + Send,
 ) -> Result<T> {
     thread::scope(|scope| {
         let worker = thread::Builder::new()
             .stack_size(STACK)
-            .spawn_scoped(scope, || next(Checked::new(script, target, notices)?));
+            .spawn_scoped(scope, || {
+                next(Checked::new(script, target, will_run, notices)?)
+            });
         let result = worker
             .context("there is no memory or thread left for the compiler; see `ulimit -a`")?
             .join();
@@ -60,9 +63,15 @@ pub fn check<T: Send>(
 }
 
 impl Checked {
-    fn new(script: Script, target: Option<&Target>, notices: &Notices) -> Result<Self> {
+    fn new(
+        script: Script,
+        target: Option<&Target>,
+        will_run: bool,
+        notices: &Notices,
+    ) -> Result<Self> {
         let mut catalog = Catalog::new(machine::read_btf()?, machine::describe(target, notices)?)
             .map_err(|error| anyhow!("{error}"))?;
+        catalog.is_patient = will_run;
         let style = Style {
             color: notice::in_color(),
             tags: script.options.errtags,
@@ -103,7 +112,12 @@ impl Checked {
         })
     }
 
-    pub fn generate(self, settings: &Settings, listing: Option<&mut String>) -> Result<Program> {
+    pub fn generate(
+        mut self,
+        settings: &Settings,
+        listing: Option<&mut String>,
+    ) -> Result<Program> {
+        self.catalog.add_stand_ins(&mut self.compiled.program);
         let object = tracer_ebpf::compile(&self.compiled.program, &self.catalog, settings, listing);
         let object = object.map_err(|error| match error.span() {
             Some(span) => {
@@ -112,7 +126,10 @@ impl Checked {
             }
             None => anyhow!("{error}"),
         })?;
-        refuse_ignored(&settings.filter, object.heeds)?;
+        // Under `-Z`, the clause that heeds a filter may have no probe on this machine.
+        if (self.compiled.program.clauses.iter()).all(|clause| !clause.probes.is_empty()) {
+            refuse_ignored(&settings.filter, object.heeds)?;
+        }
         Ok(Program {
             object,
             identity: self.identity(settings),

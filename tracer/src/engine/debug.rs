@@ -98,7 +98,7 @@ impl log::Log for Printer {
             && let Some(clause) = record
                 .line()
                 .and_then(|clause| self.clauses.get(clause as usize))
-            && let Some(probe) = self.manifest.probes.get(&ProbeId(probe))
+            && let Some(probe) = self.manifest.probe(ProbeId(probe))
         {
             let outcome = if held == 0 { "predicate false" } else { "runs" };
             let message = format!("debug: {clause} at {probe} in process {pid}: {outcome}");

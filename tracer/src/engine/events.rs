@@ -7,24 +7,32 @@ use anyhow::{Context, Result, bail};
 use aya::maps::{Map, MapData, RingBuf};
 use rustix::process::Signal;
 use tokio::time::{Instant, MissedTickBehavior, interval_at, sleep};
+use tracer_common::clock::monotonic_ns;
 use tracer_common::manifest::{Manifest, Trigger};
-use tracer_common::record;
-use tracer_common::state::{Command, Loss};
+use tracer_common::probe::{ProbeName, UNFINISHED};
+use tracer_common::state::{Command, UNWRITTEN_MAP};
+use tracer_common::{follow, loss, record};
 
 use super::aggregations::{self, Aggregations, Writers};
 use super::debug::Debug;
 use super::faults::{self, Faults};
-use super::kernel::{Probes, State};
+use super::follow::Follower;
+use super::kernel::{Probes, optional_map};
 use super::load::{Loaded, explain};
-use super::losses::LossWatch;
+use super::losses::Losses;
 use super::stacks::{self, Stacks};
+use super::stalled_disks::StalledDisks;
 use super::target::Target;
 use super::watch::{self, End, Watch};
 use crate::engine::consume::Consumer;
+use crate::sys::map::RawMap;
 use crate::sys::readiness;
+use tracer_common::value::Unit;
 use tracer_report::Summary;
 use tracer_report::losses;
-use tracer_report::notice::Notices;
+use tracer_report::model::Value;
+use tracer_report::notice::{Notice, Notices, Topic};
+use tracer_report::units::Human;
 
 /// How often the records that wake nobody are read, and the output is flushed.
 const POLL: Duration = Duration::from_millis(100);
@@ -33,6 +41,8 @@ const POLL: Duration = Duration::from_millis(100);
 const NAP: Duration = Duration::from_millis(1);
 /// A drain that found this share of the ring in use is followed by another, with no nap.
 const BUSY_SHARE: usize = 8;
+/// A run that lasts this long hears of its losses before its end, and is checked this often.
+const LOSS_CHECK: Duration = Duration::from_secs(10);
 /// Bytes of records to handle before looking at anything else.
 const TURN: usize = 1 << 20;
 
@@ -40,13 +50,22 @@ pub struct Trace<'a> {
     probes: Arc<Probes>,
     ring: RingBuf<MapData>,
     busy_bytes: usize,
+    turns_in_ring: usize,
     ends_with_target: bool,
     aggregations: Aggregations,
     consumer: Consumer,
     faults: Faults<'a>,
+    losses: Losses,
     debug: Option<Debug>,
     notices: Notices,
     started: Instant,
+    /// The same time, on the clock of the probes.
+    began_ns: u64,
+    /// Whether the script has an `unfinished` probe.
+    lists_unfinished: bool,
+    stalled_disks: StalledDisks,
+    follower: Option<Follower>,
+    unwritten: Option<RawMap>,
 }
 
 pub struct Outcome {
@@ -54,12 +73,14 @@ pub struct Outcome {
     pub exit_status: Option<u8>,
     pub signalled: bool,
     pub lost_any: bool,
+    pub never_matched: Option<ProbeName>,
 }
 
 impl<'a> Trace<'a> {
     pub fn attach(
         mut loaded: Loaded,
         manifest: &Arc<Manifest>,
+        target: Option<&Target>,
         consumer: Consumer,
         faults: Faults<'a>,
         debug: Option<Debug>,
@@ -77,28 +98,53 @@ impl<'a> Trace<'a> {
             RingBuf::try_from(ring).map_err(|error| explain(error, "map the ring buffer"))?;
         let maps = aggregations::Maps::open(&loaded.ebpf, manifest)?;
         let stack_maps = stacks::Maps::take(&mut loaded.ebpf)?;
+        let losses = Losses::new(
+            optional_map(&loaded.ebpf, loss::MAP)?,
+            manifest.losses.clone(),
+        );
+        let unwritten = optional_map(&loaded.ebpf, UNWRITTEN_MAP)?;
+        let changes = loaded.ebpf.take_map(follow::RING);
         let probes = Arc::new(Probes::attach(loaded, manifest.clone(), notices)?);
+        let command = target.and_then(|target| Some((target.id(), target.command()?.to_vec())));
+        let follower =
+            changes.map(|ring| Follower::start(ring, &probes, manifest, command, notices));
         let stacks = Stacks::start(stack_maps, &probes, notices)?;
         Ok(Self {
             aggregations: Aggregations::new(probes.clone(), maps, manifest.halved, stacks),
             probes,
             ring,
             busy_bytes: (capacity / BUSY_SHARE).min(TURN),
+            turns_in_ring: capacity.div_ceil(TURN),
             ends_with_target: manifest.ends_with_target,
             consumer,
             faults,
+            losses,
             debug,
             notices: notices.clone(),
             started: Instant::now(),
+            began_ns: 0,
+            lists_unfinished: manifest
+                .probes
+                .values()
+                .any(|probe| probe.name == UNFINISHED),
+            stalled_disks: StalledDisks::default(),
+            unwritten,
+            follower: follower.transpose()?,
         })
     }
 
     /// Fires BEGIN, and then lets the other probes fire.
-    pub fn begin(&mut self, target: Option<&Target>, duration: Option<Duration>) -> Result<Watch> {
+    pub fn begin(
+        &mut self,
+        target: Option<&Target>,
+        duration: Option<Duration>,
+        disks: StalledDisks,
+    ) -> Result<Watch> {
+        self.stalled_disks = disks;
         self.aggregations.stacks.prepare(target);
         self.probes.fire(&Trigger::Begin)?;
         self.probes.command(Command::Start)?;
-        self.started = Instant::now();
+        (self.started, self.began_ns) = (Instant::now(), monotonic_ns());
         self.probes.fire(&Trigger::Tasks { at_end: false })?;
         let probes = self.probes.clone();
         // `end` stops them again, and reports a failure.
@@ -120,7 +166,7 @@ impl<'a> Trace<'a> {
         let ring = readiness::watch(&self.ring).context("cannot wait for records")?;
         let mut poll = interval_at(self.started, POLL);
         poll.set_missed_tick_behavior(MissedTickBehavior::Delay);
-        let mut losses = LossWatch::new();
+        let mut loss_check = interval_at(self.started + LOSS_CHECK, LOSS_CHECK);
         let mut next_interval = self.next_interval(interval, watch);
         while watch.end().is_none() && !self.has_exited()? {
             tokio::select! {
@@ -131,13 +177,16 @@ impl<'a> Trace<'a> {
                     self.consumer.interval(&mut self.aggregations)?;
                     self.consumer.note(self.summary_so_far()?);
                     self.consumer.flush()?;
+                    self.report_unfinished()?;
                     next_interval = self.next_interval(interval, watch);
                 }
                 _ = poll.tick() => {
                     self.drain()?;
                     self.consumer.flush()?;
                     self.debug.iter_mut().for_each(Debug::flush);
-                    losses.check(|| self.lost(&self.probes.state()?), &self.notices)?;
+                }
+                _ = loss_check.tick() => {
+                    self.losses.announce(self.losses.read(Vec::new())?, &self.notices);
                 }
                 ready = ring.readable() => {
                     let mut ready = ready?;
@@ -151,6 +200,35 @@ impl<'a> Trace<'a> {
                         }
                     }
                 }
+            }
+            if self.consumer.take_tick() {
+                self.report_unfinished()?;
+            }
+        }
+        Ok(())
+    }
+
+    /// At an interval. Once tracing has stopped, that is left to `end`.
+    fn report_unfinished(&mut self) -> Result<()> {
+        if !self.lists_unfinished || self.probes.state()?.has_stopped() {
+            return Ok(());
+        }
+        self.find_unfinished()?;
+        self.consumer
+            .report_unfinished([self.began_ns, monotonic_ns()])
+    }
+
+    fn find_unfinished(&mut self) -> Result<()> {
+        self.probes.visit_unfinished()?;
+        for (name, count) in self.stalled_disks.check() {
+            let device = Value::Text(name.as_bytes().to_vec().into());
+            self.consumer
+                .add_earlier(vec![("device".into(), device)], count);
+        }
+        // Probes may be filling the ring as fast as we empty it.
+        for _ in 0..self.turns_in_ring {
+            if self.drain()? < TURN {
+                break;
             }
         }
         Ok(())
@@ -177,6 +255,7 @@ impl<'a> Trace<'a> {
                 self.consumer.flush()?;
                 self.faults.report(&record);
             } else {
+                self.losses.records += 1;
                 self.consumer.record(&record, &mut self.aggregations)?;
             }
         }
@@ -188,10 +267,19 @@ impl<'a> Trace<'a> {
         Ok(())
     }
 
-    fn lost(&self, state: &State) -> Result<losses::Counts> {
-        let mut lost = state.losses();
-        lost[Loss::Probes as usize] += self.probes.misses()?;
-        Ok(lost)
+    fn unwritten_data(&self) -> Result<Option<Notice>> {
+        let words = self.unwritten.as_ref().map(|map| map.get(0)).transpose()?;
+        let bytes = words
+            .and_then(|words| words.first().copied())
+            .filter(|&bytes| bytes > 0);
+        Ok(bytes.map(|bytes| {
+            let size = Human(bytes.into(), Some(Unit::Bytes));
+            let advice = "to see its I/O, trace until it has been, or end the command with `sync`";
+            Notice::new(
+                Topic::Status,
+                format!("{size} of dirty data had not yet been written; {advice}"),
+            )
+        }))
     }
 
     fn summary_so_far(&self) -> Result<Summary> {
@@ -199,7 +287,7 @@ impl<'a> Trace<'a> {
         Ok(Summary {
             elapsed_ns: self.started.elapsed().as_nanos() as u64,
             faults: self.faults.total(&state),
-            lost: self.lost(&state)?,
+            lost: loss::totals(&self.losses.read(self.probes.skipped()?)?),
         })
     }
 
@@ -212,8 +300,13 @@ impl<'a> Trace<'a> {
             self.probes.settle()?;
         }
         // Counted now: skips after the stop lost nothing.
-        let misses = self.probes.misses()?;
+        let skipped = self.probes.skipped()?;
         self.probes.fire(&Trigger::Stopped)?;
+        let followed = self
+            .follower
+            .take()
+            .map(Follower::finish)
+            .unwrap_or_default();
 
         // Emptying the ring first leaves END room for its records.
         self.aggregations.writers = Writers::End;
@@ -221,6 +314,7 @@ impl<'a> Trace<'a> {
         if matches!(end, Some((End::Signal(Signal::INT), _))) {
             self.consumer.interrupted();
         }
+        self.find_unfinished()?;
         self.probes.fire(&Trigger::Tasks { at_end: true })?;
         self.drain_all()?;
         self.probes.fire(&Trigger::End)?;
@@ -228,16 +322,17 @@ impl<'a> Trace<'a> {
         self.drain_all()?;
 
         let state = self.probes.state()?;
-        let mut lost = state.losses();
-        lost[Loss::Probes as usize] += misses;
-        lost[Loss::Stacks as usize] += self.aggregations.stacks.lost();
+        let mut lost = self.losses.read(skipped)?;
+        lost.extend(self.aggregations.stacks.lost());
+        lost.extend(followed.lost);
         let summary = Summary {
             elapsed_ns: elapsed.as_nanos() as u64,
             faults: self.faults.total(&state),
-            lost,
+            lost: loss::totals(&lost),
         };
         let mut closing = self.aggregations.stacks.totals()?;
-        closing.extend(losses::describe(lost, ""));
+        closing.extend(self.unwritten_data()?);
+        closing.extend(lost.iter().map(losses::notice));
         closing.extend(self.faults.totals(&state));
         closing.extend(
             self.debug
@@ -245,13 +340,14 @@ impl<'a> Trace<'a> {
                 .transpose()?
                 .unwrap_or_default(),
         );
-        let lost_late = self
-            .consumer
-            .finish(&mut self.aggregations, &summary, closing)?;
+        let lost_late =
+            self.consumer
+                .finish(&mut self.aggregations, self.began_ns, &summary, closing)?;
         Ok(Outcome {
             exit_status: state.exit_status(),
+            never_matched: followed.never_matched,
             signalled: watch.was_signalled(),
-            lost_any: lost_late || lost.iter().any(|&count| count > 0),
+            lost_any: lost_late || !lost.is_empty(),
         })
     }
 }

@@ -119,5 +119,7 @@ fn describe(fault: Fault) -> &'static str {
         Fault::NoScratch => "out of scratch space (raise -x scratchsize)",
         Fault::BadSize => "invalid size",
         Fault::BadIndex => "index out of bounds",
+        Fault::OtherProcess => "memory of a process that is not the running one",
+        Fault::NoResult => "no result yet: the function left by a jump (arg2 is 1)",
     }
 }

@@ -1,6 +1,5 @@
 //! The programs and maps in the kernel, and the commands that steer them.
 
-use std::collections::BTreeSet;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::sync::Arc;
 
@@ -8,8 +7,9 @@ use anyhow::{Context, Result, bail};
 use aya::maps::Map;
 use aya::programs::RawTracePoint;
 use aya::{Ebpf, RawTracePointRunOptions, TestRun};
+use tracer_common::loss::Lost;
 use tracer_common::manifest::{Manifest, Trigger};
-use tracer_common::state::{self, Command, Loss};
+use tracer_common::state::{self, Command, Phase};
 use tracer_report::notice::Notices;
 
 use super::attach::{self, Links};
@@ -19,8 +19,8 @@ use crate::sys::map::{GracePeriod, RawMap};
 use crate::sys::program::{iterate, recursion_misses};
 
 pub struct Probes {
-    links: Links,
-    loaded: Loaded,
+    pub links: Links,
+    pub loaded: Loaded,
     manifest: Arc<Manifest>,
     state: RawMap,
     /// `None` when nothing is attached, so that no program can be running.
@@ -33,10 +33,7 @@ pub struct State(Vec<u64>);
 impl Probes {
     /// Attaches every hook. They stay silent until [`Command::Start`].
     pub fn attach(loaded: Loaded, manifest: Arc<Manifest>, notices: &Notices) -> Result<Self> {
-        let attaches = manifest
-            .hooks
-            .iter()
-            .any(|hook| !is_run_by_us(&hook.trigger));
+        let attaches = manifest.hooks.iter().any(|hook| hook.trigger.is_attached());
         let grace = attaches.then(GracePeriod::new).transpose();
         let mut probes = Self {
             state: raw_map(&loaded.ebpf, state::MAP)?,
@@ -64,14 +61,18 @@ impl Probes {
         self.run(trigger, 0)
     }
 
+    /// Fires the `unfinished` probes.
+    pub fn visit_unfinished(&self) -> Result<()> {
+        self.run_all(|trigger| matches!(trigger, Trigger::Unfinished(_)), 0)
+    }
+
     fn run(&self, trigger: &Trigger, argument: u64) -> Result<()> {
-        for hook in self
-            .manifest
-            .hooks
-            .iter()
-            .filter(|hook| hook.trigger == *trigger)
-        {
-            if let Trigger::Tasks { .. } = trigger {
+        self.run_all(|it| it == trigger, argument)
+    }
+
+    fn run_all(&self, is_due: impl Fn(&Trigger) -> bool, argument: u64) -> Result<()> {
+        for hook in (self.manifest.hooks.iter()).filter(|hook| is_due(&hook.trigger)) {
+            if hook.trigger.visits_threads() {
                 iterate(self.loaded.descriptor(&hook.program)?)
                     .map_err(|error| load::explain(error, "visit the threads"))?;
             } else {
@@ -109,26 +110,35 @@ impl Probes {
 
     /// The firings that the kernel itself skipped: because the program was already running on that
     /// CPU, or because it had no room to note a kernel function's return.
-    pub fn misses(&self) -> Result<u64> {
+    pub fn skipped(&self) -> Result<Vec<Lost>> {
         let hooks = &self.manifest.hooks;
-        let attached = hooks.iter().filter(|hook| !is_run_by_us(&hook.trigger));
-        let names: BTreeSet<&str> = attached.map(|hook| hook.program.as_str()).collect();
-        let of_program = |name| Ok(recursion_misses(self.loaded.descriptor(name)?)?);
         let reader = hooks.iter().find(|it| it.trigger == Trigger::KprobeMisses);
         let of_link = |link: &OwnedFd| match reader {
             Some(reader) => Ok(self.call(&reader.program, link.as_raw_fd() as u64)?.into()),
-            None => Ok(kprobe_misses(link.as_fd())?),
+            None => anyhow::Ok(kprobe_misses(link.as_fd())?),
         };
-        let programs = names.into_iter().map(of_program);
-        programs.chain(self.links.kprobes.iter().map(of_link)).sum()
+        let mut by_links = self
+            .links
+            .kprobes
+            .iter()
+            .map(of_link)
+            .sum::<Result<u64>>()?;
+        let mut all = Vec::new();
+        for hook in hooks {
+            let Some(loss) = &hook.skipped else { continue };
+            let mut count = recursion_misses(self.loaded.descriptor(&hook.program)?)?;
+            if let Trigger::Kprobes(_) = hook.trigger {
+                count += std::mem::take(&mut by_links);
+            }
+            all.push(loss.clone().times(count, None));
+        }
+        Ok(all)
     }
 }
 
-fn is_run_by_us(trigger: &Trigger) -> bool {
-    matches!(
-        trigger,
-        Trigger::Control | Trigger::Begin | Trigger::Stopped | Trigger::End | Trigger::Tasks { .. }
-    )
+/// A map that only some programs have.
+pub fn optional_map(ebpf: &Ebpf, name: &str) -> Result<Option<RawMap>> {
+    ebpf.map(name).map(|_| raw_map(ebpf, name)).transpose()
 }
 
 pub fn raw_map(ebpf: &Ebpf, name: &str) -> Result<RawMap> {
@@ -150,12 +160,12 @@ impl State {
         (self.word(state::EXITED) != 0).then(|| self.word(state::EXIT_STATUS) as u8)
     }
 
-    pub fn half(&self) -> u32 {
-        self.word(state::HALF) as u32
+    pub fn has_stopped(&self) -> bool {
+        self.word(state::PHASE) == Phase::Stopped as u64
     }
 
-    pub fn losses(&self) -> [u64; Loss::ALL.len()] {
-        Loss::ALL.map(|loss| self.word(loss.offset()))
+    pub fn half(&self) -> u32 {
+        self.word(state::HALF) as u32
     }
 
     pub fn faults(&self, site: usize) -> u64 {

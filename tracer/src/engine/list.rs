@@ -30,9 +30,13 @@ pub fn list(
     script.options.zdefs = true;
     script.options.empty = true;
     let pid = target.as_ref().map(Target::pid);
-    compile::check(script, target.as_ref(), &Notices::default(), |checked| {
-        print(checked, everything, pid, &destination, with_arguments)
-    })
+    compile::check(
+        script,
+        target.as_ref(),
+        false,
+        &Notices::default(),
+        |checked| print(checked, everything, pid, &destination, with_arguments),
+    )
 }
 
 fn print(

@@ -1,46 +1,65 @@
-//! Tells of losses while tracing is under way, so that the user can stop and raise a limit.
+//! Gathers what the kernel side has lost.
 
-use std::time::{Duration, Instant};
+use anyhow::{Context, Result};
+use tracer_common::loss::{Counters, Loss, LossKind, Lost, RING_FULL};
+use tracer_report::notice::{Notices, Topic};
 
-use anyhow::Result;
-use tracer_report::losses::{self, Counts};
-use tracer_report::notice::Notices;
+use crate::sys::map::RawMap;
 
-pub struct LossWatch {
-    reported: Counts,
-    checked: Instant,
-    /// Doubles after each report, so that a long run is not buried in them.
-    quiet_time: Duration,
+pub struct Losses {
+    /// `None` if the program can lose nothing.
+    section: Option<RawMap>,
+    counters: Counters,
+    /// How many records have come through the ring buffer.
+    pub records: u64,
+    /// Those that the user has been warned of while tracing.
+    announced: Vec<Loss>,
 }
 
-impl LossWatch {
-    pub fn new() -> Self {
+impl Losses {
+    pub fn new(section: Option<RawMap>, counters: Counters) -> Self {
         Self {
-            reported: Counts::default(),
-            checked: Instant::now(),
-            quiet_time: Duration::from_secs(1),
+            section,
+            counters,
+            records: 0,
+            announced: Vec::new(),
         }
     }
 
-    /// Reports each count that has grown since it was last reported.
-    pub fn check(
-        &mut self,
-        read: impl FnOnce() -> Result<Counts>,
-        notices: &Notices,
-    ) -> Result<()> {
-        if self.checked.elapsed() < self.quiet_time {
-            return Ok(());
+    /// `unseen` are those that no program saw, and so are in no tally.
+    pub fn read(&self, unseen: Vec<Lost>) -> Result<Vec<Lost>> {
+        let words = self.section.as_ref().map(|it| it.get(0)).transpose();
+        let words = words
+            .context("cannot read the counts of losses")?
+            .unwrap_or_default();
+        let mut all = self.counters.read(&words);
+        for lost in all.iter_mut().filter(|lost| lost.loss == RING_FULL) {
+            lost.out_of = Some(self.records + lost.count);
         }
-        let counts = read()?;
-        let grown =
-            std::array::from_fn(|at| counts[at] * u64::from(counts[at] > self.reported[at]));
-        for notice in losses::describe(grown, " so far") {
-            notices.send(notice.topic, notice.message);
+        for lost in unseen.into_iter().filter(|lost| lost.count > 0) {
+            let seen = || self.counters.total(&words, &lost.loss.things);
+            match all.iter_mut().find(|known| known.loss == lost.loss) {
+                Some(known) => {
+                    known.count += lost.count;
+                    known.out_of = known.out_of.map(|total| total + lost.count);
+                }
+                None => all.push(Lost {
+                    out_of: lost.out_of.or_else(|| Some(seen()? + lost.count)),
+                    ..lost
+                }),
+            }
         }
-        if counts != self.reported {
-            self.quiet_time *= 2;
+        Ok(all)
+    }
+
+    /// Tells once of each loss that an option can cure, so that the user need not wait for the end
+    /// of a long run to start it again.
+    pub fn announce(&mut self, so_far: Vec<Lost>, notices: &Notices) {
+        for lost in so_far {
+            if lost.loss.kind != LossKind::Probes && !self.announced.contains(&lost.loss) {
+                notices.send(Topic::Warning, format!("so far, {lost}"));
+                self.announced.push(lost.loss);
+            }
         }
-        (self.reported, self.checked) = (counts, Instant::now());
-        Ok(())
     }
 }

@@ -7,12 +7,12 @@ use std::env::consts::ARCH;
 use std::io;
 
 use anyhow::{Context, Result, anyhow};
-use rustix::time::{ClockId, clock_gettime};
+use tracer_common::clock;
 use tracer_common::process::{KernelSymbol, Processes};
 use tracer_counters::linux::Linux;
 use tracer_counters::topology::Topology;
 use tracer_ebpf::arch::Architecture;
-use tracer_ebpf::{CpuPlace, Machine, System};
+use tracer_ebpf::{CpuPlace, Machine, ReturnTrial, System, UprobeSupport};
 use tracer_process::kallsyms::KernelSymbols;
 use tracer_process::proc::{self, Namespace};
 use tracer_process::{ProbeFinder, kernel};
@@ -21,6 +21,7 @@ use tracer_report::notice::Notices;
 
 use super::target::Target;
 use crate::sys::btf::{self, PATH as BTF};
+use crate::sys::trials;
 
 pub fn read_btf() -> Result<Cow<'static, [u8]>> {
     btf::read().map_err(|error| match error.kind() {
@@ -41,10 +42,12 @@ pub fn describe(target: Option<&Target>, notices: &Notices) -> Result<Machine> {
         cpus: aya::util::nr_cpus().map_err(unreadable)? as u32,
         root_pid_namespace: proc::is_in_first(Namespace::Pid)
             .context("cannot read /proc/self/ns/pid (is /proc mounted?)")?,
-        wall_clock_offset_ns: nanoseconds(ClockId::Realtime) - nanoseconds(ClockId::Monotonic),
+        wall_clock_offset_ns: clock::wall_clock_offset_ns(),
         system: Box::new(ThisMachine {
             processes: ProbeFinder::new(pending),
             symbols: OnceCell::new(),
+            uprobes: OnceCell::new(),
+            kprobe_return: OnceCell::new(),
             notices: notices.clone(),
         }),
     })
@@ -53,6 +56,8 @@ pub fn describe(target: Option<&Target>, notices: &Notices) -> Result<Machine> {
 struct ThisMachine {
     processes: ProbeFinder,
     symbols: OnceCell<KernelSymbols>,
+    uprobes: OnceCell<UprobeSupport>,
+    kprobe_return: OnceCell<Option<ReturnTrial>>,
     notices: Notices,
 }
 
@@ -97,6 +102,26 @@ impl System for ThisMachine {
         topology.cpus().into_iter().filter_map(place).collect()
     }
 
+    fn limits_io(&self) -> bool {
+        kernel::limits_io()
+    }
+
+    fn uprobes(&self) -> UprobeSupport {
+        *self
+            .uprobes
+            .get_or_init(|| match kernel::event_source("uprobe") {
+                Err(_) => UprobeSupport::None,
+                Ok(_) if trials::uprobe_links_see_every_thread() => UprobeSupport::Multi,
+                Ok(_) => UprobeSupport::Single,
+            })
+    }
+
+    fn try_kprobe_return(&self, offset: u16) -> Option<ReturnTrial> {
+        *self
+            .kprobe_return
+            .get_or_init(|| trials::kprobe_return(offset).ok())
+    }
+
     fn processes(&self) -> &dyn Processes {
         &self.processes
     }
@@ -112,9 +137,4 @@ pub fn online_cpus() -> Result<Vec<u32>> {
 
 fn unreadable((path, error): (&str, io::Error)) -> anyhow::Error {
     anyhow!(error).context(format!("cannot read {path}"))
-}
-
-fn nanoseconds(clock: ClockId) -> i64 {
-    let time = clock_gettime(clock);
-    time.tv_sec * 1_000_000_000 + time.tv_nsec
 }

@@ -7,22 +7,24 @@ mod consume;
 mod debug;
 mod events;
 mod faults;
+mod follow;
 mod kernel;
 mod list;
 mod load;
 mod losses;
 mod machine;
 mod stacks;
+mod stalled_disks;
 pub mod target;
 mod typed;
 pub mod watch;
 
 use std::collections::BTreeMap;
 use std::io::Write;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use tracer_common::options::Options;
 use tracer_ebpf::Settings;
 use tracer_lang::{Macro, Source, SourceKind, Sources};
@@ -84,12 +86,18 @@ pub fn run(request: Request) -> Result<u8> {
         record_times: destination.format.needs_times(),
         ..request.settings
     };
-    let program = compile::check(request.script, target.as_ref(), notices, |checked| {
-        interval.take_if(|_| checked.compiled.used_macros.contains(INTERVAL));
-        interval = interval.or(destination.listen.map(|_| SERVED_INTERVAL));
-        settings.live_aggregations = interval.is_some();
-        checked.generate(&settings, request.show_code.then_some(&mut listing))
-    })?;
+    let program = compile::check(
+        request.script,
+        target.as_ref(),
+        loader.is_some(),
+        notices,
+        |checked| {
+            interval.take_if(|_| checked.compiled.used_macros.contains(INTERVAL));
+            interval = interval.or(destination.listen.map(|_| SERVED_INTERVAL));
+            settings.live_aggregations = interval.is_some();
+            checked.generate(&settings, request.show_code.then_some(&mut listing))
+        },
+    )?;
     let Some(loader) = loader else {
         std::io::stdout().write_all(listing.as_bytes())?;
         return Ok(0);
@@ -122,15 +130,23 @@ pub fn run(request: Request) -> Result<u8> {
     let mut trace = events::Trace::attach(
         loaded,
         &manifest,
+        target.as_ref(),
         consumer,
         faults,
         debug.transpose()?,
         notices,
     )?;
 
-    let watch = trace.begin(target.as_ref(), request.duration)?;
+    let disks = stalled_disks::StalledDisks::suspect(&manifest, settings.filter.device);
+    let watch = trace.begin(target.as_ref(), request.duration, disks)?;
     if !program.options.quiet {
         announce(&program.sources, &program.matches, notices);
+    }
+    if let Some(awaited) = manifest.late.stand_ins.iter().find(|it| it.must_match) {
+        notices.warn(format!(
+            "`{}` matches nothing yet; it will be looked for in the files that the command loads",
+            awaited.description
+        ));
     }
     if let Some(greeting) = request.greeting {
         notices.send(Topic::Status, greeting);
@@ -143,6 +159,11 @@ pub fn run(request: Request) -> Result<u8> {
     let outcome = trace.run(watch, interval)?;
 
     let command = target.map(Target::finish).transpose()?.flatten();
+    if let Some(description) = outcome.never_matched {
+        bail!(
+            "probe description `{description}` does not match any probes, nor did it in any file that the command loaded"
+        );
+    }
     let command = command.filter(|_| !outcome.signalled);
     Ok(match outcome.exit_status.or(command).unwrap_or(0) {
         0 if request.fail_on_loss && outcome.lost_any => LOST,
@@ -164,4 +185,9 @@ fn announce(sources: &Sources, matches: &[usize], notices: &Notices) {
         let probes = counted(count as u64, "probe");
         notices.send(Topic::Status, format!("{kind} '{name}' matched {probes}"));
     }
+}
+
+/// What the engine's threads share is whole between any two statements.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -61,18 +61,23 @@ impl Linked {
 /// For a hook that is ours to load.
 pub fn purpose(hook: &Hook) -> Result<Purpose> {
     use bpf_attach_type::*;
+    let sleeps = hook.trigger.sleeps();
     let untyped = |multi: Option<bpf_attach_type>| Purpose {
         program_type: bpf_prog_type::BPF_PROG_TYPE_KPROBE,
         attach_type: multi,
+        sleeps,
         type_id: 0,
         module: None,
     };
     let (kind, module) = match &hook.trigger {
         Trigger::Kprobes(it) => return Ok(untyped(it.multi.then_some(BPF_TRACE_KPROBE_MULTI))),
         Trigger::Uprobes(it) => return Ok(untyped(it.multi.then_some(BPF_TRACE_UPROBE_MULTI))),
+        Trigger::LateUprobes { multi, .. } | Trigger::Hold { multi, .. } => {
+            return Ok(untyped(multi.then_some(BPF_TRACE_UPROBE_MULTI)));
+        }
         Trigger::Trampoline(it) if it.returning => (BPF_TRACE_FEXIT, it.module.as_deref()),
         Trigger::Trampoline(it) => (BPF_TRACE_FENTRY, it.module.as_deref()),
-        Trigger::Tasks { .. } => (BPF_TRACE_ITER, None),
+        trigger if trigger.visits_threads() => (BPF_TRACE_ITER, None),
         _ => (BPF_TRACE_RAW_TP, None),
     };
     let types_of = |name| {
@@ -82,6 +87,7 @@ pub fn purpose(hook: &Hook) -> Result<Purpose> {
     Ok(Purpose {
         program_type: bpf_prog_type::BPF_PROG_TYPE_TRACING,
         attach_type: Some(kind),
+        sleeps,
         type_id: hook
             .type_id
             .with_context(|| format!("the kernel has nothing for `{name}` to attach to"))?,

@@ -31,6 +31,12 @@ enum Cursor {
     End,
 }
 
+impl AsFd for RawMap {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.fd.as_fd()
+    }
+}
+
 impl RawMap {
     pub fn new(map: &MapData) -> io::Result<Self> {
         let info = map.info().map_err(io::Error::other)?;
@@ -48,6 +54,22 @@ impl RawMap {
         })
     }
 
+    /// A new array with a single element.
+    pub fn one_element(value_words: usize) -> io::Result<Self> {
+        let (mut attr, key_size) = (attributes(), size_of::<u32>());
+        attr.__bindgen_anon_1.map_type = bpf_map_type::BPF_MAP_TYPE_ARRAY as u32;
+        attr.__bindgen_anon_1.key_size = key_size as u32;
+        attr.__bindgen_anon_1.value_size = 8 * value_words as u32;
+        attr.__bindgen_anon_1.max_entries = 1;
+        // SAFETY: there is no address in `attr`, and the command returns a descriptor.
+        let fd = unsafe { open(bpf_cmd::BPF_MAP_CREATE, &mut attr) }?;
+        Ok(Self {
+            fd,
+            key_size,
+            value_words,
+        })
+    }
+
     /// The element of an array: for a per-CPU array, every CPU's value back to back.
     pub fn get(&self, index: u32) -> io::Result<Vec<u64>> {
         let mut value = vec![0; self.value_words];
@@ -57,8 +79,19 @@ impl RawMap {
 
     /// Fills the element of an array with zeros.
     pub fn zero(&self, index: u32) -> io::Result<()> {
-        let mut value = vec![0; self.value_words];
-        self.element(bpf_cmd::BPF_MAP_UPDATE_ELEM, index, &mut value)
+        self.set(&index.to_ne_bytes(), Vec::new())
+    }
+
+    /// Stores a value, padded with zeros, under a key of the map's own size.
+    pub fn set(&self, key: &[u8], mut value: Vec<u64>) -> io::Result<()> {
+        assert!(key.len() == self.key_size);
+        value.resize(self.value_words, 0);
+        let mut attr = attributes();
+        attr.__bindgen_anon_2.map_fd = raw(self.fd.as_fd());
+        attr.__bindgen_anon_2.key = key.as_ptr() as u64;
+        attr.__bindgen_anon_2.__bindgen_anon_1.value = value.as_ptr() as u64;
+        // SAFETY: both sizes are the map's.
+        unsafe { bpf(bpf_cmd::BPF_MAP_UPDATE_ELEM, &mut attr) }.map(drop)
     }
 
     fn element(&self, command: bpf_cmd, index: u32, value: &mut [u64]) -> io::Result<()> {

@@ -9,4 +9,5 @@ mod memory;
 pub mod process;
 pub mod program;
 pub mod readiness;
+pub mod trials;
 pub mod user;

@@ -5,7 +5,7 @@ use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
 use aya_obj::Function;
-use aya_obj::generated::{bpf_attach_type, bpf_cmd, bpf_prog_info, bpf_prog_type};
+use aya_obj::generated::{BPF_F_SLEEPABLE, bpf_attach_type, bpf_cmd, bpf_prog_info, bpf_prog_type};
 
 use super::bpf::{attributes, describe, open, raw};
 
@@ -22,6 +22,7 @@ pub struct Refusal {
 pub struct Purpose {
     pub program_type: bpf_prog_type,
     pub attach_type: Option<bpf_attach_type>,
+    pub sleeps: bool,
     /// For a typed context, the BTF ID of what it attaches to; otherwise 0.
     pub type_id: u32,
     /// The BTF that the ID is in, unless that is the kernel proper's.
@@ -50,6 +51,7 @@ pub fn load(
         let load = unsafe { &mut attr.__bindgen_anon_3 };
         load.prog_type = purpose.program_type as u32;
         load.expected_attach_type = purpose.attach_type.map_or(0, |kind| kind as u32);
+        load.prog_flags = if purpose.sleeps { BPF_F_SLEEPABLE } else { 0 };
         load.attach_btf_id = purpose.type_id;
         if let Some(module) = &purpose.module {
             load.__bindgen_anon_1.attach_btf_obj_fd = raw(module.as_fd());

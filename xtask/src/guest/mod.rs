@@ -149,6 +149,9 @@ impl Machine {
     /// QEMU with all its hardware. It runs in `work`, so that file names need no escaping.
     fn qemu(&self, work: &Path, shares: &[Share]) -> Result<Command> {
         File::create(work.join("nvme"))?.set_len(4 << 30)?;
+        File::create(work.join("multipath"))?.set_len(64 << 20)?;
+        let fault = "[inject-error]\nevent = \"read_aio\"\nerrno = \"5\"\nsector = \"65536\"\n";
+        fs::write(work.join("faults"), fault)?;
         File::create(work.join("scratch"))?.set_len(2 << 30)?;
         sbin("mkfs.ext4")
             .args(["-q", "-E", "lazy_journal_init=1"])
@@ -162,7 +165,11 @@ impl Machine {
              -drive file=scratch,format=raw,cache=unsafe,if=virtio
              -drive file=nvme,format=raw,cache=unsafe,discard=unmap,if=none,id=nvme
              -device pcie-root-port,id=nvme-port,chassis=100
-             -device nvme,serial=tracer,drive=nvme,bus=nvme-port",
+             -device nvme,serial=tracer,drive=nvme,bus=nvme-port
+             -drive file=blkdebug:faults:multipath,format=raw,cache=unsafe,if=none,id=multipath
+             -device pcie-root-port,id=multipath-port,chassis=101 -device nvme-subsys,id=subsystem
+             -device nvme,serial=multipath,subsys=subsystem,bus=multipath-port,id=path
+             -device nvme-ns,drive=multipath,bus=path,shared=on",
             self.cpus, self.memory
         );
         let mut qemu = Command::new("qemu-system-x86_64");

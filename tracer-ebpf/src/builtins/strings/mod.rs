@@ -115,7 +115,10 @@ fn strjoin(l: &mut Lowerer, arguments: &[Value]) -> Value {
     let (b, whole) = (l.b, left.size() + right.size() - 1);
     let (at, size) = (b.scratch(whole), whole.min(l.string_size()));
     let length = b.bound(copy_counting(b, at, &left), left.size() - 1);
-    b.copy_text(b.add(at, length), right.size(), &right);
+    let rest = b.copy_text(b.add(at, length), right.size(), &right);
+    if whole > size {
+        l.count_if_longer(b.add(length, rest));
+    }
     b.store(at, size - 1, Width::W8, 0);
     Text::scratch(at, size).into()
 }

@@ -55,6 +55,9 @@ pub struct Syscalls {
     pub abis: [SyscallAbi; 2],
     /// The saved register that still has the call's number when the call returns.
     pub number: &'static str,
+    /// A saved register, and the value that it has from the start of a call until there is a result.
+    /// With no call under way, the number is negative or this register is different.
+    pub in_progress: Option<(&'static str, i64)>,
     /// A member of `struct task_struct`, and the bit of it that is set during a 32-bit call.
     pub compat_flag: (&'static str, u8),
 }

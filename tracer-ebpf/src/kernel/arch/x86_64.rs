@@ -31,6 +31,8 @@ pub const X86_64: Architecture = Architecture {
             },
         ],
         number: "orig_ax",
+        // `-ENOSYS`
+        in_progress: Some(("ax", -38)),
         // `TS_COMPAT`
         compat_flag: ("thread_info.status", 1),
     },

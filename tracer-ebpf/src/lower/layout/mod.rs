@@ -42,6 +42,8 @@ pub struct Layout<'l> {
     pub records: Vec<Record>,
     /// Whether any probe that can fire at a high rate makes records.
     pub streams: bool,
+    /// Whether an `unfinished` probe does, which can be once for each thread on the machine.
+    pub lists_unfinished: bool,
     pub records_addresses: bool,
 }
 
@@ -112,6 +114,11 @@ impl<'l> Layout<'l> {
         definitions: &'l dyn Definitions,
         settings: &Settings,
     ) -> Self {
+        let records_at = |is_one: fn(Cause) -> bool| {
+            let recording = program.clauses.iter().filter(|clause| clause.records);
+            let mut probes = recording.flat_map(|clause| &clause.probes);
+            probes.any(|&probe| is_one(definitions.cause(probe)))
+        };
         let mut layout = Self {
             definitions,
             string_size: program.options.strsize + 1,
@@ -129,13 +136,8 @@ impl<'l> Layout<'l> {
                 || program.clauses.iter().any(reads_aggregations_live),
             records: Vec::new(),
             records_addresses: false,
-            streams: program.clauses.iter().any(|clause| {
-                clause.records
-                    && clause
-                        .probes
-                        .iter()
-                        .any(|&probe| definitions.cause(probe) != Cause::Tracer)
-            }),
+            streams: records_at(|cause| !matches!(cause, Cause::Tracer | Cause::Report)),
+            lists_unfinished: records_at(|cause| cause == Cause::Report),
         };
         layout.measure_strings(program);
         layout.place_variables(program);

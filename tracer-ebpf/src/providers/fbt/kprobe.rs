@@ -4,14 +4,14 @@ use std::collections::HashMap;
 
 use tracer_common::manifest::{KernelFunction, Kprobes, Trigger};
 
-use super::Wanted;
+use super::{Programs, Wanted};
 use crate::build::Builder;
 use crate::ir::{Operand, Width};
-use crate::lower::{Event, Firing, Generator};
+use crate::lower::Event;
 use crate::read::calls::Sites;
 
-pub fn generate(generator: &Generator, wanted: &[Wanted]) {
-    let b = generator.b;
+pub fn generate(programs: &Programs, wanted: &[Wanted]) {
+    let (generator, b) = (programs.generator, programs.generator.b);
     let multi = b.kernel.structure("bpf_kprobe_multi_link").is_some();
     // A multi link looks names up far faster than we can read the list of symbols.
     let by_name = multi && wanted.iter().all(|probe| probe.function.unique);
@@ -21,9 +21,8 @@ pub fn generate(generator: &Generator, wanted: &[Wanted]) {
         addresses(b, wanted)
     };
     for returning in [false, true] {
-        let (mut probes, mut sites, mut functions) = (Vec::new(), Vec::new(), Vec::new());
+        let (mut sites, mut functions) = (Vec::new(), Vec::new());
         for probe in wanted.iter().filter(|probe| probe.returning == returning) {
-            probes.push(probe.id);
             let known = addresses.get(&key(probe)).filter(|all| !all.is_empty());
             for &address in known.map_or(&[0][..], Vec::as_slice) {
                 let name = probe.function.name.clone();
@@ -39,18 +38,11 @@ pub fn generate(generator: &Generator, wanted: &[Wanted]) {
             returning,
             multi,
         });
-        generator.hook(trigger, |context| {
-            let sites = Sites::new(b, context, &sites);
-            generator.fire(&Firing {
-                probes: &probes,
-                id: sites.property(b, |site| site.id.0),
-                event: &Call {
-                    sites,
-                    context,
-                    returning,
-                },
-                context: Some(context),
-            });
+        programs.add(trigger, &sites, |context, sites| Call {
+            sites,
+            context,
+            returning,
+            multi,
         });
     }
     if !multi {
@@ -94,6 +86,7 @@ struct Call<'c> {
     sites: Sites<'c, &'c Wanted<'c>>,
     context: Operand,
     returning: bool,
+    multi: bool,
 }
 
 impl Event for Call<'_> {
@@ -122,12 +115,21 @@ impl Event for Call<'_> {
 
     /// Where the return address is, or was.
     fn call_frame(&self, b: &Builder) -> Option<Operand> {
-        let popped = b.arch().calls.pushed * u32::from(self.returning);
-        Some({
-            b.sub(
-                b.saved_register(self.context, b.arch().stack_pointer),
-                popped,
-            )
-        })
+        let (name, popped) = (
+            b.arch().stack_pointer,
+            b.arch().calls.pushed * u32::from(self.returning),
+        );
+        let offset = b.offset_of("pt_regs", name) as u16;
+        let trial = (self.returning && self.multi)
+            .then(|| b.kernel.machine.system.try_kprobe_return(offset));
+        Some(
+            match trial
+                .flatten()
+                .filter(|trial| trial.popped != popped.into())
+            {
+                Some(faulty) => b.add(b.scalar(self.context), faulty.frame_above_context),
+                None => b.sub(b.saved_register(self.context, name), popped),
+            },
+        )
     }
 }

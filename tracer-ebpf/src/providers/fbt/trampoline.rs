@@ -2,11 +2,11 @@
 
 use tracer_common::manifest::{Trampoline, Trigger};
 
-use super::Wanted;
+use super::{Programs, Wanted};
 use crate::build::Builder;
 use crate::ir::{Operand, helpers};
 use crate::kernel::arch::SyscallAbi;
-use crate::lower::{Event, Generator};
+use crate::lower::Event;
 
 /// The verifier refuses these: the trampoline itself calls them, or they never return.
 const REFUSED: [&str; 11] = [
@@ -33,8 +33,8 @@ pub fn suits(b: &Builder, probe: &Wanted) -> bool {
         && !b.arch().syscalls.abis.iter().any(exits)
 }
 
-pub fn generate(generator: &Generator, probe: &Wanted) {
-    let function = probe.function;
+pub fn generate(programs: &Programs, probe: &Wanted) {
+    let (generator, function) = (programs.generator, probe.function);
     let Some(ty) = function.ty else { return };
     let trigger = Trigger::Trampoline(Trampoline {
         function: function.name.clone(),
@@ -42,9 +42,7 @@ pub fn generate(generator: &Generator, probe: &Wanted) {
         type_id: generator.b.kernel.btf.get(ty).kernel_id(),
         returning: probe.returning,
     });
-    generator.hook(trigger, |context| {
-        generator.fire_one(probe.id, context, &Call { probe, context });
-    });
+    programs.add(trigger, &[probe], |context, _| Call { probe, context });
 }
 
 struct Call<'c> {

@@ -25,6 +25,13 @@ named! {
         Sector = "sector",
         /// As in a bio's `bi_opf`.
         Flags = "flags",
+        /// `B_PAGEIO`, `B_PHYS` or neither.
+        Route = "route",
+        /// The address of its cgroup, and whether that passes a filter that names only a cgroup.
+        Cgroup = "cgroup",
+        InCgroup = "in_cgroup",
+        /// When a cgroup's limit let it go: 0 if none held it, and -1 if that was not seen.
+        ReleaseTime = "release_time",
         /// Whether a stacked device submitted it, to serve another I/O.
         PassedDown = "passed_down",
         /// Whether a total has counted its data already, at the device above.
@@ -44,6 +51,10 @@ named! {
         OwnerName0 = "owner_name_0",
         OwnerName1 = "owner_name_1",
         OwnerSelected = "owner_selected",
+        /// For writeback, the data in its file.
+        DirtyInode = "dirty_inode",
+        DirtyOffset = "dirty_offset",
+        DirtyBytes = "dirty_bytes",
         /// 1 once it has ended. Only then are the rest known.
         Done = "done",
         /// When its driver was given it.
@@ -107,8 +118,8 @@ impl Event for IoEvent<'_> {
         fact.and_then(self.io).unwrap_or(0.into())
     }
 
-    fn task(&self, b: &Builder) -> Pointer {
-        self.task.unwrap_or_else(|| b.current_task())
+    fn thread(&self) -> Option<Pointer> {
+        self.task
     }
 
     fn fact(&self, _: &Builder, name: &str) -> Option<Operand> {

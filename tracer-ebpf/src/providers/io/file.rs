@@ -13,8 +13,13 @@ use crate::read::file::{NoPath, Tag};
 /// `BDEVFS_MAGIC`: the file system of block devices' own page caches.
 const BLOCK_DEVICE_MAGIC: u32 = 0x6264_6576;
 const BTRFS_MAGIC: u32 = 0x9123_683e;
+const COMPRESSED: &str = "compressed_bio";
 /// `PAGE_MAPPING_FLAGS`: set in `mapping` when it is not a file's.
 const NOT_A_FILE: u32 = 3;
+
+/// `B_PAGEIO` and `B_PHYS` in `io.d`.
+pub const PAGED: u32 = 0x10;
+pub const DIRECT: u32 = 0x20;
 
 /// The bio's [file reference](crate::read::file).
 pub fn word(b: &Builder, bio: Pointer) -> Operand {
@@ -40,7 +45,13 @@ pub fn word(b: &Builder, bio: Pointer) -> Operand {
         let (locked, writeback) = (bit("PG_locked"), bit("PG_writeback"));
         let busy = b.and(flags, b.select(reading, locked, writeback | locked));
         b.when(busy.nonzero(), || {
-            b.return_if(b.and(flags, swap).is(swap), NoPath::Swap)
+            b.return_if(b.and(flags, swap).is(swap), NoPath::Swap);
+            // A page is read from a device as quick as zram without entering the swap cache.
+            let is_unplaced = b.field(folio, "mapping").zero();
+            b.return_if(
+                b.select(is_unplaced, b.and(flags, swap), 0).nonzero(),
+                NoPath::Swap,
+            );
         });
 
         let mapping = b.follow(folio, "mapping");
@@ -79,6 +90,9 @@ pub fn offset(b: &Builder, bio: Pointer) -> Operand {
         });
         b.block(|other| {
             btrfs_inode(b, bio, other);
+            if b.kernel.has(COMPRESSED, "start") {
+                b.block(|plain| b.ret(b.field(btrfs_compressed(b, bio, plain), "start")));
+            }
             if b.kernel.has("btrfs_bio", "inode") {
                 b.ret(b.field(btrfs_bio(b, bio), "file_offset"));
             }
@@ -111,7 +125,7 @@ fn sole_request(b: &Builder, bio: Pointer) -> Operand {
 ///
 /// `bi_private` can be anything. It is taken for an `iomap_dio` if it leads to a file whose inode
 /// and mapping point at each other, which spares reading the symbol table to know `bi_end_io`.
-fn direct_request(b: &Builder, bio: Pointer, indirect: Label) -> Pointer {
+pub fn direct_request(b: &Builder, bio: Pointer, indirect: Label) -> Pointer {
     let request = b.var(sole_request(b, bio));
     b.when(b.read(request).zero(), || {
         let private = b.pointer(b.field(bio, "bi_private"), "iomap_dio");
@@ -139,7 +153,11 @@ fn btrfs_inode(b: &Builder, bio: Pointer, other: Label) -> Pointer {
         b.inside(b.follow(btrfs_bio(b, bio), "inode"), "vfs_inode")
     } else if b.kernel.has("btrfs_dio_private", "inode") {
         let private = b.field(btrfs_bio(b, bio), "private");
-        b.follow(b.pointer(private, "btrfs_dio_private"), "inode")
+        let direct = b.field(b.pointer(private, "btrfs_dio_private"), "inode");
+        let compressed = |it: Pointer| b.field(it, "inode");
+        let inode = b.var(direct);
+        b.block(|plain| b.assign(inode, compressed(btrfs_compressed(b, bio, plain))));
+        b.pointer(b.read(inode), "inode")
     } else {
         b.pointer(0.into(), "inode")
     };
@@ -150,28 +168,115 @@ fn btrfs_inode(b: &Builder, bio: Pointer, other: Label) -> Pointer {
     inode
 }
 
+/// What btrfs has put in the place of `bi_private`, if it is loaded.
+pub fn btrfs_private(b: &Builder, bio: Pointer) -> Option<Operand> {
+    b.kernel
+        .has("btrfs_bio", "private")
+        .then(|| b.field(btrfs_bio(b, bio), "private"))
+}
+
+/// What btrfs knows of compressed data, or goes to `plain`. Call it only if btrfs is loaded.
+fn btrfs_compressed(b: &Builder, bio: Pointer, plain: Label) -> Pointer {
+    if b.kernel.has(COMPRESSED, "bbio") {
+        let room = b.field(bio, "bi_pool->front_pad");
+        b.goto_if(room.differs(b.offset_of(COMPRESSED, "bbio.bio")), plain);
+        return b.container(b.address(bio), COMPRESSED, "bbio.bio");
+    }
+    let compressed = b.pointer(b.field(btrfs_bio(b, bio), "private"), COMPRESSED);
+    let inode = b.follow(compressed, "inode");
+    b.goto_if(b.is_null(inode), plain);
+    b.goto_if(
+        b.field(inode, "i_mapping->host").differs(b.address(inode)),
+        plain,
+    );
+    compressed
+}
+
 /// The cached data that the bio writes back, if it does.
 pub fn origin(b: &Builder, bio: Pointer) -> Origin {
-    let folio = folio_of(b, first_page(b, bio));
-    let inode = b.stable_routine(
-        "bio_writeback",
-        [b.address(bio), word(b, bio)],
-        |[bio, word]| {
-            let bio = b.pointer(bio, "bio");
-            b.return_if(operation(b, bio).is(b.enumerator("REQ_OP_READ")), 0);
-            b.return_if(b.has_no_path(word), 0);
-            let mapping = b.follow(folio_of(b, first_page(b, bio)), "mapping");
-            b.select(b.field(mapping, "host").is(word), word, 0)
-        },
-    );
+    let if_compressed = |bio, body: &dyn Fn(Pointer, Pointer)| {
+        if b.kernel.has(COMPRESSED, "len") {
+            b.block(|plain| body(btrfs_inode(b, bio, plain), btrfs_compressed(b, bio, plain)));
+        }
+    };
+    let inode = b.stable_routine("bio_writeback", [b.address(bio)], |[bio]| {
+        let bio = b.pointer(bio, "bio");
+        b.return_if(operation(b, bio).differs(b.enumerator("REQ_OP_WRITE")), 0);
+        b.return_if(b.field(bio, "bi_iter.bi_size").zero(), 0);
+        if_compressed(bio, &|inode, _| b.ret(b.address(inode)));
+        b.return_if(flag(b, bio, "META").nonzero(), 0);
+        b.block(|indirect| {
+            direct_request(b, bio, indirect);
+            b.ret(0);
+        });
+        let folio = folio_of(b, first_page(b, bio));
+        b.return_if(
+            b.and(b.field(folio, "flags"), b.flag_bit("PG_writeback"))
+                .zero(),
+            0,
+        );
+        let inode = b.follow(folio, "mapping->host");
+        b.return_if(
+            b.field(inode, "i_mapping")
+                .differs(b.field(folio, "mapping")),
+            0,
+        );
+        // The cache of a device with a file system holds its metadata, which has no one owner.
+        b.when(is_block_device(b, inode), || {
+            b.return_if(b.field(bio, "bi_bdev->bd_holder").nonzero(), 0)
+        });
+        b.address(inode)
+    });
+    let bytes = b.stable_routine("bio_span", [b.address(bio)], |[bio]| {
+        let bio = b.pointer(bio, "bio");
+        if_compressed(bio, &|_, compressed| b.ret(b.field(compressed, "len")));
+        b.field(bio, "bi_iter.bi_size")
+    });
     Origin {
         inode,
-        page: b.choose(inode.nonzero(), || b.field(folio, "index"), 0),
-        bytes: b.field(bio, "bi_iter.bi_size"),
+        offset: offset(b, bio),
+        bytes,
     }
 }
 
-fn is_block_device(b: &Builder, inode: Pointer) -> Test {
+/// What `b_flags` says of the bio's memory: [`PAGED`], [`DIRECT`] or neither.
+pub fn route(b: &Builder, bio: Pointer) -> Operand {
+    b.stable_routine(
+        "bio_route",
+        [b.address(bio), word(b, bio)],
+        |[bio, file]| {
+            let bio = b.pointer(bio, "bio");
+            b.return_if(
+                b.has_tag(file, Tag::File),
+                b.select(b.has_no_path(file), 0, DIRECT),
+            );
+            b.return_if(file.is(NoPath::Swap), PAGED);
+            b.return_if(b.field(bio, "bi_iter.bi_size").zero(), 0);
+            b.return_if(b.field(bio, "bi_io_vec").zero(), 0);
+            // A process's own pages can be in a bio only by direct I/O.
+            let folio = folio_of(b, first_page(b, bio));
+            let flags = b.field(folio, "flags");
+            b.return_if(b.and(flags, b.flag_bit("PG_swapbacked")).nonzero(), DIRECT);
+            b.return_if(!b.has_no_path(file), PAGED);
+            b.return_if(file.differs(NoPath::None), 0);
+            // A device that is used with no file system.
+            let busy = b.flag_bit("PG_locked") | b.flag_bit("PG_writeback");
+            b.select(b.and(flags, busy).nonzero(), PAGED, DIRECT)
+        },
+    )
+}
+
+/// The index in its file of a folio's first page, and how many it has.
+pub fn pages_of(b: &Builder, folio: Pointer) -> [Operand; 2] {
+    let is_large = b.and(b.field(folio, "flags"), b.flag_bit("PG_head"));
+    let order = || b.and(b.field(folio, "_folio_order|_flags_1"), 0x1f);
+    [
+        b.field(folio, "index"),
+        b.shl(1, b.choose(is_large.nonzero(), order, 0)),
+    ]
+}
+
+pub fn is_block_device(b: &Builder, inode: Pointer) -> Test {
     let host = b.follow(inode, "i_mapping->host");
     b.field(host, "i_sb->s_magic").is(BLOCK_DEVICE_MAGIC)
 }

@@ -5,22 +5,30 @@
 //! those asked for after the start are kept in the table of I/O in flight.
 
 mod bio;
+pub mod bypass;
 mod completion;
+mod dirty;
 mod facts;
 mod file;
 mod nfs;
 mod origin;
+mod requester;
+mod shares;
 mod stacking;
-mod unreported;
+mod throttle;
+mod unfinished;
 mod wait;
 
+use std::cell::Cell;
+
 use tracer_common::glob;
-use tracer_common::probe::ProbeName;
+use tracer_common::probe::{ProbeName, UNFINISHED};
 use tracer_lang::env::ArgumentType;
 
-use super::{Descriptor, Found, Hooks, Listed, Named, Provider, Trial, translated};
+use super::{Descriptor, Found, Hooks, Listed, Named, Provider, Trial, pattern, translated};
+use crate::ir::Operand;
 use crate::kernel::Kernel;
-use crate::lower::tracepoint;
+use crate::lower::{Cause, tracepoint};
 pub(super) use bio::operation;
 use facts::{Facts, Flight, IoFact};
 pub(super) use file::word as file_of;
@@ -32,15 +40,19 @@ pub enum Probe {
     Done,
     WaitStart,
     WaitDone,
+    Share,
+    Unfinished,
     NfsStart,
     NfsDone,
 }
 
-const BLOCK: [(&str, Probe); 4] = [
+const BLOCK: [(&str, Probe); 6] = [
     ("start", Probe::Start),
     ("done", Probe::Done),
     ("wait-start", Probe::WaitStart),
     ("wait-done", Probe::WaitDone),
+    (pattern::SHARE, Probe::Share),
+    (UNFINISHED, Probe::Unfinished),
 ];
 const NFS: [(&str, Probe); 2] = [("start", Probe::NfsStart), ("done", Probe::NfsDone)];
 
@@ -85,19 +97,35 @@ impl Provider for Io {
         ]
     }
 
+    fn cause(probe: &Probe) -> Cause {
+        match probe {
+            Probe::Unfinished => Cause::Report,
+            _ => Cause::Other,
+        }
+    }
+
     fn generate(&self, hooks: &Hooks<Probe>) {
-        let (b, generator, flight) = (hooks.b, hooks.generator, Flight::new(hooks.b, "io"));
-        let done = hooks.any(&[Probe::Done]);
+        let (b, generator, flight) = (
+            hooks.b,
+            hooks.generator,
+            Flight::new(hooks.b, "io", "I/O[s]"),
+        );
+        let done = hooks.any(&[Probe::Done, Probe::Share]);
         let waits = hooks.any(&[Probe::WaitStart, Probe::WaitDone]);
+        let follows_both = waits || hooks.any(&[Probe::Share, Probe::Unfinished]);
+        let follows_bios = done || follows_both;
+        let follows_nfs =
+            hooks.any(&[Probe::NfsDone]) || (follows_both && nfs::is_present(b.kernel));
+        let sees_bios = follows_bios || hooks.any(&[Probe::Start]);
+        // Under a filter, what a stacked device passes down needs the processes of the I/O above.
+        let follows_stacked = follows_bios || (sees_bios && generator.settings.selects_threads());
 
         // What happens after the start is built first: it decides what the start must save.
-        let follows_bios = done || waits;
-        let follows_nfs = hooks.any(&[Probe::NfsDone]) || (waits && nfs::is_present(b.kernel));
-        if follows_bios {
-            completion::generate(hooks, &flight);
+        if follows_stacked {
+            completion::generate(hooks, &flight, follows_bios);
         }
-        if done {
-            unreported::generate(generator, &flight, follows_nfs);
+        if follows_bios {
+            unfinished::generate(hooks, &flight, follows_nfs);
         }
         if follows_nfs {
             nfs::generate_ends(hooks, &flight);
@@ -105,24 +133,37 @@ impl Provider for Io {
         if waits {
             wait::generate(hooks, &flight);
         }
-        let begin = |probe, context, io: Facts, followed: bool| {
-            hooks.fire_io(probe, context, None, io);
-            if followed {
-                flight.start(b, io);
-                if waits {
-                    wait::note_submission(b, &flight, io);
-                }
+        let follow = |io: Facts| {
+            flight.start(b, io);
+            if waits {
+                wait::note_submission(b, &flight, io);
             }
         };
-        let mut stacked = false;
-        if hooks.any(&[Probe::Start]) || follows_bios {
+        let (followed, stacked) = (follows_stacked.then_some(&flight), Cell::new(false));
+        let start_bio = |context: Operand, bio| {
+            let stacking = Stacking::new(b, bio, followed);
+            let io = |fact| bio::fact(generator, bio, &stacking, fact);
+            hooks.fire_io(Probe::Start, context, None, &io);
+            if follows_bios {
+                follow(&io);
+            } else if follows_stacked {
+                b.rarely(stacking::is_stacked(b, bio), || follow(&io));
+            }
+            throttle::count_unknowns(generator, &io, &|| requester::of(b, bio), follows_bios);
+            if !done {
+                dirty::note_written(generator, || file::origin(b, bio));
+            }
+            stacked.set(stacking.finish() || stacked.get());
+        };
+        if sees_bios {
+            let gate = throttle::gate(b);
             generator.ungated_hook(tracepoint("block_bio_queue"), |context| {
                 let bio = b.tracepoint_pointer(context, 0, "bio");
+                if gate.is_some() {
+                    throttle::release(b, bio, followed);
+                }
                 generator.while_tracing(|| {
-                    let stacking = Stacking::new(b, bio, follows_bios.then_some(&flight));
-                    let io = |fact| bio::fact(generator, bio, &stacking, fact);
-                    begin(Probe::Start, context, &io, follows_bios);
-                    stacked = stacking.finish();
+                    start_bio(context, bio);
                     b.ret(0);
                 });
                 // A bio that is used again after the stop would pass for one in flight.
@@ -130,16 +171,33 @@ impl Provider for Io {
                     flight.remove_unreported(b.address(bio));
                 }
             });
+            if let Some(gate) = gate {
+                generator.hook(gate, |context| {
+                    let bio = b.tracepoint_pointer(context, 0, "bio");
+                    throttle::admit(b, bio);
+                    start_bio(context, bio);
+                });
+            }
+            bypass::count_as_lost(generator);
         }
         if hooks.any(&[Probe::NfsStart]) || follows_nfs {
             nfs::generate_starts(generator, |context, io| {
-                begin(Probe::NfsStart, context, io, follows_nfs)
+                hooks.fire_io(Probe::NfsStart, context, None, io);
+                if follows_nfs {
+                    follow(io);
+                }
+                if !hooks.any(&[Probe::NfsDone, Probe::Share]) {
+                    dirty::note_written(generator, || shares::origin_of(io));
+                }
             });
         }
         flight.finish();
-        if stacked {
-            stacking::generate(generator, follows_bios.then_some(&flight));
+        if waits {
+            wait::finish(b, &flight);
         }
-        origin::generate(generator);
+        if stacked.get() {
+            stacking::generate(generator, followed);
+        }
+        dirty::generate(generator);
     }
 }

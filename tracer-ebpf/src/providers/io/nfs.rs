@@ -3,7 +3,10 @@
 use super::Probe;
 use super::facts::IoFact::{self, *};
 use super::facts::{Facts, Flight};
-use super::origin::{self, Origin};
+use super::file::{DIRECT, PAGED};
+use super::origin::{self, Cause, Origin};
+use super::shares;
+use crate::build::Builder;
 use crate::ir::Operand;
 use crate::kernel::Kernel;
 use crate::lower::Generator;
@@ -52,7 +55,7 @@ pub fn generate_ends(hooks: &Hooks<Probe>, flight: &Flight) {
                     _ => flight.saved(b, entry, fact),
                 };
                 flight.end(b.address(header), entry, skip, || {
-                    hooks.fire_io(Probe::NfsDone, context, None, &io)
+                    shares::fire_done(hooks, Probe::NfsDone, context, &io)
                 });
             });
         });
@@ -63,6 +66,7 @@ fn fact(generator: &Generator, header: Pointer, writes: bool, fact: IoFact) -> O
     let b = generator.b;
     let (inode, offset) = (b.follow(header, "inode"), b.field(header, "args.offset"));
     let cached = b.field(header, "dreq").zero();
+    let origin = || origin(b, header, writes);
     Some(match fact {
         Handle => b.address(header),
         DeviceNumber => b.field(inode, "i_sb->s_dev"),
@@ -73,17 +77,30 @@ fn fact(generator: &Generator, header: Pointer, writes: bool, fact: IoFact) -> O
             b.enumerator("REQ_OP_WRITE"),
         ),
         Flags => b.enumerator("REQ_OP_READ").into(),
-        File => b.file_ref(b.address(inode), Tag::Inode),
+        Route => b.select(cached, PAGED, DIRECT),
+        File => origin::by_name(b, b.file_ref(b.address(inode), Tag::Inode), &origin),
         FileOffset => offset,
         OnDevice => u8::from(generator.settings.filter.device.is_none()).into(),
-        _ => origin::fact(generator, fact, &|| Origin {
-            inode: if writes {
-                b.select(cached, b.address(inode), 0)
-            } else {
-                0.into()
+        _ => origin::fact(
+            generator,
+            fact,
+            &Cause {
+                origin: &origin,
+                requester: &|| 0.into(),
             },
-            page: b.lshr(offset, b.page_shift()),
-            bytes: b.field(header, "args.count"),
-        })?,
+        )?,
     })
+}
+
+fn origin(b: &Builder, header: Pointer, writes: bool) -> Origin {
+    let is_cached = b.field(header, "dreq").zero();
+    Origin {
+        inode: if writes {
+            b.select(is_cached, b.field(header, "inode"), 0)
+        } else {
+            0.into()
+        },
+        offset: b.field(header, "args.offset"),
+        bytes: b.field(header, "args.count"),
+    }
 }

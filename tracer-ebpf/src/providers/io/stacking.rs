@@ -4,15 +4,21 @@
 
 use std::cell::Cell;
 
-use tracer_common::state::Loss;
+use tracer_common::loss::{Loss, LossKind};
 
 use super::facts::{Flight, IoFact};
-use crate::build::{Builder, Late, Var};
+use crate::build::{Builder, Late, Test, Var};
 use crate::ir::{MapKind, Operand};
 use crate::lower::Generator;
 use crate::lower::tracepoint;
 use crate::read::access::Pointer;
 use crate::read::device::SECTOR_SHIFT;
+
+const NO_ROOM: Loss = Loss::new(
+    LossKind::Probes,
+    "I/O[s] from a stacked device",
+    "may be counted twice: over 8192 were being passed down at once",
+);
 
 /// From a bio about to be passed down, to the device and sector above that it serves.
 const REMAPPED: &str = "remapped_bios";
@@ -129,11 +135,15 @@ impl<'s> Stacking<'s> {
 
 /// If `bio` is for a stacked device, notes that what is passed down from `sector` serves `whole`.
 fn note_upper(b: &Builder, bio: Pointer, sector: Operand, whole: impl FnOnce() -> Operand) {
-    let disk = b.follow(bio, "bi_bdev->bd_disk");
-    b.when(b.field(disk, "fops->submit_bio").nonzero(), || {
+    b.when(is_stacked(b, bio), || {
         let key = place(b, disk_number(b, bio), sector);
         b.with_key(whole(), |value| b.update(upper(b), key, value));
     });
+}
+
+/// Whether the bio is for a device that takes bios, and not requests, as every stacked one does.
+pub fn is_stacked(b: &Builder, bio: Pointer) -> Test {
+    b.field(bio, "bi_bdev->bd_disk->fops->submit_bio").nonzero()
 }
 
 pub fn disk_number(b: &Builder, bio: Pointer) -> Operand {
@@ -171,6 +181,7 @@ pub fn generate(generator: &Generator, flight: Option<&Flight>) {
         });
         let place = place(b, from, b.tracepoint_argument(context, 2));
         let error = b.with_key(b.address(bio), |key| b.update(remapped(b), key, place));
-        b.rarely(error.nonzero(), || b.lose(Loss::Probes));
+        b.tally(&NO_ROOM);
+        b.rarely(error.nonzero(), || b.lose(&NO_ROOM));
     });
 }

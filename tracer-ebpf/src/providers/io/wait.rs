@@ -1,17 +1,24 @@
 //! Threads that block in I/O wait. The kernel does not say which I/O a thread waits for; we take
 //! the last that it submitted, if that is still in flight.
 
-use tracer_common::state::Loss;
+use tracer_common::loss::{Loss, LossKind};
 
 use super::Probe;
 use super::facts::{Facts, Flight, IoFact};
 use crate::build::Builder;
-use crate::ir::Operand;
+use crate::ir::{MapKind, Operand};
 use crate::lower::tracepoint;
 use crate::providers::Hooks;
 use crate::read::access::Pointer;
 use crate::selection;
 
+const NO_STORAGE: Loss = Loss::new(
+    LossKind::Probes,
+    "wait[s] for I/O",
+    "[was|were] not shown: the kernel had no memory at that moment to note [it|them] with the thread",
+);
+
+const STORAGE: &str = "io_waits";
 /// A thread's words: its last I/O, whether it is waiting, and a copy of that I/O's entry, which
 /// is gone by the time that the thread resumes.
 const LAST: u32 = 0;
@@ -19,7 +26,12 @@ const WAITING: u32 = 8;
 const COPY: u32 = 16;
 
 fn storage(b: &Builder, flight: &Flight, task: Pointer, create: bool) -> Operand {
-    b.task_storage("io_waits", COPY + flight.size(), task.operand(), create)
+    b.task_storage(STORAGE, COPY + flight.size(), task.operand(), create)
+}
+
+/// Makes room for the copy, once every fact is known.
+pub fn finish(b: &Builder, flight: &Flight) {
+    b.map(STORAGE, MapKind::TaskStorage, 4, COPY + flight.size(), 0);
 }
 
 pub fn note_submission(b: &Builder, flight: &Flight, io: Facts) {
@@ -51,8 +63,9 @@ pub fn generate(hooks: &Hooks<Probe>, flight: &Flight) {
             b.goto_if(preempted.nonzero(), other);
             b.goto_if(b.low_u32(b.tracepoint_argument(context, 3)).zero(), other);
             let thread = storage(b, flight, outgoing, true);
+            b.tally(&NO_STORAGE);
             b.rarely(thread.zero(), || {
-                b.lose(Loss::Probes);
+                b.lose(&NO_STORAGE);
                 b.goto(other);
             });
             b.store_word(thread, WAITING, 1);

@@ -3,11 +3,17 @@
 //! The kernel changes a thread's state under its run queue's lock, so the hooks that write one
 //! clock never overlap.
 
-use tracer_common::state::Loss;
+use tracer_common::loss::{Loss, LossKind};
 
 use crate::build::{Builder, Label, Test};
 use crate::ir::Operand;
 use crate::read::access::Pointer;
+
+const NO_CLOCK: Loss = Loss::new(
+    LossKind::Probes,
+    "change[s] of a thread's state",
+    "[was|were] not timed: the kernel had no memory at that moment to keep the time with the thread",
+);
 
 const STORAGE: &str = "sched_clock";
 /// A [`Reading`].
@@ -116,9 +122,10 @@ impl Clock {
     /// Goes to `none` for the idle task, which has no clock, and if there is no room for one.
     pub fn of(b: &Builder, task: Pointer, none: Label) -> Self {
         b.goto_if(is_idle(b, task), none);
-        let storage = b.task_storage(STORAGE, SIZE, task.operand(), true);
+        let storage = storage(b, task);
+        b.tally(&NO_CLOCK);
         b.rarely(storage.zero(), || {
-            b.lose(Loss::Probes);
+            b.lose(&NO_CLOCK);
             b.goto(none);
         });
         Self(storage)
@@ -160,6 +167,11 @@ impl Clock {
         let total = b.add(self.finished_cpu_time(b), length);
         b.store_word(self.0, CPU_TIME, total);
     }
+}
+
+/// A pointer to the thread's clock, which is made if need be; or 0.
+pub(super) fn storage(b: &Builder, task: Pointer) -> Operand {
+    b.task_storage(STORAGE, SIZE, task.operand(), true)
 }
 
 pub(super) fn is_idle(b: &Builder, task: Pointer) -> Test {

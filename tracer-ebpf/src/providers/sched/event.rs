@@ -1,6 +1,6 @@
 //! Firing a probe as a thread that need not be the current one.
 
-use tracer_common::state::Loss;
+use tracer_common::loss::Loss;
 
 use super::Plan;
 use super::Probe::{self, *};
@@ -41,7 +41,7 @@ impl<'t> Thread<'t> {
 
     /// Counts a change of state that the kernel did not report, if the thread matters to the
     /// script.
-    pub fn count_missed_change(self) {
+    pub fn count_missed_change(self, loss: &Loss) {
         let (generator, b) = (self.plan.generator, self.plan.generator.b);
         let task = self.task.unwrap_or_else(|| b.current_task());
         let selected = self
@@ -49,7 +49,7 @@ impl<'t> Thread<'t> {
             .selects
             .then(|| selection::passes(generator, task));
         let matters = selected.flatten().unwrap_or(1.into());
-        b.when(matters.nonzero(), || b.lose(Loss::Probes));
+        b.when(matters.nonzero(), || b.lose_unseen(loss));
     }
 
     pub fn fire(self, probe: Probe, arguments: &dyn Event) {
@@ -109,7 +109,7 @@ impl Event for ThreadEvent<'_> {
         Some(Scheduling { state, on_cpu })
     }
 
-    fn task(&self, b: &Builder) -> Pointer {
-        self.thread.task.unwrap_or_else(|| b.current_task())
+    fn thread(&self) -> Option<Pointer> {
+        self.thread.task
     }
 }

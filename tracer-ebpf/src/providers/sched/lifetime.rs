@@ -10,13 +10,10 @@ use super::clock::{Boundary, Clock, Period, State, UNFINISHED};
 use super::event::Thread;
 use super::switch::finish_running;
 use crate::build::{Builder, Label, Test};
-use crate::ir::{Operand, Width};
+use crate::ir::Operand;
 use crate::lower::tracepoint;
 use crate::read::access::Pointer;
 use crate::read::task::TASK_DEAD;
-
-/// The kernel's `PF_EXITING`.
-const EXITING: i64 = 4;
 
 pub fn generate(plan: &Plan) {
     let (generator, b) = (plan.generator, plan.generator.b);
@@ -99,19 +96,16 @@ fn exited(plan: &Plan, context: Operand, done: Label) {
 }
 
 /// A thread that the iterator has come to.
-struct Found<'f> {
-    thread: Thread<'f>,
+pub struct Found<'f> {
+    pub thread: Thread<'f>,
     task: Pointer,
     /// A [`State`].
     activity: Operand,
 }
 
 impl<'f> Found<'f> {
-    fn new(plan: &'f Plan<'f>, context: Operand, none: Label) -> Self {
+    pub fn new(plan: &'f Plan<'f>, context: Operand, task: Pointer) -> Self {
         let b = plan.generator.b;
-        let task = b.load_stable(context, b.offset_of("bpf_iter__task", "task"), Width::W64);
-        b.goto_if(task.zero(), none);
-        let task = b.typed_pointer(task, "task_struct");
         let mut queued = b.truth(b.field(task, "on_rq").nonzero());
         // The fair scheduler leaves a sleeper on the queue until it has paid off its lag.
         if b.kernel.has("task_struct", "se.sched_delayed") {
@@ -132,17 +126,24 @@ impl<'f> Found<'f> {
         }
     }
 
-    fn is_exiting(&self, b: &Builder) -> Test {
-        b.and(b.field(self.task, "flags"), EXITING).nonzero()
+    /// Its clock. One that no switch has set is given the thread's present state.
+    pub fn clock(&self, b: &Builder, none: Label) -> Clock {
+        let clock = Clock::of(b, self.task, none);
+        b.when(clock.read(b).is(b, State::Unknown), || {
+            b.goto_if(b.is_exiting(self.task), none);
+            b.goto_if(is_new(b, self.task), none);
+            clock.assume(b, self.activity);
+        });
+        clock
     }
 }
 
 fn found_at_start(plan: &Plan, context: Operand, done: Label) {
     let (generator, b) = (plan.generator, plan.generator.b);
-    let found = Found::new(plan, context, done);
+    let found = Found::new(plan, context, b.visited_task(context, done));
     let phase = generator.phase();
     b.goto_if(phase.is(Phase::Stopped as i64), done);
-    b.goto_if(found.is_exiting(b), done);
+    b.goto_if(b.is_exiting(found.task), done);
     b.goto_if(is_new(b, found.task), done);
     if let Some(command) = generator.settings.launched {
         b.goto_if(b.process_id(found.task).is(command.0), done);
@@ -157,15 +158,10 @@ fn found_at_start(plan: &Plan, context: Operand, done: Label) {
 
 fn found_at_end(plan: &Plan, context: Operand, done: Label) {
     let b = plan.generator.b;
-    let found = Found::new(plan, context, done);
+    let found = Found::new(plan, context, b.visited_task(context, done));
     b.goto_if(Boundary::Start.time(b).zero(), done);
     Boundary::End.note(b, b.now());
-    let (clock, end) = (Clock::of(b, found.task, done), Boundary::End.time(b));
-    b.when(clock.read(b).is(b, State::Unknown), || {
-        b.goto_if(found.is_exiting(b), done);
-        b.goto_if(is_new(b, found.task), done);
-        clock.assume(b, found.activity);
-    });
+    let (clock, end) = (found.clock(b, done), Boundary::End.time(b));
     let reading = clock.stop(b);
     b.goto_if(reading.is(b, State::Gone), done);
 

@@ -6,14 +6,16 @@
 mod clock;
 mod event;
 mod lifetime;
+mod storage;
 mod switch;
+mod unfinished;
 
 use tracer_lang::env::ArgumentType;
 
 use self::Probe::*;
 use super::{Descriptor, Hooks, Listed, Provider, Trial, native, translated};
 use crate::kernel::Kernel;
-use crate::lower::{Builtin, Generator, Value};
+use crate::lower::{Builtin, Cause, Generator, Value};
 
 named! {
     pub enum Probe {
@@ -29,6 +31,7 @@ named! {
         Slept = "slept",
         ThreadBegin = "thread-begin",
         ThreadEnd = "thread-end",
+        Unfinished = "unfinished",
     }
 }
 
@@ -68,8 +71,16 @@ impl Provider for Sched {
             Enqueue => vec![thread(0), process(), cpu(), native(3, "int")],
             Dequeue => vec![thread(0), process(), cpu()],
             Ran | Slept | ThreadEnd => vec![length(), partial()],
+            Unfinished => vec![length(), partial(), native(2, "int")],
             Waited => vec![length(), partial(), thread(2)],
             _ => Vec::new(),
+        }
+    }
+
+    fn cause(probe: &Probe) -> Cause {
+        match probe {
+            Unfinished => Cause::Report,
+            _ => Cause::Other,
         }
     }
 
@@ -84,6 +95,8 @@ impl Provider for Sched {
         };
         lifetime::generate(&plan);
         switch::generate(&plan);
+        storage::generate(&plan);
+        unfinished::generate(&plan);
     }
 }
 
@@ -105,7 +118,7 @@ impl Plan<'_> {
     /// Whether a probe reports periods. If so, the one under way must be ended when its thread
     /// exits or the trace stops.
     fn reports_periods(&self) -> bool {
-        self.any(&[Ran, Waited, Slept, ThreadEnd])
+        self.any(&[Ran, Waited, Slept, ThreadEnd, Unfinished])
     }
 
     /// Whether it matters when a thread changes state, and not only that it does.
@@ -123,6 +136,6 @@ impl Plan<'_> {
 
     /// If not, a switch to the idle task needs no reading of the clock.
     fn times_sleeps(&self) -> bool {
-        self.any(&[Slept])
+        self.any(&[Slept, Unfinished])
     }
 }

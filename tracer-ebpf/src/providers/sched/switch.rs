@@ -1,8 +1,9 @@
 //! Context switches and wake-ups.
 //!
 //! A change that does not follow from a thread's last known state means that the kernel did not
-//! report the one before it. That is counted as a lost probe.
+//! report the one before it. That is counted as a loss.
 
+use tracer_common::loss::{Loss, LossKind};
 use tracer_common::state::Phase;
 
 use super::Plan;
@@ -14,6 +15,17 @@ use crate::ir::Operand;
 use crate::lower::tracepoint;
 use crate::read::access::Pointer;
 use crate::read::task::TASK_DEAD;
+
+const MISSED_SWITCH: Loss = Loss::new(
+    LossKind::Probes,
+    "context switch[es]",
+    "[was|were] not reported by the kernel, so a thread's periods around [it|each] are counted as one",
+);
+const MISSED_WAKEUP: Loss = Loss::new(
+    LossKind::Probes,
+    "wake-up[s]",
+    "[was|were] not reported by the kernel, so the wait for a CPU after [it|each] is counted as sleep",
+);
 
 pub fn generate(plan: &Plan) {
     let (generator, b) = (plan.generator, plan.generator.b);
@@ -70,6 +82,9 @@ fn switch(plan: &Plan, context: Operand) {
     let b = plan.generator.b;
     let [previous, next] = [1, 2].map(|index| b.tracepoint_pointer(context, index, "task_struct"));
     let time = Instant::new(plan);
+    if plan.keeps_clocks() {
+        b.tally(&MISSED_SWITCH);
+    }
     // The tracepoint's own state argument is stale if a signal has cancelled the sleep. A thread
     // that is preempted on its way to sleep has a sleeper's state, but stays on the run queue.
     let preempted = b.and(b.tracepoint_argument(context, 0), 1);
@@ -125,7 +140,7 @@ pub fn finish_running(thread: Thread, clock: Clock, reading: Reading, now: impl 
     let (plan, b) = (thread.plan, thread.plan.generator.b);
     let seen = b.var(-1);
     b.rarely(reading.state(b).above(State::Running as i64), || {
-        thread.count_missed_change();
+        thread.count_missed_change(&MISSED_SWITCH);
         b.when(reading.is(b, State::Blocked), || {
             thread.fire_period(State::Blocked, || reading.period(b, now()));
             b.assign(seen, 0);
@@ -153,13 +168,13 @@ fn arrive(thread: Thread, task: Pointer, time: &Instant) {
         // With no wake-up seen, there is no telling how long it waited for the CPU.
         if plan.follows_wakeups() {
             b.rarely(reading.is(b, State::Blocked), || {
-                thread.count_missed_change();
+                thread.count_missed_change(&MISSED_WAKEUP);
                 thread.fire_period(State::Blocked, || reading.period(b, now));
                 b.goto(done);
             });
         }
         b.rarely(reading.is(b, State::Running), || {
-            thread.count_missed_change();
+            thread.count_missed_change(&MISSED_SWITCH);
             b.goto(done);
         });
         thread.fire_period(State::Runnable, || reading.period(b, now));
@@ -168,6 +183,7 @@ fn arrive(thread: Thread, task: Pointer, time: &Instant) {
 
 fn wake(plan: &Plan, context: Operand, task: Pointer) {
     let b = plan.generator.b;
+    b.tally(&MISSED_WAKEUP);
     b.block(|done| {
         // The kernel also wakes threads that were about to sleep, and are running or runnable.
         b.goto_if(b.field(task, "on_cpu").nonzero(), done);

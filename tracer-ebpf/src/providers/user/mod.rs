@@ -1,20 +1,23 @@
 //! Probes in a process: on its functions (`pid`), and those that its authors put there (USDT).
 
+mod calls;
+mod follow;
+mod hit;
 mod program;
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap};
 
-use tracer_common::glob;
-use tracer_common::probe::{ProbeId, ProbeName};
-use tracer_common::process::{Pid, Place, Processes};
+use tracer_common::follow::{MOST_STAND_INS, Scope, StandIn};
+use tracer_common::probe::{ProbeId, ProbeName, UNFINISHED};
+use tracer_common::process::{Pid, Place, Processes, Sites};
 use tracer_common::value::IntType;
+use tracer_common::{breakpoint, glob};
 use tracer_lang::env::ArgumentType;
 
-use self::program::{Placed, Scope};
 use super::{Descriptor, Found, Hooks, Listed, Provider, Trial, native};
 use crate::Error;
-use crate::kernel::Kernel;
-use crate::lower::Generator;
+use crate::kernel::{Kernel, UprobeSupport};
+use crate::lower::Cause;
 
 /// How many of the probes that were left out are named.
 const EXAMPLES: usize = 3;
@@ -28,6 +31,12 @@ const REPLACES: &[(&[&str], &str)] = &[
 #[derive(Default)]
 pub struct User {
     probes: HashMap<ProbeName, Known>,
+}
+
+pub enum Probe {
+    Known(ProbeName),
+    /// Its ID is filled in when it is enabled.
+    StandIn(StandIn),
 }
 
 struct Known {
@@ -60,9 +69,9 @@ impl Provider for User {
         replaces: REPLACES,
         ..Descriptor::new("pid", Trial::Uprobes)
     };
-    type Probe = ProbeName;
+    type Probe = Probe;
 
-    fn discover(&mut self, kernel: &mut Kernel, description: &ProbeName) -> Found<ProbeName> {
+    fn discover(&mut self, kernel: &mut Kernel, description: &ProbeName) -> Found<Probe> {
         let (system, module) = (kernel.machine.system.as_ref(), &description.module);
         let is_kernel_module = || module == "vmlinux" || system.modules().contains(module);
         let processes = system.processes();
@@ -77,27 +86,87 @@ impl Provider for User {
             }
             Some(split) => split,
         };
-        let descendants = !matches!(provider, "pid" | "function");
-        let found = if descendants {
-            processes.markers(pid, provider, description)?
-        } else {
-            processes.functions(pid, description)?
+        let scope = Scope {
+            pid,
+            descendants: provider != "pid",
+        };
+        let found = match provider {
+            "pid" | "function" => processes.functions(pid, &scope.provider(), description)?,
+            _ => processes.markers(pid, provider, description)?,
         };
         let mut probes = Vec::new();
         for (name, place) in found {
             let known = self.probes.entry(name.clone()).or_insert(Known {
-                scope: Scope { pid, descendants },
+                scope,
                 places: Vec::new(),
                 required: false,
             });
             known.required |= glob::is_literal(&description.function);
             known.places.push(place);
-            probes.push(Listed::new(name.clone(), name));
+            probes.push(Listed::new(name.clone(), Probe::Known(name)));
         }
         Ok(probes)
     }
 
-    fn arguments(&self, _: &Kernel, probe: &ProbeName) -> Vec<ArgumentType> {
+    fn stand_in(
+        &mut self,
+        kernel: &Kernel,
+        description: &ProbeName,
+        must_match: bool,
+    ) -> Option<Probe> {
+        let (system, scope) = (
+            kernel.machine.system.as_ref(),
+            scope_of_functions(kernel, description)?,
+        );
+        // The library that one process gets for a name is known beforehand.
+        if !scope.descendants && glob::is_literal(&description.module) {
+            return None;
+        }
+        let searched = system.processes().searched(scope.pid, description)?;
+        (system.uprobes() != UprobeSupport::None).then(|| {
+            Probe::StandIn(StandIn {
+                id: ProbeId(0),
+                description: description.clone(),
+                scope,
+                searched,
+                must_match,
+            })
+        })
+    }
+
+    fn awaits(&self, kernel: &Kernel, description: &ProbeName) -> bool {
+        let (system, is_glob) = (kernel.machine.system.as_ref(), |part| {
+            !glob::is_literal(part)
+        });
+        let will_run = |scope: Scope| {
+            system.processes().is_pending(scope.pid)
+                && system
+                    .processes()
+                    .searched(scope.pid, description)
+                    .is_some()
+        };
+        is_glob(&description.module)
+            && is_glob(&description.function)
+            && scope_of_functions(kernel, description).is_some_and(will_run)
+            && system.uprobes() != UprobeSupport::None
+    }
+
+    fn cause(probe: &Probe) -> Cause {
+        let (Probe::Known(name)
+        | Probe::StandIn(StandIn {
+            description: name, ..
+        })) = probe;
+        if name.name == UNFINISHED {
+            Cause::Report
+        } else {
+            Cause::Breakpoint
+        }
+    }
+
+    fn arguments(&self, _: &Kernel, probe: &Probe) -> Vec<ArgumentType> {
+        let Probe::Known(probe) = probe else {
+            return Vec::new();
+        };
         let types = self.probes[probe].places[0].argument_types();
         let argument = |(ty, index): (IntType, u32)| {
             let sign = if ty.signed { "" } else { "u" };
@@ -106,45 +175,95 @@ impl Provider for User {
         types.into_iter().zip(0..).map(argument).collect()
     }
 
-    fn generate(&self, hooks: &Hooks<ProbeName>) {
+    fn generate(&self, hooks: &Hooks<Probe>) {
         let (b, generator) = (hooks.b, hooks.generator);
-        let mut by_scope = BTreeMap::<Scope, Vec<Placed>>::new();
-        let mut refused = BTreeMap::<&str, Vec<&ProbeName>>::new();
-        let mut left = hooks.enabled.len();
+        let (mut known, mut stand_ins) = (Vec::new(), Vec::new());
         for &(id, probe) in &hooks.enabled {
+            match probe {
+                Probe::Known(name) => known.push((id, name)),
+                Probe::StandIn(it) => stand_ins.push(StandIn { id, ..it.clone() }),
+            }
+        }
+        if stand_ins.len() > MOST_STAND_INS {
+            return b.fail(Error::new(format!(
+                "at most {MOST_STAND_INS} descriptions can match in libraries that are loaded later; \
+                 name the module of the others, such as `a.out` or `libc`"
+            )));
+        }
+        let placed = match self.place(hooks, &known) {
+            Ok(placed) => placed,
+            Err(error) => return b.fail(error),
+        };
+        let mut scopes: Vec<_> = placed
+            .keys()
+            .copied()
+            .chain(stand_ins.iter().map(|it| it.scope))
+            .collect();
+        scopes.sort_unstable();
+        scopes.dedup();
+        for (scope, probes) in placed {
+            program::generate_fixed(generator, scope, &breakpoint::plan(probes));
+        }
+        follow::generate(generator, &scopes, stand_ins);
+    }
+}
+
+type Placed<'p> = BTreeMap<Scope, Vec<(ProbeId, &'p ProbeName, Sites)>>;
+
+impl User {
+    /// Finds the sites of the enabled probes, and warns of those that must be left out.
+    fn place<'p>(
+        &self,
+        hooks: &Hooks<Probe>,
+        probes: &[(ProbeId, &'p ProbeName)],
+    ) -> Result<Placed<'p>, Error> {
+        let destructive = hooks.generator.program.options.destructive;
+        let (mut placed, mut refused) = (Placed::new(), BTreeMap::<&str, Vec<&ProbeName>>::new());
+        let mut left = probes.len();
+        for &(id, probe) in probes {
             let known = &self.probes[probe];
-            match known.place(generator, id) {
-                Ok(placed) => by_scope.entry(known.scope).or_default().extend(placed),
+            let sites = known
+                .places
+                .iter()
+                .map(|place| Ok((id, probe, place.sites(destructive)?)));
+            match sites.collect::<Result<Vec<_>, &str>>() {
+                Ok(sites) => placed.entry(known.scope).or_default().extend(sites),
                 Err(why) => {
                     left -= 1;
                     if known.required || left == 0 {
                         let name = probe.to_string();
-                        let message = format!("cannot enable `{}`: {why}", name.escape_debug());
-                        return b.fail(Error::new(message));
+                        return Err(Error::new(format!(
+                            "cannot enable `{}`: {why}",
+                            name.escape_debug()
+                        )));
                     }
                     refused.entry(why).or_default().push(probe);
                 }
             }
         }
-        let system = b.kernel.machine.system.as_ref();
         for (why, probes) in refused {
-            system.warn(&format!("left out {}: {why}", some_of(&probes)));
+            (hooks.b.kernel.machine.system).warn(&format!("left out {}: {why}", some_of(&probes)));
         }
-        let names = hooks.enabled.iter().map(|&(_, name)| name);
-        let looping: Vec<_> = names
-            .filter(|name| self.probes[name].places.iter().any(|it| it.overcounts()))
-            .collect();
-        if !looping.is_empty() {
-            system.warn(&format!(
-                "{} also fire for each turn of a loop that starts at the function's first \
-                 instruction; `return` fires once for each call",
-                some_of(&looping)
-            ));
-        }
-        for (scope, placed) in by_scope.iter().filter(|(_, placed)| !placed.is_empty()) {
-            program::generate(generator, *scope, placed);
-        }
+        Ok(placed)
     }
+}
+
+/// The scope of a description that means the entries or returns of a process's functions.
+fn scope_of_functions(kernel: &Kernel, description: &ProbeName) -> Option<Scope> {
+    let (system, ProbeName { module, name, .. }) = (kernel.machine.system.as_ref(), description);
+    let (provider @ ("pid" | "function"), pid @ Pid(1..)) =
+        split(system.processes(), &description.provider)?
+    else {
+        return None;
+    };
+    let is_call =
+        name == UNFINISHED || ["entry", "return"].iter().any(|it| glob::matches(name, it));
+    let in_kernel =
+        || provider == "function" && (module == "vmlinux" || system.modules().contains(module));
+    (is_call && !in_kernel()).then_some(Scope {
+        pid,
+        descendants: provider != "pid",
+    })
 }
 
 fn some_of(probes: &[&ProbeName]) -> String {
@@ -153,17 +272,4 @@ fn some_of(probes: &[&ProbeName]) -> String {
     let more = if probes.len() > EXAMPLES { ", ..." } else { "" };
     let (count, examples) = (probes.len(), examples.join(", "));
     format!("{count} of the probes ({examples}{more})")
-}
-
-impl Known {
-    fn place(&self, generator: &Generator, id: ProbeId) -> Result<Vec<Placed>, &'static str> {
-        let (mut placed, mut seen) = (Vec::new(), HashSet::new());
-        for place in &self.places {
-            let mut sites = place.sites(generator.program.options.destructive)?;
-            // Several descriptions can have found the same place.
-            sites.retain(|site| seen.insert((site.file.clone(), site.offset)));
-            placed.extend(sites.into_iter().map(|site| Placed { id, site }));
-        }
-        Ok(placed)
-    }
 }

@@ -1,157 +1,265 @@
 //! The programs that run at breakpoints in a process.
 
-use tracer_common::manifest::{Trigger, Uprobes, UserSite};
-use tracer_common::probe::ProbeId;
-use tracer_common::process::{Location, Pid, Site, UserFile};
-use tracer_common::state::Loss;
+use std::cell::RefCell;
 
-use crate::Error;
-use crate::build::Builder;
-use crate::ir::{Operand, Width, helpers};
-use crate::lower::{Event, Firing, Generator};
+use tracer_common::breakpoint::{self, Breakpoint, Field};
+use tracer_common::follow::{self, MOST_SITES, NAME_PARTS, Scope, StandIn};
+use tracer_common::loss::{Loss, LossKind};
+use tracer_common::manifest::Trigger;
+use tracer_common::probe::{ProbeId, UNFINISHED};
+use tracer_common::process::Role;
+use tracer_common::state::Phase;
+
+use super::calls;
+use super::hit::{self, Hit, Source};
+use crate::build::{Builder, Label};
+use crate::ir::{MapKind, Operand, helpers};
+use crate::kernel::UprobeSupport;
+use crate::lower::{Event, Firing, Generator, LateProbe};
+use crate::providers::open_calls::{OpenCalls, Unfinished};
 use crate::read::calls::Sites;
 use crate::selection;
 
 /// `MAX_URETPROBE_DEPTH`: a thread with this many returns pending gets no more, silently.
 const PENDING_RETURNS: u32 = 64;
+const TOO_NESTED: Loss = Loss::new(
+    LossKind::Probes,
+    "return[s]",
+    "did not fire: the kernel follows at most 64 nested calls whose return addresses it has replaced",
+);
 
-pub struct Placed {
-    pub id: ProbeId,
-    pub site: Site,
+pub fn has_multi_links(b: &Builder) -> bool {
+    b.kernel.machine.system.uprobes() == UprobeSupport::Multi
 }
 
-/// Whose threads a probe fires in.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Scope {
-    pub pid: Pid,
-    pub descendants: bool,
-}
-
-/// `placed` is in order of ID.
-pub fn generate(generator: &Generator, scope: Scope, placed: &[Placed]) {
-    let b = generator.b;
-    let mut probes: Vec<_> = placed.iter().map(|placed| placed.id).collect();
+fn sorted(probes: impl Iterator<Item = ProbeId>) -> Vec<ProbeId> {
+    let mut probes = Vec::from_iter(probes);
+    probes.sort_unstable();
     probes.dedup();
-    generator.hook(trigger(generator, scope, placed, false), |context| {
-        b.when(is_in_scope(generator, scope).nonzero(), || {
-            let sites = Sites::new(b, context, placed);
-            generator.fire(&Firing {
-                probes: &probes,
-                id: sites.property(b, |placed| placed.id.0),
-                event: &Hit { sites, context },
-                context: Some(context),
+    probes
+}
+
+/// For the breakpoints that are known from the start.
+pub fn generate_fixed(generator: &Generator, scope: Scope, breakpoints: &[Breakpoint]) {
+    let (b, registers) = (generator.b, &hit::registers(generator.b));
+    if breakpoints.is_empty() {
+        return;
+    }
+    let probes = sorted(breakpoints.iter().filter_map(|it| it.probe));
+    let unfinished = sorted(breakpoints.iter().filter_map(|it| it.call?.unfinished));
+    let fire = |probes: &[ProbeId], id, event: &dyn Event, context| {
+        generator.fire(&Firing {
+            probes,
+            id,
+            event,
+            context,
+        });
+    };
+    let report = |id, call: Unfinished| fire(&unfinished, id, &call, None);
+    let is_tracked = breakpoints.iter().any(|it| it.call.is_some());
+    let calls =
+        is_tracked.then(|| open_calls(generator, (!unfinished.is_empty()).then_some(&report)));
+
+    let uprobes = breakpoint::uprobes(
+        breakpoints.iter().zip(0..),
+        scope.sole_process(),
+        has_multi_links(b),
+    );
+    let mut guards = uprobes.clone();
+    on_hit(
+        generator,
+        Trigger::Uprobes(uprobes),
+        scope,
+        calls.as_ref(),
+        |context, silent| {
+            let sites = Sites::new(b, context, breakpoints);
+            let hit = Hit {
+                source: Source::Fixed(&sites),
+                registers,
+                context,
+                late: None,
+            };
+            let id = firing_probe(generator, calls.as_ref(), &hit, silent);
+            if breakpoints.iter().any(|it| it.probe.is_none()) {
+                b.goto_if(id.zero(), silent);
+            }
+            if !probes.is_empty() {
+                fire(&probes, id, &hit, Some(context));
+            }
+        },
+    );
+
+    // The returns that the kernel will drop are counted at the entries of the same functions.
+    if breakpoints
+        .iter()
+        .any(|it| it.site.role == Role::AfterReturn)
+    {
+        for (_, sites) in &mut guards.files {
+            sites.retain_mut(|site| std::mem::take(&mut site.returning));
+        }
+        generator.hook(Trigger::Uprobes(guards), |_| {
+            b.block(|other| {
+                b.goto_if(is_in_scope(generator, scope).zero(), other);
+                let pending = b.field(b.current_task(), "utask->depth");
+                b.tally(&TOO_NESTED);
+                b.rarely(!pending.below(PENDING_RETURNS), || b.lose(&TOO_NESTED));
             });
         });
-    });
-    if placed.iter().any(|placed| placed.site.after_return) {
-        generator.hook(trigger(generator, scope, placed, true), |_| {
-            let pending = b.field(b.current_task(), "utask->depth");
-            b.rarely(!pending.below(PENDING_RETURNS), || b.lose(Loss::Probes));
-        });
     }
 }
 
-/// With `guards`, it is for the program that counts the returns that the kernel will drop, which
-/// runs at the entries of the same functions.
-fn trigger(generator: &Generator, scope: Scope, placed: &[Placed], guards: bool) -> Trigger {
-    let mut files: Vec<(UserFile, Vec<UserSite>)> = Vec::new();
-    let numbered = placed.iter().zip(0..);
-    for (Placed { id, site }, cookie) in numbered.filter(|(it, _)| it.site.after_return || !guards)
-    {
-        let known = files.iter().rposition(|(file, _)| *file == site.file);
-        let position = known.unwrap_or_else(|| {
-            files.push((site.file.clone(), Vec::new()));
-            files.len() - 1
+/// For those in files that are loaded later. `fields` gathers what the program asks of each.
+pub fn generate_late(
+    generator: &Generator,
+    scope: Scope,
+    stand_ins: &[StandIn],
+    fields: &RefCell<Vec<Field>>,
+) {
+    let (b, registers) = (generator.b, &hit::registers(generator.b));
+    let [probes, unfinished] = [false, true].map(|wanted| {
+        let own = stand_ins.iter().filter(|it| it.scope == scope);
+        sorted(
+            own.filter(|it| (it.description.name == UNFINISHED) == wanted)
+                .map(|it| it.id),
+        )
+    });
+    let report = |id, call: Unfinished| {
+        b.block(|unknown| {
+            let mut event = call;
+            event.late = Some(late_probe(generator, id, unknown));
+            generator.fire(&Firing {
+                probes: &unfinished,
+                id,
+                event: &event,
+                context: None,
+            });
         });
-        files[position].1.push(UserSite {
-            name: generator.probe_name(*id).to_string(),
-            offset: site.offset,
-            semaphore: site.semaphore,
-            returning: site.after_return && !guards,
-            cookie,
-        });
+    };
+    let calls = open_calls(generator, (!unfinished.is_empty()).then_some(&report));
+    let trigger = Trigger::LateUprobes {
+        scope,
+        multi: has_multi_links(b),
+    };
+    let sites = || {
+        b.map(
+            follow::SITES,
+            MapKind::Hash,
+            8,
+            8 * fields.borrow().len().max(1) as u32,
+            MOST_SITES,
+        )
+    };
+    on_hit(
+        generator,
+        trigger,
+        scope,
+        Some(&calls),
+        |context, silent| {
+            let cookie = b.call(helpers::GET_ATTACH_COOKIE, &[context]);
+            let site = b.with_key(cookie, |key| b.lookup(sites(), key));
+            b.goto_if(site.zero(), silent);
+            let hit = Hit {
+                source: Source::Late(site, fields),
+                registers,
+                context,
+                late: None,
+            };
+            let id = firing_probe(generator, Some(&calls), &hit, silent);
+            let event = &Hit {
+                late: Some(late_probe(generator, id, silent)),
+                ..hit
+            };
+            if !probes.is_empty() {
+                generator.fire(&Firing {
+                    probes: &probes,
+                    id,
+                    event,
+                    context: Some(context),
+                });
+            }
+        },
+    );
+    // Its elements must have room for every field.
+    sites();
+}
+
+/// The bytes that each part of a late probe's name has. Copies read whole words.
+pub fn name_size(generator: &Generator) -> u32 {
+    (generator.string_size() + 8).next_multiple_of(8)
+}
+
+fn late_probe(generator: &Generator, id: Operand, unknown: Label) -> LateProbe {
+    let (b, name_size) = (generator.b, name_size(generator));
+    let map = b.map(
+        follow::PROBES,
+        MapKind::Hash,
+        8,
+        8 + NAME_PARTS.len() as u32 * name_size,
+        MOST_SITES,
+    );
+    let element = b.with_key(id, |key| b.lookup(map, key));
+    b.goto_if(element.zero(), unknown);
+    LateProbe {
+        stand_ins: b.load_word(element, 0),
+        names: b.add(element, 8),
+        name_size,
     }
-    let kernel = generator.b.kernel;
-    Trigger::Uprobes(Uprobes {
-        files,
-        process: (!scope.descendants).then_some(scope.pid),
-        multi: kernel.structure("bpf_uprobe_multi_link").is_some(),
-    })
+}
+
+fn open_calls<'c>(
+    generator: &'c Generator<'c>,
+    report: Option<&'c impl Fn(Operand, Unfinished)>,
+) -> OpenCalls<'c> {
+    let name = format!("calls_{}", generator.hook_count());
+    let calls = OpenCalls::new(generator, &name, report.map(|it| it as _));
+    calls::generate_readers(generator, &calls, report.is_some());
+    calls
+}
+
+/// Adds the program. Calls that are kept track of are seen to end even after tracing has stopped.
+fn on_hit(
+    generator: &Generator,
+    trigger: Trigger,
+    scope: Scope,
+    calls: Option<&OpenCalls>,
+    body: impl FnOnce(Operand, Label),
+) {
+    let b = generator.b;
+    generator.ungated_hook(trigger, |context| {
+        b.block(|silent| {
+            if calls.is_none() {
+                b.goto_if(generator.phase().differs(Phase::Running as i64), silent);
+            }
+            b.goto_if(is_in_scope(generator, scope).zero(), silent);
+            body(context, silent);
+        });
+    });
+    calls.iter().for_each(|calls| calls.table.finish());
+}
+
+/// The number of the probe to fire, or 0.
+fn firing_probe(
+    generator: &Generator,
+    calls: Option<&OpenCalls>,
+    hit: &Hit,
+    silent: Label,
+) -> Operand {
+    let b = generator.b;
+    if let Some(calls) = calls {
+        calls::track(generator, calls, hit, silent);
+        b.goto_if(generator.phase().differs(Phase::Running as i64), silent);
+    }
+    hit.get(b, Field::Probe)
 }
 
 /// Even one process's breakpoints can be hit by another: a child of `vfork` shares its memory.
-fn is_in_scope(generator: &Generator, scope: Scope) -> Operand {
+pub fn is_in_scope(generator: &Generator, scope: Scope) -> Operand {
     let (b, task) = (generator.b, generator.b.current_task());
     if !scope.descendants {
         return b.truth(b.process_id(task).is(scope.pid.0));
     }
-    let is_target = generator.settings.target == Some(scope.pid);
-    let marked = is_target
-        .then(|| selection::passes(generator, task))
-        .flatten();
-    marked.unwrap_or_else(|| b.descends_from(task, scope.pid.0.into()))
-}
-
-struct Hit<'h> {
-    sites: Sites<'h, Placed>,
-    context: Operand,
-}
-
-impl Hit<'_> {
-    /// The register that the site names, or 0 if it names none.
-    fn register(&self, b: &Builder, name: impl Fn(&Placed) -> Option<&'static str>) -> Operand {
-        let first = name(&self.sites.all[0]);
-        if self.sites.all.iter().all(|placed| name(placed) == first) {
-            return first.map_or(0.into(), |name| b.saved_register(self.context, name));
-        }
-        let offset = |placed: &Placed| name(placed).map_or(0, |name| b.offset_of("pt_regs", name));
-        let address = b.add(b.scalar(self.context), self.sites.property(b, offset));
-        let named = self
-            .sites
-            .property(b, |placed| name(placed).is_some().into());
-        b.mul(b.peek(address, 0, Width::W64), named)
-    }
-}
-
-impl Event for Hit<'_> {
-    fn argument(&self, b: &Builder, index: u32) -> Operand {
-        const ZERO: Location = Location::constant(0);
-        let sites = &self.sites;
-        let given = |placed: &Placed| placed.site.arguments.get(index as usize).copied();
-        let unreadable = |placed: &Placed| given(placed) == Some(None);
-        let at = |placed: &Placed| given(placed).flatten().unwrap_or(ZERO);
-        if sites.all.iter().all(unreadable) {
-            b.fail(Error::new(format!(
-                "`arg{index}` of this probe cannot be read: it is in a vector register, \
-                 or in a variable whose symbol has been stripped"
-            )));
-        }
-        let scale = sites.property(b, |placed| at(placed).scale.into());
-        let indexed = b.mul(self.register(b, |placed| at(placed).index), scale);
-        let sum = b.add(
-            b.add(self.register(b, |placed| at(placed).base), indexed),
-            sites.wide_property(b, |placed| at(placed).displacement),
-        );
-        let failed = b.var(sites.property(b, |placed| unreadable(placed).into()));
-        let read = || {
-            let size = sites.property(b, |placed| at(placed).ty.bytes.into());
-            b.with_key(0, |word| {
-                let error = b.call(helpers::PROBE_READ_USER, &[word, b.bound(size, 8), sum]);
-                b.assign(failed, error);
-                b.load(word, 0, Width::W64)
-            })
-        };
-        let in_memory = sites.property(b, |placed| at(placed).in_memory.into());
-        let value = b.choose(in_memory.nonzero(), read, sum);
-        b.rarely(b.read(failed).nonzero(), || b.lose(Loss::Probes));
-        let value = b.lshr(value, sites.property(b, |placed| at(placed).shift.into()));
-        sites.narrow(b, value, |placed| at(placed).ty)
-    }
-
-    /// Where the return address is, or was.
-    fn call_frame(&self, b: &Builder) -> Option<Operand> {
-        let popped = |it: &Placed| b.arch().calls.pushed * u32::from(it.site.after_return);
-        let top = b.saved_register(self.context, b.arch().stack_pointer);
-        Some(b.sub(top, self.sites.property(b, popped)))
+    match generator.settings.target == Some(scope.pid) {
+        true => selection::is_descendant(b, task, scope.pid),
+        false => b.descends_from(task, scope.pid.0.into()),
     }
 }

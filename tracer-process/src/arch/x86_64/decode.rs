@@ -1,6 +1,8 @@
 //! As much of x86-64 decoding as it takes to put breakpoints safely: where instructions start,
 //! and where they lead.
 
+use tracer_common::process::Location;
+
 use crate::arch::{Flow, Instruction};
 
 pub const LONGEST: usize = 15;
@@ -73,6 +75,47 @@ pub fn decode(code: &[u8]) -> Option<Instruction> {
             && !((vector || map == 0) && is_refused(opcode))
             && !(vector && mistaken),
     })
+}
+
+/// The operand of `jmp *OPERAND`.
+pub fn jump_pointer(code: &[u8]) -> Option<Location> {
+    const REGISTERS: [&str; 16] = [
+        "ax", "cx", "dx", "bx", "sp", "bp", "si", "di", "r8", "r9", "r10", "r11", "r12", "r13",
+        "r14", "r15",
+    ];
+    let length = decode(code)?.length;
+    let (rex, modrm, rest) = match *code[..length]
+        .strip_prefix(b"\xf2")
+        .unwrap_or(&code[..length])
+    {
+        [rex @ 0x40..=0x4f, 0xff, modrm, ref rest @ ..] => (rex, modrm, rest),
+        [0xff, modrm, ref rest @ ..] => (0, modrm, rest),
+        _ => return None,
+    };
+    let register = |number: u8, extension: u8| {
+        REGISTERS[usize::from(number & 7 | (rex >> extension & 1) << 3)]
+    };
+    let displacement = |bytes: &[u8]| match *bytes {
+        [byte] => i64::from(byte as i8),
+        _ => bytes
+            .try_into()
+            .map_or(0, |word| i32::from_le_bytes(word).into()),
+    };
+    match (modrm >> 3 & 7, modrm >> 6, modrm & 7) {
+        (4, 3, _) => Some(Location::register(register(modrm, 0))),
+        (4, 0, 5) => Some(Location::memory("ip", displacement(rest) + length as i64)),
+        (4, mode, 4) => {
+            let (&sib, rest) = rest.split_first()?;
+            Some(Location {
+                base: (mode != 0 || sib & 7 != 5).then(|| register(sib, 0)),
+                index: Some(register(sib >> 3, 1)).filter(|&index| index != "sp"),
+                scale: 1 << (sib >> 6),
+                ..Location::memory("", displacement(rest))
+            })
+        }
+        (4, ..) => Some(Location::memory(register(modrm, 0), displacement(rest))),
+        _ => None,
+    }
 }
 
 /// Opcodes that trap, do port I/O, or are not valid in 64-bit code.

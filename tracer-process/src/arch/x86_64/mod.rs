@@ -17,6 +17,11 @@ pub const ARCHITECTURE: Architecture = Architecture {
     cache_flags: 0x0303,
     longest_instruction: decode::LONGEST as u64,
     decode: decode::decode,
+    jump_pointer: decode::jump_pointer,
+    program_counter: "ip",
+    // `endbr64`
+    landing_pad: b"\xf3\x0f\x1e\xfa",
+    no_frame: (7, 8),
     c_argument: |index| argument(&["di", "si", "dx", "cx", "r8", "r9"], index),
     go_argument: |index| {
         argument(

@@ -18,7 +18,7 @@ use self::screen::Screen;
 use super::profile::{self, Profile};
 use crate::display::printf::{self, Arguments};
 use crate::display::{self, histogram, value};
-use crate::model::{Firing, Item, ItemKind, Layout, Outline, Readout, Report, Summary};
+use crate::model::{Backlog, Firing, Item, ItemKind, Layout, Outline, Readout, Report, Summary};
 use crate::notice::Topic;
 use crate::page::{Align, Page, padded, put, put_int};
 use crate::sink::{Coverage, Descriptor, Sink};
@@ -184,6 +184,10 @@ impl Sink for Text {
     fn readout(&mut self, page: &mut Page, readout: &Readout) {
         self.separate(page);
         counters::write(&mut page.bytes, &self.outline.scope, readout);
+    }
+
+    fn unfinished(&mut self, _: &mut Page, backlog: &Backlog) {
+        self.has_results |= !backlog.groups.is_empty();
     }
 
     fn interval(&mut self) {

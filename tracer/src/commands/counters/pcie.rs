@@ -52,7 +52,7 @@ pub fn main(words: Vec<OsString>) -> Result<u8> {
             );
             let (mut output, started) = (open(Producer::PcieList, "pcie list")?, Instant::now());
             output.readout(&Readout::new(Measured::Ports(&all), Duration::ZERO))?;
-            run::finish(output, started)?;
+            run::finish(output, started, &[])?;
             return Ok(0);
         }
         Some(list) => select(&all, list).map_err(run::bad_usage)?,
@@ -63,7 +63,7 @@ pub fn main(words: Vec<OsString>) -> Result<u8> {
     let mut meter = Meter::start(&Linux, &all, &chosen, args.software)?;
     meter.warnings.iter().for_each(|it| notices.warn(it));
     let mut is_first = true;
-    let status = timer.run(target, |elapsed| {
+    let status = timer.run(target, None, |elapsed| {
         let traffic = meter.take()?;
         output.readout(&Readout::new(Measured::Traffic(&traffic), elapsed))?;
         if std::mem::take(&mut is_first) {
@@ -74,6 +74,6 @@ pub fn main(words: Vec<OsString>) -> Result<u8> {
         }
         Ok(())
     })?;
-    run::finish(output, timer.started)?;
+    run::finish(output, timer.started, &[])?;
     Ok(status)
 }

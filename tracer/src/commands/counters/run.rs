@@ -17,6 +17,9 @@ use tracer_report::notice::Notices;
 use tracer_report::{Format, Output, Summary};
 
 use crate::cli::output_args::OutputArgs;
+use tracer_common::loss::{self, Lost};
+use tracer_report::losses;
+
 use crate::cli::run_args::TargetArgs;
 use crate::engine::SERVED_INTERVAL;
 use crate::engine::target::{Target, TargetSpec};
@@ -81,15 +84,20 @@ impl SharedArgs {
     }
 }
 
-/// Counters lose nothing: a figure that is missing or estimated says so itself.
-pub fn finish(output: Output, started: Instant) -> Result<()> {
+/// A figure that is missing or estimated says so itself, so few things count as `lost`.
+pub fn finish(output: Output, started: Instant, lost: &[Lost]) -> Result<()> {
     let elapsed_ns = started.elapsed().as_nanos() as u64;
     let summary = Summary {
         elapsed_ns,
+        lost: loss::totals(lost),
         ..Summary::default()
     };
-    output.finish(summary, Vec::new()).map(drop)
+    output
+        .finish(summary, lost.iter().map(losses::notice).collect())
+        .map(drop)
 }
+
+pub const CHECK_PERIOD: Duration = Duration::from_millis(100);
 
 pub struct Timer {
     runtime: Runtime,
@@ -116,10 +124,11 @@ impl Timer {
     }
 
     /// Calls `sample` with the length of each interval as it ends, the last while an ended command
-    /// is still there to be asked. Returns the exit status.
+    /// is still there to be asked. Calls any `check` every [`CHECK_PERIOD`]. Returns the exit status.
     pub fn run(
         &mut self,
         mut target: Option<Target>,
+        check: Option<&dyn Fn()>,
         mut sample: impl FnMut(Duration) -> Result<()>,
     ) -> Result<u8> {
         let Self {
@@ -152,6 +161,10 @@ impl Timer {
                     () = exited() => true,
                     () = until(deadline) => true,
                     () = until(tick.filter(|&tick| deadline.is_none_or(|deadline| tick < deadline))) => false,
+                    () = until(check.map(|_| Instant::now() + CHECK_PERIOD)) => {
+                        check.iter().for_each(|check| check());
+                        continue;
+                    }
                 };
                 let now = Instant::now();
                 sample(now - std::mem::replace(&mut last, now))?;

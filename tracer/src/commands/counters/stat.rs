@@ -1,16 +1,20 @@
 //! `tracer stat`: counts events for a command, a process or CPUs.
 
+use std::cell::RefCell;
+use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::io::Write;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
 use clap::Parser;
+use tracer_common::loss::{Loss, LossKind, Lost};
 use tracer_common::usage::BadUsage;
 use tracer_counters::event::Catalog;
 use tracer_counters::explain;
 use tracer_counters::linux::Linux;
 use tracer_counters::machine::Subject;
+use tracer_counters::measure::Arrival;
 use tracer_counters::measure::{Detail, Measurement};
 use tracer_counters::metric::{collector, group, library};
 use tracer_counters::plan::Plan;
@@ -172,23 +176,28 @@ impl StatArgs {
         let mut output = self.shared.open(Producer::Stat, "stat", &scope, notices)?;
         let mut timer = Timer::new(&self.shared)?;
         let (mut runs, repeat) = (Vec::new(), self.repeat.unwrap_or(1));
+        let mut arrivals = BTreeMap::new();
         loop {
             let (subject, _) = self.subject(plan, target.as_ref());
-            let mut measurement = Measurement::start(plan, subject, detail)?;
+            let measurement = Measurement::start(plan, subject, detail)?;
             if runs.is_empty() {
                 warn(notices, measurement.user_mode_warning().as_slice());
                 if !self.has_no_choice() {
                     warn(notices, &measurement.unsupported());
                 }
             }
-            let status = timer.run(target, |elapsed| {
-                let report = measurement.report(elapsed)?;
+            let (counts_cpus, shared) = (!measurement.follows_process(), RefCell::new(measurement));
+            let check = || shared.borrow_mut().follow_cpus();
+            let status = timer.run(target, counts_cpus.then_some(&check), |elapsed| {
+                let report = shared.borrow_mut().report(elapsed)?;
                 match self.repeat {
                     None => output.readout(&report.readout())?,
                     Some(_) => runs.push(report),
                 }
                 Ok(())
             })?;
+            let measurement = shared.into_inner();
+            arrivals.extend(measurement.arrivals);
             if timer.was_signalled() && runs.len() > 1 {
                 // It was cut short, and would drag the mean down.
                 runs.pop();
@@ -206,11 +215,38 @@ impl StatArgs {
                 if let Some(mean) = Report::mean(&runs) {
                     output.readout(&mean.readout())?;
                 }
-                run::finish(output, timer.started)?;
+                run::finish(output, timer.started, &uncounted(&arrivals))?;
                 return Ok(status);
             }
             // The one other thread sleeps in `epoll` and holds no lock, so forking is still safe.
             target = acquire()?;
         }
     }
+}
+
+fn uncounted(arrivals: &BTreeMap<u32, Arrival>) -> Vec<Lost> {
+    let gap = format!(
+        "came back online, and went uncounted for up to {:?} after that: ",
+        run::CHECK_PERIOD
+    );
+    let fates = [
+        (Arrival::Returned, gap),
+        (
+            Arrival::New,
+            "came online after the start, and [is|are] not counted: ".into(),
+        ),
+    ];
+    let lost = |(kind, fate): (Arrival, String)| {
+        let cpus: Vec<_> = arrivals
+            .iter()
+            .filter(|it| *it.1 == kind)
+            .map(|it| *it.0)
+            .collect();
+        let lost = Loss::worded(LossKind::Probes, "CPU[s]", fate).times(cpus.len() as u64, None);
+        (!cpus.is_empty()).then(|| Lost {
+            detail: format!("CPU {}", cpu_list(&cpus)),
+            ..lost
+        })
+    };
+    fates.into_iter().filter_map(lost).collect()
 }

@@ -2,16 +2,18 @@
 
 use std::ffi::CString;
 use std::io;
-use std::os::fd::{BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::ffi::OsStringExt;
+use std::sync::Arc;
 
 use anyhow::{Context, Result, bail, ensure};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tracer_common::manifest::{Kprobes, Uprobes};
 use tracer_process::files::descriptor_path;
+use tracer_process::proc;
 use tracer_report::notice::Notices;
 
-use super::links::Progress;
+use super::links::{self, Progress};
 use crate::sys::link::{self, EventSource, Functions};
 use crate::sys::process::Interruption;
 
@@ -24,7 +26,8 @@ const SPARE_DESCRIPTORS: usize = 256;
 
 struct Work<'w> {
     links: &'w mut Vec<OwnedFd>,
-    interruption: &'w Interruption,
+    /// `None` once tracing has begun, when signals are dealt with elsewhere.
+    interruption: Option<&'w Interruption>,
     progress: Progress,
     refused: Vec<(String, io::Error)>,
     total: usize,
@@ -34,7 +37,7 @@ struct Work<'w> {
 impl<'w> Work<'w> {
     fn new(
         links: &'w mut Vec<OwnedFd>,
-        interruption: &'w Interruption,
+        interruption: Option<&'w Interruption>,
         total: usize,
         multi: bool,
     ) -> Self {
@@ -58,7 +61,10 @@ impl<'w> Work<'w> {
         name: &impl Fn(&T) -> String,
         link: &impl Fn(&[T]) -> io::Result<OwnedFd>,
     ) -> Result<()> {
-        ensure!(!self.interruption.has_come(), "interrupted");
+        ensure!(
+            !self.interruption.is_some_and(Interruption::has_come),
+            "interrupted"
+        );
         let result = match sites {
             [] => return Ok(()),
             [_, _, ..] if !self.multi => None,
@@ -150,34 +156,64 @@ pub fn kernel(
         };
         link::kprobes(program, functions, &cookies, returning)
     };
-    let mut work = Work::new(links, interruption, sites.len(), kprobes.multi);
+    let mut work = Work::new(links, Some(interruption), sites.len(), kprobes.multi);
     work.attach(&sites, &|(name, ..)| name.to_string_lossy().into(), &link)?;
     work.finish(notices)
 }
 
+/// The breakpoints of one program in one file.
+pub struct InFile {
+    pub program: Arc<OwnedFd>,
+    /// It has just that file.
+    pub uprobes: Uprobes,
+    links: Vec<OwnedFd>,
+}
+
+/// Closes many files' links together, which is much quicker than one by one.
+pub fn detach(files: impl IntoIterator<Item = InFile>) {
+    links::close(files.into_iter().flat_map(|file| file.links).collect());
+}
+
+/// Adds to `attached`, even when it fails.
 pub fn user(
-    program: BorrowedFd<'_>,
+    program: &Arc<OwnedFd>,
     uprobes: &Uprobes,
-    links: &mut Vec<OwnedFd>,
-    interruption: &Interruption,
+    attached: &mut Vec<InFile>,
+    interruption: Option<&Interruption>,
     notices: &Notices,
 ) -> Result<()> {
     let source =
         EventSource::find("uprobe").context("this kernel has no uprobes (CONFIG_UPROBE_EVENTS)")?;
+    // The kernel finds a process's memory through its first thread. Without that, every process
+    // that has the file gets the breakpoints, and the program picks out the one that is meant.
+    let process = uprobes
+        .process
+        .filter(|&pid| !proc::has_lost_first_thread(pid));
     let total = uprobes.files.iter().map(|(_, sites)| sites.len()).sum();
-    let mut work = Work::new(links, interruption, total, uprobes.multi);
+    let mut links = Vec::new();
+    let mut work = Work::new(&mut links, interruption, total, uprobes.multi);
     for (file, sites) in &uprobes.files {
         let path = CString::new(descriptor_path(&file.held).into_os_string().into_vec())?;
-        for returning in [false, true] {
+        let outcome = [false, true].into_iter().try_for_each(|returning| {
             let sites: Vec<_> = sites
                 .iter()
                 .filter(|it| it.returning == returning)
                 .collect();
             work.attach(&sites, &|site| site.name.clone(), &|sites| match sites {
-                [site] if !uprobes.multi => source.uprobe(program, &path, site, uprobes.process),
-                _ => link::uprobes(program, &path, sites, uprobes.process),
-            })?;
-        }
+                [site] if !uprobes.multi => source.uprobe(program.as_fd(), &path, site, process),
+                _ => link::uprobes(program.as_fd(), &path, sites, process),
+            })
+        });
+        attached.push(InFile {
+            program: program.clone(),
+            uprobes: Uprobes {
+                files: vec![(file.clone(), sites.clone())],
+                process,
+                multi: uprobes.multi,
+            },
+            links: std::mem::take(work.links),
+        });
+        outcome?;
     }
     work.finish(notices)
 }

@@ -1,9 +1,10 @@
 //! Connects loaded programs to what triggers them.
 
-mod functions;
+pub mod functions;
 mod links;
 
 use std::os::fd::{BorrowedFd, OwnedFd};
+use std::sync::{Arc, Mutex};
 
 use anyhow::{Context, Result, bail};
 use aya::programs::perf_event::{PerfEventConfig, PerfEventScope, SamplePolicy, SoftwareEvent};
@@ -12,7 +13,9 @@ use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 use tracer_common::manifest::{Counter, Hook, Trigger};
 use tracer_report::notice::Notices;
 
+use self::functions::InFile;
 use super::load::{Loaded, explain};
+use super::lock;
 use super::machine;
 use crate::sys;
 use crate::sys::process::Interruption;
@@ -24,10 +27,13 @@ pub struct Links {
     /// Like the kprobes, these are slow to close.
     others: Vec<OwnedFd>,
     tracepoints: Vec<OwnedFd>,
+    /// These change as their processes do.
+    pub user: Arc<Mutex<Vec<InFile>>>,
 }
 
 impl Drop for Links {
     fn drop(&mut self) {
+        functions::detach(std::mem::take(&mut *lock(&self.user)));
         links::close(
             self.kprobes
                 .drain(..)
@@ -50,6 +56,9 @@ pub fn all(loaded: &mut Loaded, hooks: &[Hook], notices: &Notices) -> Result<Lin
             | Trigger::Stopped
             | Trigger::End
             | Trigger::Tasks { .. }
+            | Trigger::Unfinished(_)
+            | Trigger::LateUprobes { .. }
+            | Trigger::Hold { .. }
             | Trigger::KprobeMisses => {}
             Trigger::Tracepoint { name: event } => {
                 let link = tracepoint(loaded, name, event)
@@ -72,8 +81,15 @@ pub fn all(loaded: &mut Loaded, hooks: &[Hook], notices: &Notices) -> Result<Lin
                     .map_err(|error| explain(error, "probe kernel functions"))?;
             }
             Trigger::Uprobes(uprobes) => {
-                functions::user(program, uprobes, &mut links.others, &interruption, notices)
-                    .map_err(|error| explain(error, "probe the process"))?;
+                let program = Arc::new(program.try_clone_to_owned()?);
+                functions::user(
+                    &program,
+                    uprobes,
+                    &mut lock(&links.user),
+                    Some(&interruption),
+                    notices,
+                )
+                .map_err(|error| explain(error, "probe the process"))?;
             }
         }
     }

@@ -15,6 +15,7 @@ use super::aggregator::Aggregator;
 use super::decode::{self, Header, Malformed};
 use super::plan::{Plan, Step};
 use super::speculation::Speculations;
+use super::unfinished::Gathered;
 use super::{Kernel, shell};
 
 /// All that actions change.
@@ -22,6 +23,9 @@ pub struct Performer {
     pub output: Output,
     pub aggregator: Aggregator,
     pub speculations: Speculations,
+    pub unfinished: Gathered,
+    /// Whether a timer has printed aggregations, which ends an interval of the script's own.
+    pub has_ticked: bool,
     pub options: Options,
     /// Always empty: an allocation for each record's values to reuse.
     pub spare: Vec<Value<'static>>,
@@ -60,7 +64,7 @@ impl Performer {
         }
         let firing = Firing {
             id: header.probe,
-            probe: plan.manifest.probes.get(&header.probe).ok_or(Malformed)?,
+            probe: plan.manifest.probe(header.probe).ok_or(Malformed)?,
             clause: header.layout,
             cpu: header.cpu,
             time_ns: header.time_ns,
@@ -78,6 +82,7 @@ impl Performer {
             .any(|step| step.action.reads_aggregations())
         {
             self.aggregator.drain(plan, header.time_ns, kernel)?;
+            self.has_ticked |= firing.probe.name.starts_with("tick-");
         }
 
         if !clause.silent {
@@ -136,6 +141,10 @@ impl Performer {
             Action::Trace => show(ItemKind::Trace, values),
             Action::Printf(format) => show(ItemKind::Printf(format), values),
             Action::Row => show(ItemKind::Row, values),
+            Action::Unfinished => {
+                self.unfinished
+                    .add(&step.columns, &values[1..], number as u64, time_ns)
+            }
             Action::Print(shape) => show(ItemKind::Print(shape), values),
             Action::Tracemem => {
                 if let [Value::Bytes(Cow::Borrowed(bytes)), limit] = values.as_mut_slice() {

@@ -107,7 +107,7 @@ fn value<'a>(bytes: &'a [u8], slot: &Slot, manifest: &'a Manifest) -> Result<Val
         Repr::String { .. } => text(sized()?),
         Repr::TailString => text(rest(bytes, bits()? as u32)?),
         Repr::ProbePart(part) => {
-            let probe = manifest.probes.get(&ProbeId(bits()? as u32));
+            let probe = manifest.probe(ProbeId(bits()? as u32));
             Value::Text(Cow::Borrowed(
                 probe.map_or("", |probe| probe.part(part)).as_bytes(),
             ))

@@ -10,17 +10,19 @@ mod shell;
 mod speculation;
 #[cfg(test)]
 mod tests;
+mod unfinished;
 
 use std::sync::Arc;
 
 use anyhow::Result;
 use tracer_common::aggregation::AggId;
+use tracer_common::clock::monotonic_ns;
 use tracer_common::frame::Frame;
+use tracer_common::loss::LossKind;
 use tracer_common::manifest::Manifest;
 use tracer_common::options::Options;
-use tracer_common::state::Loss;
 use tracer_common::value::Handle;
-use tracer_report::model::{Layout, Outline, Value, monotonic_ns};
+use tracer_report::model::{Layout, Outline, Value};
 use tracer_report::notice::{Notice, Notices, Topic};
 use tracer_report::{Coverage, Destination, Output, Summary};
 
@@ -88,6 +90,8 @@ impl Consumer {
         let performer = Performer {
             aggregator: Aggregator::new(outline, output.coverage() == Coverage::Disjoint),
             speculations: Speculations::new(options.specsize),
+            unfinished: Default::default(),
+            has_ticked: false,
             output,
             options,
             spare: Vec::new(),
@@ -114,6 +118,24 @@ impl Consumer {
         self.flush()
     }
 
+    /// Whether the script has printed an interval's results itself since the last call.
+    pub fn take_tick(&mut self) -> bool {
+        std::mem::take(&mut self.performer.has_ticked)
+    }
+
+    /// Adds operations that began before tracing did, and that no probe knows of.
+    pub fn add_earlier(&mut self, fields: Vec<(String, Value<'static>)>, count: u64) {
+        self.performer
+            .unfinished
+            .add_many(fields, count, 0, u64::MAX);
+    }
+
+    /// Reports what `unfinished()` has recorded. `traced` is when tracing began, and now.
+    pub fn report_unfinished(&mut self, traced: [u64; 2]) -> Result<()> {
+        let backlog = self.performer.unfinished.take(traced, false);
+        self.performer.output.unfinished(&backlog)
+    }
+
     /// Tells the sinks how the trace is going.
     pub fn note(&mut self, so_far: Summary) {
         self.performer.output.each(|sink, _| sink.progress(&so_far));
@@ -135,6 +157,7 @@ impl Consumer {
     pub fn finish(
         mut self,
         kernel: &mut dyn Kernel,
+        began_ns: u64,
         summary: &Summary,
         mut closing: Vec<Notice>,
     ) -> Result<bool> {
@@ -146,10 +169,13 @@ impl Consumer {
             let _ = self.flush();
             return Err(error);
         }
+        let traced = [began_ns, began_ns + summary.elapsed_ns];
+        let backlog = self.performer.unfinished.take(traced, true);
+        self.performer.output.unfinished(&backlog)?;
         let mut total = *summary;
         let overflowed = self.performer.speculations.overflowed();
         if overflowed > 0 {
-            total.lost[Loss::Records as usize] += overflowed;
+            total.lost[LossKind::Records as usize] += overflowed;
             let message = format!("{overflowed} speculative records were lost; raise -x specsize");
             closing.push(Notice::new(Topic::Loss, message));
         }

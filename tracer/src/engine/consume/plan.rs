@@ -25,7 +25,7 @@ pub struct Plan {
 pub struct Clause {
     pub steps: Vec<Step>,
     pub contents: Contents,
-    /// Whether it only commits or discards, and so has no line of its own.
+    /// Whether it only commits, discards or notes what is unfinished, and so has no line of its own.
     pub silent: bool,
 }
 
@@ -103,18 +103,21 @@ impl Clause {
                     shell::check(format)?;
                     mark_addresses(format, &mut slots);
                 }
+                Action::Unfinished => fields = &fields[1..],
                 Action::Tracemem => fields = &fields[..fields.len().min(1)],
                 _ => {}
             }
             let column = |field: &Field| {
                 let mut column = column(field);
                 // Rows keep their labels, so that two in one clause share a heading.
-                if each.action != Action::Row {
+                if !matches!(each.action, Action::Row | Action::Unfinished) {
                     column.label = unique_label(&column.label, &mut labels);
                 }
                 column
             };
-            let shown = fields.iter().filter(|_| each.action.is_data());
+            let shown = fields
+                .iter()
+                .filter(|_| each.action.is_data() || each.action == Action::Unfinished);
             let columns: Vec<_> = shown.map(column).collect();
             let layout = match each.action {
                 Action::Row => layouts.len(),
@@ -142,7 +145,12 @@ impl Clause {
                 table: any(|action| matches!(action, Action::Table(_))),
             },
             silent: !steps.is_empty()
-                && !any(|action| !matches!(action, Action::Commit | Action::Discard)),
+                && !any(|action| {
+                    !matches!(
+                        action,
+                        Action::Commit | Action::Discard | Action::Unfinished
+                    )
+                }),
             steps,
         })
     }

@@ -12,12 +12,13 @@ mod tables;
 
 use std::cell::OnceCell;
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use aya::Ebpf;
 use aya::maps::Map;
 use tracer_common::frame::Frame;
+use tracer_common::loss::{Loss, LossKind, Lost};
 use tracer_common::stack::{self, Ending, UserFrame, stack_message};
 use tracer_common::value::Handle;
 use tracer_process::frames::Symbolizer;
@@ -29,7 +30,8 @@ use tracer_report::notice::{Notice, Notices, Topic, counted};
 use self::images::Images;
 use self::inbox::Inbox;
 use super::consume::Reference;
-use super::kernel::{Probes, raw_map};
+use super::kernel::{Probes, optional_map};
+use super::lock;
 use super::target::Target;
 use crate::sys::map::RawMap;
 
@@ -44,10 +46,9 @@ pub struct Maps {
 
 impl Maps {
     pub fn take(ebpf: &mut Ebpf) -> Result<Self> {
-        let section = |name| ebpf.map(name).map(|_| raw_map(ebpf, name)).transpose();
         Ok(Self {
-            answer: section(stack::ANSWER)?,
-            counts: section(stack::COUNTS)?,
+            answer: optional_map(ebpf, stack::ANSWER)?,
+            counts: optional_map(ebpf, stack::COUNTS)?,
             ring: ebpf.take_map(stack::RING),
             tables: ebpf.take_map(stack::TABLES),
             nodes: ebpf.take_map(stack::NODES),
@@ -187,8 +188,10 @@ impl Stacks {
     }
 
     /// The stacks that the kernel sent and we could not keep, or could not tell apart.
-    pub fn lost(&self) -> u64 {
-        self.inbox.as_ref().map_or(0, |inbox| inbox.refused())
+    pub fn lost(&self) -> Option<Lost> {
+        let fate = "dropped: there were too many different stacks to keep; take fewer frames";
+        let refused = self.inbox.as_ref()?.refused();
+        (refused > 0).then(|| Loss::new(LossKind::Stacks, "stack[s]", fate).times(refused, None))
     }
 
     /// Says what share of the user stacks is not whole, if any is.
@@ -229,9 +232,4 @@ fn marker(text: &str) -> Frame {
         function: Some(text.into()),
         ..Frame::default()
     }
-}
-
-/// What these threads share is whole between any two statements.
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

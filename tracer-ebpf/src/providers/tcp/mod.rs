@@ -1,15 +1,26 @@
 //! TCP connections and their segments. `library/net.d` makes the arguments from the socket, and
 //! from the facts of a [`Segment`].
 
-use tracer_common::state::Loss;
+mod listeners;
+mod segment;
+
+use tracer_common::loss::{Loss, LossKind};
+use tracer_common::manifest::{Trigger, Visit};
 use tracer_lang::env::ArgumentType;
 
+use self::segment::Segment;
 use super::{Descriptor, Hooks, Listed, Named, Provider, Trial, translated};
-use crate::build::Builder;
+use crate::build::{Builder, Label};
 use crate::ir::{MapKind, Operand};
 use crate::kernel::Kernel;
-use crate::lower::Event;
+use crate::lower::{Cause, tracepoint};
 use crate::read::access::Pointer;
+
+const NO_ROOM: Loss = Loss::new(
+    LossKind::Probes,
+    "connection[s]",
+    "may lack `connect-request`, `unfinished`, or `receive` after a shutdown: there were over 65536 at once",
+);
 
 named! {
     pub enum Probe {
@@ -20,6 +31,7 @@ named! {
         AcceptEstablished = "accept-established",
         Send = "send",
         Receive = "receive",
+        Unfinished = "unfinished",
     }
 }
 
@@ -37,6 +49,11 @@ named! {
         Received = "received",
         /// The socket's state; at a change of state, the new one.
         State = "state",
+        /// The process that listens on its local port. Its name takes two words.
+        ListenerPid = "listener_pid",
+        ListenerName0 = "listener_name_0",
+        ListenerName1 = "listener_name_1",
+        ListenerSelected = "listener_selected",
     }
 }
 
@@ -52,6 +69,8 @@ const CONNECTING: &str = "tcp_connecting";
 /// The sockets that have shut down their sending side, with the bytes that `receive` has reported.
 /// The kernel reports only the segments that reach an established socket.
 const HALF_CLOSED: &str = "tcp_half_closed";
+/// The connections that were established while tracing, and are not closed.
+const OPEN: &str = "tcp_open";
 const SOCKETS: u32 = 1 << 16;
 
 #[derive(Default)]
@@ -88,6 +107,13 @@ impl Provider for Tcp {
         arguments
     }
 
+    fn cause(probe: &Probe) -> Cause {
+        match probe {
+            Probe::Unfinished => Cause::Report,
+            _ => Cause::Other,
+        }
+    }
+
     fn generate(&self, hooks: &Hooks<Probe>) {
         let b = hooks.b;
         let socket = |context| b.pointer(b.tracepoint_argument(context, 0), "sock");
@@ -117,6 +143,8 @@ impl Provider for Tcp {
         hooks.hook("tcp_rcv_space_adjust", &[Probe::Receive], |context| {
             hooks.report_half_closed(context, socket(context))
         });
+        hooks.list_open();
+        listeners::generate(hooks.generator);
     }
 }
 
@@ -139,7 +167,70 @@ fn bytes_received(b: &Builder, socket: Pointer) -> Operand {
     )
 }
 
+/// A bond, a bridge or a tunnel queues a packet again on the device below. The first device is that
+/// of the socket's route, unless NAT or a mark has rerouted the packet. Then it is whichever the
+/// connection was first seen on.
+fn goto_if_first_device(b: &Builder, socket: Pointer, device: Operand, first: Label) {
+    let route = b.follow(socket, "sk_dst_cache");
+    b.goto_if(b.is_null(route), first);
+    let table = b.map("tcp_devices", MapKind::LruHash, 24, 8, SOCKETS / 4);
+    let key = b.stack(24);
+    let connection = [
+        b.address(socket),
+        b.address(route),
+        b.field(socket, "__sk_common.skc_portpair"),
+    ];
+    connection
+        .into_iter()
+        .zip([0, 8, 16])
+        .for_each(|(word, offset)| b.store_word(key, offset, word));
+    let known = b.lookup(table, key);
+    b.block(|below| {
+        b.when(known.nonzero(), || {
+            b.goto_if(b.load_word(known, 0).is(device), first);
+            b.goto_if(b.field(route, "dev").differs(device), below);
+        });
+        b.with_key(device, |value| b.update(table, key, value));
+        b.goto(first);
+    });
+}
+
 impl Hooks<'_, Probe> {
+    /// Builds the programs for `unfinished`. A connection that closes after the stop fires it then.
+    fn list_open(&self) {
+        let (b, generator) = (self.b, self.generator);
+        if !self.any(&[Probe::Unfinished]) {
+            return;
+        }
+        let fire =
+            |context, socket| self.fire(Probe::Unfinished, context, &Segment::implied(socket, 0));
+        generator.ungated_hook(tracepoint("inet_sock_set_state"), |context| {
+            let socket = b.pointer(b.tracepoint_argument(context, 0), "sock");
+            only_tcp(b, socket);
+            let new = b.low_u32(b.tracepoint_argument(context, 2));
+            b.when(new.is(b.enumerator("TCP_ESTABLISHED")), || {
+                generator.while_tracing(|| self.note(OPEN, socket, 1.into()));
+            });
+            b.return_if(new.differs(b.enumerator("TCP_CLOSE")), 0);
+            let is_open = self.with_entry(OPEN, socket, |table, key| b.lookup(table, key));
+            b.return_if(is_open.zero(), 0);
+            b.when(b.exchange(is_open, 0, 0).nonzero(), || {
+                b.when(generator.has_stopped(), || fire(context, socket))
+            });
+            self.with_entry(OPEN, socket, |table, key| b.delete(table, key));
+        });
+        generator.ungated_hook(Trigger::Unfinished(Visit::Once), |context| {
+            b.each_element(b.map(OPEN, MapKind::Hash, 8, 8, SOCKETS), |key, is_open| {
+                b.block(|closed| {
+                    b.when(generator.has_stopped(), || {
+                        b.goto_if(b.exchange(is_open, 0, 0).zero(), closed)
+                    });
+                    fire(context, b.pointer(b.load_word(key, 0), "sock"));
+                });
+            });
+        });
+    }
+
     /// Runs `body` with a table of one word for each socket, and this socket's key.
     fn with_entry<T>(
         &self,
@@ -157,7 +248,8 @@ impl Hooks<'_, Probe> {
         let error = self.with_entry(table, socket, |table, key| {
             b.with_key(word, |value| b.update(table, key, value))
         });
-        b.rarely(error.nonzero(), || b.lose(Loss::Probes));
+        b.tally(&NO_ROOM);
+        b.rarely(error.nonzero(), || b.lose(&NO_ROOM));
     }
 
     fn change_of_state(&self, context: Operand, socket: Pointer) {
@@ -224,10 +316,9 @@ impl Hooks<'_, Probe> {
             b.return_if(state(b, socket).is(b.enumerator(small)), 0);
         }
         only_tcp(b, socket);
-        // A bond, a bridge or a tunnel queues the packet again on the device below.
-        let route = b.follow(socket, "sk_dst_cache");
-        b.when(!b.is_null(route), || {
-            b.return_if(b.field(route, "dev").differs(b.field(packet, "dev")), 0)
+        b.block(|first| {
+            goto_if_first_device(b, socket, b.field(packet, "dev"), first);
+            b.ret(0);
         });
         let segment = Segment::of(b, socket, packet).outbound();
         if self.any(&[Probe::ConnectRequest]) {
@@ -255,74 +346,5 @@ impl Hooks<'_, Probe> {
             };
             self.fire(Probe::Receive, context, &segment);
         });
-    }
-}
-
-struct Segment {
-    socket: Pointer,
-    /// The addresses of its `sk_buff` and its header, or 0 where the kernel does not show them.
-    packet: Operand,
-    header: Operand,
-    /// With its header.
-    length: Operand,
-    /// What the flags must have been, if there is no header.
-    flags: u32,
-    outbound: bool,
-    /// The state that the socket leaves, and the one that it is about to be given.
-    change: Option<[Operand; 2]>,
-}
-
-impl Segment {
-    fn implied(socket: Pointer, flags: u32) -> Self {
-        Self {
-            socket,
-            packet: 0.into(),
-            header: 0.into(),
-            length: BARE_HEADER.into(),
-            flags,
-            outbound: false,
-            change: None,
-        }
-    }
-
-    fn of(b: &Builder, socket: Pointer, packet: Pointer) -> Self {
-        let header = b.add(b.field(packet, "head"), b.field(packet, "transport_header"));
-        let end = b.add(b.field(packet, "data"), b.field(packet, "len"));
-        Self {
-            packet: b.address(packet),
-            header,
-            length: b.sub(end, header),
-            ..Self::implied(socket, 0)
-        }
-    }
-
-    fn outbound(self) -> Self {
-        Self {
-            outbound: true,
-            ..self
-        }
-    }
-}
-
-impl Event for Segment {
-    fn argument(&self, b: &Builder, index: u32) -> Operand {
-        match (index, self.change) {
-            (0, _) => self.packet,
-            (1..=3, _) => b.address(self.socket),
-            (4, _) => self.header,
-            (5, Some([old, _])) => old,
-            _ => 0.into(),
-        }
-    }
-
-    fn fact(&self, b: &Builder, name: &str) -> Option<Operand> {
-        Some(match TcpFact::named(name)? {
-            TcpFact::Socket => b.address(self.socket),
-            TcpFact::Length => self.length,
-            TcpFact::TcpFlags => self.flags.into(),
-            TcpFact::Outbound => u8::from(self.outbound).into(),
-            TcpFact::Received => bytes_received(b, self.socket),
-            TcpFact::State => (self.change).map_or_else(|| state(b, self.socket), |[_, new]| new),
-        })
     }
 }

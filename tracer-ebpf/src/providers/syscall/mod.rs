@@ -1,0 +1,178 @@
+//! System calls. One program on entry and one on return serve them all, whatever the caller's ABI.
+
+mod calls;
+mod refused;
+mod unfinished;
+
+use std::cell::Cell;
+
+use tracer_common::probe::{ProbeName, UNFINISHED};
+use tracer_lang::env::ArgumentType;
+
+use self::calls::Calls;
+use self::refused::Refusals;
+use super::{Descriptor, Found, Hooks, Listed, Provider, Trial, native};
+use crate::ir::Operand;
+use crate::kernel::Kernel;
+use crate::lower::{Cause, tracepoint};
+
+/// Stands for every number that has no name, so that totals are whole on a newer kernel.
+const UNKNOWN: &str = "unknown";
+
+/// Solaris's spellings. Some are also the names of calls that only 32-bit programs make.
+const ALIASES: [(&str, &[&str]); 22] = [
+    ("execve", &["exece", "exec"]),
+    ("exit_group", &["rexit"]),
+    ("exit", &["lwp_exit"]),
+    ("fork", &["fork1", "forkall"]),
+    ("pread64", &["pread"]),
+    ("pwrite64", &["pwrite"]),
+    ("open", &["open64"]),
+    ("openat", &["openat64"]),
+    ("creat", &["creat64"]),
+    ("stat", &["stat64"]),
+    ("lstat", &["lstat64"]),
+    ("fstat", &["fstat64"]),
+    ("newfstatat", &["fstatat", "fstatat64"]),
+    ("lseek", &["llseek"]),
+    ("mmap", &["mmap64"]),
+    ("ppoll", &["pollsys"]),
+    ("fdatasync", &["fdsync"]),
+    ("waitid", &["waitsys"]),
+    ("socket", &["so_socket"]),
+    ("sendto", &["send"]),
+    ("recvfrom", &["recv"]),
+    ("sched_yield", &["yield"]),
+];
+
+#[rustfmt::skip]
+const REPLACES: &[(&[&str], &str)] = &[
+    (&["fsinfo", "vfs"], "`syscall` with `fds[arg0].fi_pathname`, or `fbt::vfs_*:entry`"),
+    (&["plockstat"], "`syscall::futex:`, or `pid$target:libc:pthread_mutex_lock:`"),
+];
+
+pub struct Probe {
+    call: &'static str,
+    point: Point,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Point {
+    Entry,
+    Return,
+    Unfinished,
+}
+
+#[derive(Default)]
+pub struct Syscall;
+
+impl Provider for Syscall {
+    const DESCRIPTOR: Descriptor = Descriptor {
+        replaces: REPLACES,
+        ..Descriptor::new("syscall", Trial::Enable("syscall::getpid:entry"))
+    };
+    type Probe = Probe;
+
+    fn probes(&self, kernel: &Kernel) -> Vec<Listed<Probe>> {
+        list(
+            kernel,
+            &[("entry", Point::Entry), ("return", Point::Return)],
+        )
+    }
+
+    fn discover(&mut self, kernel: &mut Kernel, description: &ProbeName) -> Found<Probe> {
+        if description.name != UNFINISHED {
+            return Ok(Vec::new());
+        }
+        let all = list(kernel, &[(UNFINISHED, Point::Unfinished)]).into_iter();
+        Ok(all.filter(|it| it.matches(description)).collect())
+    }
+
+    fn arguments(&self, _: &Kernel, probe: &Probe) -> Vec<ArgumentType> {
+        let count = if probe.point == Point::Return { 2 } else { 6 };
+        (0..count).map(|index| native(index, "int64_t")).collect()
+    }
+
+    fn cause(probe: &Probe) -> Cause {
+        match probe.point {
+            Point::Unfinished => Cause::Report,
+            _ => Cause::SystemCall,
+        }
+    }
+
+    fn generate(&self, hooks: &Hooks<Probe>) {
+        let (b, generator) = (hooks.b, hooks.generator);
+        let [entries, returns, open] =
+            [Point::Entry, Point::Return, Point::Unfinished].map(|point| Calls::new(hooks, point));
+        let refusals = Refusals::new(&entries);
+        let on = |name: &str, running: &dyn Fn(Operand), stopped: &dyn Fn(Operand)| {
+            generator.ungated_hook(tracepoint(name), |context| {
+                generator.while_tracing(|| {
+                    running(context);
+                    b.ret(0);
+                });
+                if open.any() {
+                    b.when(generator.has_stopped(), || stopped(context));
+                }
+            });
+        };
+        let registers = |context| b.tracepoint_pointer(context, 0, "pt_regs");
+
+        let entry_hook = Cell::new(0);
+        if entries.any() || open.any() {
+            let enter = |context| {
+                entry_hook.set(generator.current_hook());
+                refusals.iter().for_each(Refusals::note_entry);
+                let number = b.tracepoint_argument(context, 1);
+                entries.fire_with_arguments(context, None, registers(context), number);
+            };
+            on("sys_enter", &enter, &|_| unfinished::note_late_entry(b));
+        }
+
+        let catch_up = |context| {
+            if let Some(refusals) = &refusals {
+                generator.on_behalf_of(entry_hook.get(), || refusals.fire_missing_entry(context));
+            }
+        };
+        let leave = |context| returns.fire_with_result(context, registers(context));
+        let leave_late = |context| unfinished::fire_at_late_return(&open, context);
+        // One program is quicker, but the kernel limits its size.
+        let all = [&entries, &returns, &open].map(|calls| calls.ids.as_slice());
+        let mut all = all.concat();
+        all.sort_unstable();
+        if generator.is_large(&all) {
+            if refusals.is_some() {
+                generator.hook(tracepoint("sys_exit"), catch_up);
+            }
+            if returns.any() {
+                generator.hook(tracepoint("sys_exit"), leave);
+            }
+            if open.any() {
+                on("sys_exit", &|_| {}, &leave_late);
+            }
+        } else if refusals.is_some() || returns.any() || open.any() {
+            let both = |context| {
+                catch_up(context);
+                leave(context);
+            };
+            on("sys_exit", &both, &leave_late);
+        }
+        unfinished::generate(&open);
+    }
+}
+
+fn list(kernel: &Kernel, points: &[(&str, Point)]) -> Vec<Listed<Probe>> {
+    let known = kernel.machine.architecture.syscalls.numbers();
+    let probes = |call| {
+        let aliases = ALIASES.iter().find(|(linux, _)| *linux == call);
+        points.iter().map(move |&(name, point)| Listed {
+            aliases: aliases.map_or(&[], |(_, aliases)| aliases),
+            ..Syscall::DESCRIPTOR.list(["vmlinux", call, name], Probe { call, point })
+        })
+    };
+    known
+        .into_keys()
+        .chain([UNKNOWN])
+        .flat_map(probes)
+        .collect()
+}
