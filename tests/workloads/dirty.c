@@ -1,5 +1,4 @@
 // dirty FOLDER COUNT: writes a byte to each of COUNT new files, and then syncs them all.
-#define _GNU_SOURCE
 #include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>

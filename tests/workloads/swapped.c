@@ -1,5 +1,4 @@
 // Has 256 pages swapped out, and reads them back.
-#define _GNU_SOURCE
 #include <sys/mman.h>
 
 int main(void)

@@ -28,7 +28,7 @@ typedef struct bufinfo {
 	nsec_t b_latency;	/* since the start */
 	nsec_t b_queue_time;	/* at done: the part before the driver took it */
 	nsec_t b_device_time;	/* at done: the rest */
-	nsec_t b_throttle_time;	/* of the queue time, how long a cgroup's limit held it; -1 if unknown */
+	hrtime_t b_throttle_time;	/* of the queue time, how long a cgroup's limit held it; -1 if unknown */
 	string b_cgroup;	/* the cgroup that the kernel charges it to */
 	pid_t b_pid;		/* the process that asked for it */
 	string b_execname;

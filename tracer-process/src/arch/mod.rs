@@ -10,6 +10,9 @@ use tracer_common::value::IntType;
 
 use crate::elf::Elf;
 
+/// The type of a USDT argument and where it is, as far as they are understood.
+pub type MarkerArgument = (Option<IntType>, Option<Location>);
+
 const ALL: [&Architecture; 1] = [&x86_64::ARCHITECTURE];
 
 /// `None` for a file whose code we cannot probe or unwind, such as a 32-bit one.
@@ -50,7 +53,7 @@ pub struct Architecture {
     pub go_argument: fn(usize) -> Location,
     pub result: Location,
     /// The type and the place of each argument in a USDT note; `None` where we cannot read it.
-    pub marker_arguments: fn(&str, Distance) -> Vec<(Option<IntType>, Option<Location>)>,
+    pub marker_arguments: fn(&str, Distance) -> Vec<MarkerArgument>,
     /// `None` if the kernel side cannot follow the row.
     pub unwind_rule: fn(&UnwindTableRow<usize>, &UnwindSection) -> Option<Rule>,
     /// The instructions that set up a frame pointer.

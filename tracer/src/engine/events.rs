@@ -173,11 +173,12 @@ impl<'a> Trace<'a> {
                 biased;
                 () = watch.ended() => {}
                 () = watch::until(next_interval) => {
-                    self.drain()?;
-                    self.consumer.interval(&mut self.aggregations)?;
-                    self.consumer.note(self.summary_so_far()?);
-                    self.consumer.flush()?;
-                    self.report_unfinished()?;
+                    self.with_unfinished(|this| {
+                        this.drain()?;
+                        this.consumer.interval(&mut this.aggregations)?;
+                        this.consumer.note(this.summary_so_far()?);
+                        this.consumer.flush()
+                    })?;
                     next_interval = self.next_interval(interval, watch);
                 }
                 _ = poll.tick() => {
@@ -202,20 +203,22 @@ impl<'a> Trace<'a> {
                 }
             }
             if self.consumer.take_tick() {
-                self.report_unfinished()?;
+                self.with_unfinished(|_| Ok(()))?;
             }
         }
         Ok(())
     }
 
-    /// At an interval. Once tracing has stopped, that is left to `end`.
-    fn report_unfinished(&mut self) -> Result<()> {
+    /// Prints an interval, and then what was unfinished at its end. Printing can be slow, so that is
+    /// found first. Once tracing has stopped, it is left to `end`.
+    fn with_unfinished(&mut self, print: impl FnOnce(&mut Self) -> Result<()>) -> Result<()> {
         if !self.lists_unfinished || self.probes.state()?.has_stopped() {
-            return Ok(());
+            return print(self);
         }
         self.find_unfinished()?;
-        self.consumer
-            .report_unfinished([self.began_ns, monotonic_ns()])
+        let traced = [self.began_ns, monotonic_ns()];
+        print(self)?;
+        self.consumer.report_unfinished(traced)
     }
 
     fn find_unfinished(&mut self) -> Result<()> {

@@ -79,16 +79,22 @@ pub fn kprobe_return(offset: u16) -> io::Result<ReturnTrial> {
         let program = load(&code, bpf_attach_type::BPF_TRACE_KPROBE_MULTI)?;
         link::kprobes(
             program.as_fd(),
-            Functions::Named(&[c"vfs_statfs"]),
+            Functions::Named(&[c"__task_pid_nr_ns"]),
             &[0],
             returning,
         )
     };
     let _links = [attach(false)?, attach(true)?];
-    // Another thread's call can come between, but it is on another stack.
-    for _ in 0..10 {
-        rustix::fs::statfs("/")?;
-        let words = map.get(0)?;
+    let call = || {
+        let _ = rustix::process::getppid();
+        map.get(0)
+    };
+    for _ in 0..100 {
+        let words = call()?;
+        // Another thread's call can come between, and then the two differ.
+        if words.contains(&0) || words != call()? {
+            continue;
+        }
         let (at_entry, context, at_return) = (words[1], words[2], words[3]);
         if let Ok(frame_above_context @ ..1024) = u32::try_from(at_entry.wrapping_sub(context)) {
             return Ok(ReturnTrial {

@@ -12,7 +12,13 @@ use crate::read::calls::Sites;
 
 pub fn generate(programs: &Programs, wanted: &[Wanted]) {
     let (generator, b) = (programs.generator, programs.generator.b);
-    let multi = b.kernel.structure("bpf_kprobe_multi_link").is_some();
+    let has_multi = b.kernel.structure("bpf_kprobe_multi_link").is_some();
+    let returns = if has_multi && wanted.iter().any(|probe| probe.returning) {
+        Returns::choose(programs)
+    } else {
+        Returns::Multi
+    };
+    let multi = has_multi && returns != Returns::Single;
     // A multi link looks names up far faster than we can read the list of symbols.
     let by_name = multi && wanted.iter().all(|probe| probe.function.unique);
     let addresses = if by_name {
@@ -42,13 +48,42 @@ pub fn generate(programs: &Programs, wanted: &[Wanted]) {
             sites,
             context,
             returning,
-            multi,
+            returns,
         });
     }
     if !multi {
         generator.ungated_hook(Trigger::KprobeMisses, |context| {
             b.ret(misses(b, b.tracepoint_argument(context, 0)));
         });
+    }
+}
+
+/// How to probe returns on a kernel that has multi links. Some give those a wrong stack pointer.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Returns {
+    Multi,
+    /// With a multi link, where a call's frame is this far above the program's context.
+    FrameAboveContext(u32),
+    /// With a link for each function, which is slow to attach.
+    Single,
+}
+
+impl Returns {
+    fn choose(programs: &Programs) -> Self {
+        let (generator, b) = (programs.generator, programs.generator.b);
+        let unwinds = ["stack", "stackdepth", "caller"].map(|it| generator.uses(it));
+        let unwinds = unwinds.contains(&true);
+        let pairs = generator.uses("callframe") || programs.calls.is_some();
+        if !unwinds && !pairs {
+            return Self::Multi;
+        }
+        let offset = b.offset_of("pt_regs", b.arch().stack_pointer) as u16;
+        match b.kernel.machine.system.try_kprobe_return(offset) {
+            Some(trial) if trial.popped == b.arch().calls.pushed.into() => Self::Multi,
+            // The kernel's unwinder would start from the wrong pointer.
+            Some(trial) if !unwinds => Self::FrameAboveContext(trial.frame_above_context),
+            _ => Self::Single,
+        }
     }
 }
 
@@ -86,7 +121,7 @@ struct Call<'c> {
     sites: Sites<'c, &'c Wanted<'c>>,
     context: Operand,
     returning: bool,
-    multi: bool,
+    returns: Returns,
 }
 
 impl Event for Call<'_> {
@@ -115,21 +150,11 @@ impl Event for Call<'_> {
 
     /// Where the return address is, or was.
     fn call_frame(&self, b: &Builder) -> Option<Operand> {
-        let (name, popped) = (
-            b.arch().stack_pointer,
-            b.arch().calls.pushed * u32::from(self.returning),
-        );
-        let offset = b.offset_of("pt_regs", name) as u16;
-        let trial = (self.returning && self.multi)
-            .then(|| b.kernel.machine.system.try_kprobe_return(offset));
-        Some(
-            match trial
-                .flatten()
-                .filter(|trial| trial.popped != popped.into())
-            {
-                Some(faulty) => b.add(b.scalar(self.context), faulty.frame_above_context),
-                None => b.sub(b.saved_register(self.context, name), popped),
-            },
-        )
+        let stack_pointer = || b.saved_register(self.context, b.arch().stack_pointer);
+        Some(match (self.returning, self.returns) {
+            (false, _) => stack_pointer(),
+            (true, Returns::FrameAboveContext(distance)) => b.add(b.scalar(self.context), distance),
+            (true, _) => b.sub(stack_pointer(), b.arch().calls.pushed),
+        })
     }
 }
