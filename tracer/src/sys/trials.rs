@@ -29,10 +29,15 @@ fn load(instructions: &[u64], kind: bpf_attach_type) -> io::Result<OwnedFd> {
     unsafe { open(bpf_cmd::BPF_PROG_LOAD, &mut attr) }
 }
 
+/// A program for a link of many uprobes, which does nothing.
+pub fn idle_uprobe_program() -> io::Result<OwnedFd> {
+    load(&NOTHING, bpf_attach_type::BPF_TRACE_UPROBE_MULTI)
+}
+
 /// From Linux 6.6 to 6.9, a link of many uprobes for one process fires only in its first thread.
 /// The same fix made the kernel refuse a negative process ID before it looks at the file.
 pub fn uprobe_links_see_every_thread() -> bool {
-    let Ok(program) = load(&NOTHING, bpf_attach_type::BPF_TRACE_UPROBE_MULTI) else {
+    let Ok(program) = idle_uprobe_program() else {
         return false;
     };
     let site = UserSite {

@@ -54,6 +54,10 @@ struct Message<'m> {
 }
 
 impl Message<'_> {
+    fn is(&self, change: Change) -> bool {
+        self.word(message::CHANGE) == change as u64
+    }
+
     fn word(&self, position: usize) -> u64 {
         self.words
             .get(position)
@@ -148,17 +152,16 @@ impl Work {
     }
 
     fn handle(&mut self, message: &Message) {
-        let is = |change: Change| message.word(message::CHANGE) == change as u64;
-        if is(Change::NewFile) {
+        if message.is(Change::NewFile) {
             self.files
                 .iter_mut()
                 .for_each(|files| files.probe_announced(message));
-        } else if is(Change::CpuOnline) {
+        } else if message.is(Change::CpuOnline) {
             self.cpus
                 .came_online(message.word(message::CPU) as u32, message.time_ns);
-        } else if is(Change::CpuOffline) {
+        } else if message.is(Change::CpuOffline) {
             self.cpus.goes_offline(message.word(message::CPU) as u32);
-        } else if is(Change::Trapped) {
+        } else if message.is(Change::Trapped) {
             let sentence =
                 (!self.has_trapped).then(|| traps::explain(message, &lock(&self.attached)));
             if let Some(sentence) = sentence.flatten() {
@@ -166,14 +169,9 @@ impl Work {
                 self.notices.warn(sentence);
             }
         } else {
-            let is_replaced = is(Change::FirstThreadReplaced);
             let attached = &mut lock(&self.attached);
-            self.lost.extend(threads::reattach(
-                message,
-                is_replaced,
-                attached,
-                &self.notices,
-            ));
+            self.lost
+                .extend(threads::reattach(message, attached, &self.notices));
         }
     }
 }

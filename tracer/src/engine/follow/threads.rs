@@ -1,6 +1,9 @@
 //! Moves a process's breakpoints when its first thread, to which the kernel ties them, has exited.
 
+use std::sync::Arc;
+
 use tracer_common::clock::monotonic_ns;
+use tracer_common::follow::Change;
 use tracer_common::loss::{Loss, LossKind, Lost};
 use tracer_common::manifest::Uprobes;
 use tracer_common::value::Unit;
@@ -10,6 +13,7 @@ use tracer_report::units::Human;
 
 use super::Message;
 use crate::engine::attach::functions::{self, InFile};
+use crate::sys::trials;
 
 const UNPROBED: Loss = Loss::new(
     LossKind::Probes,
@@ -17,42 +21,31 @@ const UNPROBED: Loss = Loss::new(
     "ran unprobed after [its|their] first thread had exited, so calls may be missing: for ",
 );
 
-/// `is_replaced` says that the process is starting another program.
-pub fn reattach(
-    message: &Message,
-    is_replaced: bool,
-    attached: &mut Vec<InFile>,
-    notices: &Notices,
-) -> Option<Lost> {
-    let mapped = proc::mapped_inodes(message.pid);
-    let is_mapped = |it: &InFile| {
-        it.uprobes
-            .files
-            .iter()
-            .any(|(file, _)| mapped.contains(&file.inode))
-    };
-    // The breakpoints of a link of many go on firing, though no new mapping gets them.
-    let is_dead = |it: &mut InFile| {
-        it.uprobes.process == Some(message.pid)
-            && (is_replaced || !it.uprobes.multi || !is_mapped(it))
-    };
-    let dead: Vec<_> = attached.extract_if(.., is_dead).collect();
-    let again = dead.iter().map(|it| {
-        (
-            it.program.clone(),
-            Uprobes {
-                process: None,
-                ..it.uprobes.clone()
-            },
-        )
+pub fn reattach(message: &Message, attached: &mut Vec<InFile>, notices: &Notices) -> Option<Lost> {
+    let before = proc::mapped_inodes(message.pid);
+    let is_its = |it: &InFile| it.uprobes.process == Some(message.pid);
+    // A link of one breakpoint is dead. A link of many fires wherever there is a breakpoint, but no
+    // longer gives a new mapping one, nor keeps its own when another tracer of that code leaves.
+    let dead = Vec::from_iter(attached.extract_if(.., |it| is_its(it) && !it.uprobes.multi));
+    let living = attached.iter().filter(|it| is_its(it));
+    let again = dead.iter().chain(living).map(|it| {
+        let uprobes = Uprobes {
+            process: None,
+            ..it.uprobes.clone()
+        };
+        (it.program.clone(), uprobes)
     });
-    let again: Vec<_> = again.collect();
-    // The old links of many would fire again as soon as the new ones had put breakpoints in.
-    let (first, last): (Vec<_>, Vec<_>) = dead.into_iter().partition(|it| it.uprobes.multi);
-    functions::detach(first);
-    let from = attached.len();
+    let again = Vec::from_iter(again);
     for (program, uprobes) in &again {
-        if let Err(error) = functions::user(program, uprobes, attached, None, notices) {
+        let program = if uprobes.multi {
+            trials::idle_uprobe_program().map(Arc::new)
+        } else {
+            Ok(program.clone())
+        };
+        let outcome = program
+            .map_err(Into::into)
+            .and_then(|program| functions::user(&program, uprobes, attached, None, notices));
+        if let Err(error) = outcome {
             notices.warn(format!("cannot probe the process again: {error:#}"));
         }
     }
@@ -60,12 +53,17 @@ pub fn reattach(
         monotonic_ns().saturating_sub(message.time_ns).into(),
         Some(Unit::Nanoseconds),
     );
-    let mapped = [mapped, proc::mapped_inodes(message.pid)].concat();
-    let was_in_use =
-        |it: &InFile| mapped.is_empty() || mapped.contains(&it.uprobes.files[0].0.inode);
-    let is_lost = attached[from..].iter().any(was_in_use);
-    functions::detach(last);
-    is_lost.then(|| Lost {
+    let after = proc::mapped_inodes(message.pid);
+    let was_unprobed = |(_, uprobes): &(_, Uprobes)| {
+        let inode = uprobes.files[0].0.inode;
+        if before.contains(&inode) {
+            !uprobes.multi || message.is(Change::FirstThreadReplaced)
+        } else {
+            after.is_empty() || after.contains(&inode)
+        }
+    };
+    functions::detach(dead);
+    again.iter().any(was_unprobed).then(|| Lost {
         detail: gap.to_string(),
         ..UNPROBED.times(1, None)
     })
