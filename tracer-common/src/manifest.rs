@@ -147,3 +147,12 @@ pub struct Span {
     pub start: u32,
     pub end: u32,
 }
+
+/// What the program on a link of many kprobes saw at the return from one call.
+#[derive(Clone, Copy, Debug)]
+pub struct ReturnTrial {
+    /// How much higher the stack pointer was than at the entry.
+    pub popped: u64,
+    /// How far the stack pointer of the entry was above the program's context.
+    pub frame_above_context: u32,
+}

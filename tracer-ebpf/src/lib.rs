@@ -31,7 +31,7 @@ mod stack;
 
 pub use catalog::Catalog;
 pub use error::Error;
-pub use kernel::{CpuPlace, Machine, ReturnTrial, System, UprobeSupport, arch};
+pub use kernel::{CpuPlace, Machine, System, UprobeSupport, arch};
 pub use providers::{Trial, trials};
 pub use settings::{DeviceNumber, Filter, Heeds, Settings};
 use tracer_common::manifest::Manifest;

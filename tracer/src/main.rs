@@ -1,12 +1,12 @@
 //! `tracer`: DTrace for Linux.
 //!
-//! Each folder uses only those listed after it: `commands`, `tools`, `cli`, `engine`, `output`,
-//! `sys`.
+//! Each folder uses only those listed after it: `commands`, `tools`, `cli`, `engine`.
+
+#![forbid(unsafe_code)]
 
 mod cli;
 mod commands;
 mod engine;
-mod sys;
 mod tools;
 
 use std::process::ExitCode;

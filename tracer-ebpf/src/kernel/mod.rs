@@ -13,7 +13,7 @@ use arch::Architecture;
 use btf::{Btf, BtfKind, Type, TypeId};
 use tracer_common::process::{KernelSymbol, Processes};
 
-use tracer_common::manifest::{Trampoline, Trigger};
+use tracer_common::manifest::{ReturnTrial, Trampoline, Trigger};
 
 use crate::Error;
 
@@ -45,15 +45,6 @@ pub trait System {
     fn processes(&self) -> &dyn Processes;
 
     fn warn(&self, message: &str);
-}
-
-/// What the program on a link of many kprobes saw at the return from one call.
-#[derive(Clone, Copy, Debug)]
-pub struct ReturnTrial {
-    /// How much higher the stack pointer was than at the entry.
-    pub popped: u64,
-    /// How far the stack pointer of the entry was above the program's context.
-    pub frame_above_context: u32,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]

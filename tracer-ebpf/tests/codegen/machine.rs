@@ -76,7 +76,7 @@ impl System for Fake {
         [0, 1].map(|n| (n, CpuPlace { socket: n, node: n })).into()
     }
 
-    fn try_kprobe_return(&self, _: u16) -> Option<tracer_ebpf::ReturnTrial> {
+    fn try_kprobe_return(&self, _: u16) -> Option<tracer_common::manifest::ReturnTrial> {
         None
     }
 

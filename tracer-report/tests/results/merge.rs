@@ -49,6 +49,12 @@ fn a_whole_result_is_read() {
 }
 
 #[test]
+fn a_line_of_a_later_release_is_skipped() {
+    let later = RESULT.replacen('\n', "\n{\"type\":\"weather\",\"rain\":[1]}\n", 1);
+    assert_eq!(merge(Format::Json, &later), merge(Format::Json, RESULT));
+}
+
+#[test]
 fn rows_keep_their_units_and_their_order_and_only_printf_has_a_text() {
     expect![[r#"
         HOST                  WAIT              BUFFER  AT

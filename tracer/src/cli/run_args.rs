@@ -18,7 +18,7 @@ use super::filter::FilterArgs;
 use super::output_args::OutputArgs;
 use crate::engine::target::{Launch, TargetSpec};
 use crate::engine::{Request, Script};
-use crate::sys::user::User;
+use tracer_sys::user::User;
 
 /// Which process to measure, and for how long.
 #[derive(Args, Debug)]

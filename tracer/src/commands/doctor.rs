@@ -14,7 +14,7 @@ use tracer_ebpf::Trial;
 use tracer_process::kernel::event_source;
 use tracer_process::proc::{self, Namespace};
 
-use crate::sys::btf::PATH as BTF;
+use tracer_sys::btf::PATH as BTF;
 
 /// What was found, and whether it is in the way.
 type Finding = Result<String, String>;

@@ -13,9 +13,9 @@ use tracer_common::state::Command;
 use super::kernel::{self, Probes};
 use super::stacks::Stacks;
 use crate::engine::consume::{Drained, Kernel, Reference};
-use crate::sys::map::RawMap;
 use tracer_common::clock::monotonic_ns;
 use tracer_report::model::Value;
+use tracer_sys::map::RawMap;
 
 /// What may still write to the aggregations.
 #[derive(Clone, Copy, PartialEq, Eq)]

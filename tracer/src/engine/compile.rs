@@ -193,7 +193,7 @@ fn refuse_ignored(filter: &Filter, heeds: Heeds) -> Result<()> {
 
 fn macros(target: Option<Pid>) -> BTreeMap<String, Macro> {
     let pid = |pid: Option<Pid>| i64::from(Pid::as_raw(pid));
-    let (pgid, sid) = crate::sys::process::group_and_session();
+    let (pgid, sid) = tracer_sys::process::group_and_session();
     [
         ("target", pid(target)),
         ("pid", pid(Some(process::getpid()))),

@@ -12,7 +12,7 @@ use tracer_lang::Sources;
 use tracer_report::notice::{Notice, Notices, Topic, counted};
 
 use super::kernel::raw_map;
-use crate::sys::map::RawMap;
+use tracer_sys::map::RawMap;
 
 pub struct Debug {
     /// The kernel's messages and counters, unless no clause can run.

@@ -25,14 +25,14 @@ use super::stalled_disks::StalledDisks;
 use super::target::Target;
 use super::watch::{self, End, Watch};
 use crate::engine::consume::Consumer;
-use crate::sys::map::RawMap;
-use crate::sys::readiness;
 use tracer_common::value::Unit;
 use tracer_report::Summary;
 use tracer_report::losses;
 use tracer_report::model::Value;
 use tracer_report::notice::{Notice, Notices, Topic};
 use tracer_report::units::Human;
+use tracer_sys::map::RawMap;
+use tracer_sys::readiness;
 
 /// How often the records that wake nobody are read, and the output is flushed.
 const POLL: Duration = Duration::from_millis(100);

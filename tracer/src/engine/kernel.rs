@@ -14,9 +14,9 @@ use tracer_report::notice::Notices;
 
 use super::attach::{self, Links};
 use super::load::{self, Loaded};
-use crate::sys::link::kprobe_misses;
-use crate::sys::map::{GracePeriod, RawMap};
-use crate::sys::program::{iterate, recursion_misses};
+use tracer_sys::link::kprobe_misses;
+use tracer_sys::map::{GracePeriod, RawMap};
+use tracer_sys::program::{iterate, recursion_misses};
 
 pub struct Probes {
     pub links: Links,

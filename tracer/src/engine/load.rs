@@ -13,7 +13,7 @@ use tracer_common::manifest::{Hook, Manifest};
 use tracer_process::proc;
 
 use super::typed::{self, Linked};
-use crate::sys::program::Refusal;
+use tracer_sys::program::Refusal;
 
 const WHOLE_LOG: &str = "TRACER_VERIFIER_LOG";
 const LOG_LINES: usize = 6;

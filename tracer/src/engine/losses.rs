@@ -4,7 +4,7 @@ use anyhow::{Context, Result};
 use tracer_common::loss::{Counters, Loss, LossKind, Lost, RING_FULL};
 use tracer_report::notice::{Notices, Topic};
 
-use crate::sys::map::RawMap;
+use tracer_sys::map::RawMap;
 
 pub struct Losses {
     /// `None` if the program can lose nothing.

@@ -8,11 +8,12 @@ use std::io;
 
 use anyhow::{Context, Result, anyhow};
 use tracer_common::clock;
+use tracer_common::manifest::ReturnTrial;
 use tracer_common::process::{KernelSymbol, Processes};
 use tracer_counters::linux::Linux;
 use tracer_counters::topology::Topology;
 use tracer_ebpf::arch::Architecture;
-use tracer_ebpf::{CpuPlace, Machine, ReturnTrial, System, UprobeSupport};
+use tracer_ebpf::{CpuPlace, Machine, System, UprobeSupport};
 use tracer_process::kallsyms::KernelSymbols;
 use tracer_process::proc::{self, Namespace};
 use tracer_process::{ProbeFinder, kernel};
@@ -20,8 +21,8 @@ use tracer_report::model::counters::Scope;
 use tracer_report::notice::Notices;
 
 use super::target::Target;
-use crate::sys::btf::{self, PATH as BTF};
-use crate::sys::trials;
+use tracer_sys::btf::{self, PATH as BTF};
+use tracer_sys::trials;
 
 pub fn read_btf() -> Result<Cow<'static, [u8]>> {
     btf::read().map_err(|error| match error.kind() {

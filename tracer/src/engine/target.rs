@@ -16,8 +16,8 @@ use rustix::process::{
 use tracer_common::usage::BadUsage;
 use tracer_process::program::find_program;
 
-use crate::sys::process;
-use crate::sys::user::User;
+use tracer_sys::process;
+use tracer_sys::user::User;
 
 /// The time that a command which outlives the run has, after SIGTERM, to tidy up.
 const TIME_TO_EXIT: Timespec = Timespec {

@@ -13,8 +13,8 @@ use aya_obj::Object;
 use aya_obj::generated::{bpf_attach_type, bpf_prog_type};
 use tracer_common::manifest::{Hook, Trigger};
 
-use crate::sys::btf;
-use crate::sys::program::{self, Purpose, Refusal};
+use tracer_sys::btf;
+use tracer_sys::program::{self, Purpose, Refusal};
 
 /// The object file, with its references resolved to the maps that aya has created.
 pub struct Linked {

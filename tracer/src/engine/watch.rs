@@ -20,7 +20,7 @@ use tokio::sync::watch;
 use tokio::time::{Instant, sleep_until};
 
 use super::target::Target;
-use crate::sys::{process, readiness};
+use tracer_sys::{process, readiness};
 
 /// `sudo` and `timeout` can deliver one signal twice. Within this time it is not a second one.
 const ECHO: Duration = Duration::from_millis(300);

@@ -24,7 +24,7 @@ use crate::cli::run_args::TargetArgs;
 use crate::engine::SERVED_INTERVAL;
 use crate::engine::target::{Target, TargetSpec};
 use crate::engine::watch::{Watch, runtime, until};
-use crate::sys::readiness;
+use tracer_sys::readiness;
 
 #[derive(Args, Debug)]
 pub struct SharedArgs {

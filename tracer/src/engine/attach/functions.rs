@@ -14,8 +14,8 @@ use tracer_process::proc;
 use tracer_report::notice::Notices;
 
 use super::links::{self, Progress};
-use crate::sys::link::{self, EventSource, Functions};
-use crate::sys::process::Interruption;
+use tracer_sys::link::{self, EventSource, Functions};
+use tracer_sys::process::Interruption;
 
 /// How many of the sites that the kernel refused are named.
 const EXAMPLES: usize = 3;

@@ -17,8 +17,8 @@ use self::functions::InFile;
 use super::load::{Loaded, explain};
 use super::lock;
 use super::machine;
-use crate::sys;
-use crate::sys::process::Interruption;
+use tracer_sys as sys;
+use tracer_sys::process::Interruption;
 
 /// The links that we made ourselves. Those that aya made live as long as their programs.
 #[derive(Default)]

@@ -11,7 +11,7 @@ use tracer_common::perf_event::SOFTWARE;
 
 use crate::engine::load::Loaded;
 use crate::engine::machine;
-use crate::sys::link;
+use tracer_sys::link;
 
 const LATE: Loss = Loss::new(
     LossKind::Probes,

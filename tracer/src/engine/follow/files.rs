@@ -24,7 +24,7 @@ use crate::engine::attach::functions::{self, InFile};
 use crate::engine::kernel::{optional_map, raw_map};
 use crate::engine::load::Loaded;
 use crate::engine::lock;
-use crate::sys::map::RawMap;
+use tracer_sys::map::RawMap;
 
 /// How many files a loss names.
 const EXAMPLES: usize = 3;

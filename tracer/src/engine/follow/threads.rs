@@ -13,7 +13,7 @@ use tracer_report::units::Human;
 
 use super::Message;
 use crate::engine::attach::functions::{self, InFile};
-use crate::sys::trials;
+use tracer_sys::trials;
 
 const UNPROBED: Loss = Loss::new(
     LossKind::Probes,

@@ -26,8 +26,8 @@ use tracer_process::program::{Expected, expected_files};
 use super::lock;
 use super::tables::Tables;
 use crate::engine::kernel::Probes;
-use crate::sys::map::RawMap;
-use crate::sys::mapping::Mapping;
+use tracer_sys::map::RawMap;
+use tracer_sys::mapping::Mapping;
 
 const MAX_WAITING: usize = 1 << 12;
 /// After this many processes have led nowhere, the kernel is told to stop naming more.

@@ -33,7 +33,7 @@ use super::consume::Reference;
 use super::kernel::{Probes, optional_map};
 use super::lock;
 use super::target::Target;
-use crate::sys::map::RawMap;
+use tracer_sys::map::RawMap;
 
 /// The maps that the program has for its stacks: none, if it takes none.
 pub struct Maps {

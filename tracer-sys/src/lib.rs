@@ -1,4 +1,5 @@
-//! The system calls that neither aya nor rustix makes for us. All `unsafe` code is here.
+//! The system calls that neither aya nor rustix makes for us. The binary's own crate has no
+//! `unsafe` code.
 
 mod bpf;
 pub mod btf;

@@ -5,9 +5,8 @@ use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 
 use aya_obj::generated::{bpf_attach_type, bpf_cmd, bpf_prog_type};
-use tracer_common::manifest::UserSite;
+use tracer_common::manifest::{ReturnTrial, UserSite};
 use tracer_common::process::Pid;
-use tracer_ebpf::ReturnTrial;
 
 use super::bpf::{attributes, open, raw};
 use super::link::{self, Functions};
