@@ -19,6 +19,8 @@
 #pragma tool example "tracer funclatency vfs_fsync_range --duration 10s" "How long fsync takes"
 #pragma tool example "tracer funclatency --module libc malloc -p 1234" "The time of one process's allocations"
 
+inline int attached = $target && !$launched;
+
 /* A tail call reuses its caller's frame, so the key needs the function's name too. */
 self nsec_t start[uintptr_t, string];
 
@@ -43,6 +45,19 @@ function$target:$module:$function:unfinished
 /selected/
 {
 	unfinished(arg0, module: probemod, function: probefunc);
+}
+
+/* No entry was seen of a call that began before tracing, but its thread may be stuck in the kernel. */
+syscall:::entry
+/attached && selected/
+{
+	self->has_moved = 1;
+}
+
+syscall:::unfinished
+/attached && selected && !self->has_moved/
+{
+	unfinished(0, comm: execname, syscall: probefunc);
 }
 
 END

@@ -4,9 +4,10 @@
 
 use std::collections::{BTreeMap, HashMap};
 
+use crate::follow::Scope;
 use crate::manifest::{Uprobes, UserSite};
 use crate::probe::{ProbeId, ProbeName, UNFINISHED};
-use crate::process::{Location, Pid, Role, Site, Sites, UserFile};
+use crate::process::{Location, Role, Site, Sites, UserFile};
 
 /// The [`Field::Operand`] that is the destination of a jump. Those before it are arguments.
 pub const DESTINATION: u8 = u8::MAX;
@@ -79,7 +80,7 @@ pub fn plan<'n>(
 /// What to attach, given each breakpoint's cookie.
 pub fn uprobes<'b>(
     breakpoints: impl IntoIterator<Item = (&'b Breakpoint, u64)>,
-    process: Option<Pid>,
+    scope: Scope,
     multi: bool,
 ) -> Uprobes {
     // Where several are on one instruction, the kernel runs the last to be attached first.
@@ -107,7 +108,8 @@ pub fn uprobes<'b>(
     }
     Uprobes {
         files,
-        process,
+        process: (!scope.descendants).then_some(scope.pid),
+        family: scope.descendants.then_some(scope.pid),
         multi,
     }
 }

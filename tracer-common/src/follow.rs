@@ -33,6 +33,8 @@ pub enum Change {
     FirstThreadGone,
     /// It has exited because another thread is calling `exec`.
     FirstThreadReplaced,
+    /// A process whose descendants are probed too has started its first child.
+    Forked,
     /// A process is being killed by a breakpoint that the kernel does not know.
     Trapped,
     CpuOnline,
@@ -51,8 +53,10 @@ pub mod message {
     pub const SIZE: usize = 4;
     /// Its scope's position among those of the stand-ins, in order.
     pub const SCOPE: usize = 5;
+    /// When its inode last changed, in nanoseconds.
+    pub const CHANGED: usize = 6;
     /// The path of a new file, or the code after a breakpoint.
-    pub const BYTES: usize = 6;
+    pub const BYTES: usize = 7;
     pub const PATH_BYTES: u32 = 1024;
     pub const CODE_BYTES: u32 = 16;
 }
@@ -87,11 +91,6 @@ pub struct Scope {
 }
 
 impl Scope {
-    /// The only process that needs the breakpoints, if there is just one.
-    pub fn sole_process(self) -> Option<Pid> {
-        (!self.descendants).then_some(self.pid)
-    }
-
     /// The provider of its probes on functions.
     pub fn provider(self) -> String {
         let name = if self.descendants { "function" } else { "pid" };

@@ -29,6 +29,9 @@ pub trait Processes {
     /// Whether it is a command of ours that has yet to start.
     fn is_pending(&self, pid: Pid) -> bool;
 
+    /// Whether a function that it lacks may be in a descendant, or in a library that it will load.
+    fn may_gain_files(&self, pid: Pid) -> bool;
+
     /// The files that have been searched for a description, or `None` if it can match no others.
     fn searched(&self, pid: Pid, description: &ProbeName) -> Option<Vec<UserFile>>;
 
@@ -118,6 +121,8 @@ pub struct UserFile {
     pub held: Arc<File>,
     pub device: u64,
     pub inode: u64,
+    /// When the inode had last changed, in nanoseconds. That does not make it another file.
+    pub changed: u64,
 }
 
 impl PartialEq for UserFile {

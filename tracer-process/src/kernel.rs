@@ -110,12 +110,18 @@ pub fn busy_disks() -> Vec<Disk> {
     let busy = all
         .into_iter()
         .flat_map(|all| all.0)
-        .filter(|it| it.in_progress > 0);
+        .filter(|it| it.in_progress > 0 || is_suspended(&it.name));
     let disk = |it: procfs_core::DiskStat| Disk {
         number: (it.major as u32, it.minor as u32),
-        in_flight: it.in_progress,
+        in_flight: it.in_progress.max(1),
         completed: it.reads + it.writes + it.discards.unwrap_or(0) + it.flushes.unwrap_or(0),
         name: it.name,
     };
     busy.map(disk).collect()
+}
+
+/// The device mapper holds back a suspended device's I/O before it counts as in flight.
+fn is_suspended(disk: &str) -> bool {
+    disk.starts_with("dm-")
+        && std::fs::read(format!("/sys/block/{disk}/dm/suspended")).is_ok_and(|it| it == b"1\n")
 }

@@ -21,4 +21,4 @@ mod sites;
 mod tests;
 pub mod unwind;
 
-pub use self::sites::{LateFinder, NewFile, ProbeFinder};
+pub use self::sites::{LateFinder, NewFile, ProbeFinder, Version};

@@ -87,23 +87,19 @@ pub fn own_vdso() -> Option<(u64, File)> {
     Some((start, copy))
 }
 
+pub fn processes() -> impl Iterator<Item = Pid> {
+    let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
+    entries.filter_map(|entry| Some(Pid(entry.file_name().to_str()?.parse().ok()?)))
+}
+
 /// The processes that descend from this one.
 pub fn descendants(ancestor: Pid) -> Vec<Pid> {
     let mut children = HashMap::<Pid, Vec<Pid>>::new();
-    for entry in fs::read_dir("/proc").into_iter().flatten().flatten() {
-        let number = entry
-            .file_name()
-            .to_str()
-            .and_then(|name| name.parse().ok())
-            .map(Pid);
-        let status = number.and_then(|pid| {
-            Stat::from_read(text(&format!("/proc/{pid}/stat")).ok()?.as_bytes()).ok()
-        });
-        if let Some((pid, status)) = number.zip(status) {
-            children
-                .entry(Pid(status.ppid as u32))
-                .or_default()
-                .push(pid);
+    for pid in processes() {
+        let status = text(&format!("/proc/{pid}/stat")).ok();
+        if let Some(status) = status.and_then(|it| Stat::from_read(it.as_bytes()).ok()) {
+            let parent = Pid(status.ppid as u32);
+            children.entry(parent).or_default().push(pid);
         }
     }
     let (mut all, mut waiting) = (Vec::new(), vec![ancestor]);

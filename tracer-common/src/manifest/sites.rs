@@ -35,6 +35,8 @@ pub struct Uprobes {
     pub files: Vec<(UserFile, Vec<UserSite>)>,
     /// The only process that gets the breakpoints; otherwise all that map the files do.
     pub process: Option<Pid>,
+    /// If they are meant for a process and its descendants, that process.
+    pub family: Option<Pid>,
     /// Whether one link can hold all of a file's.
     pub multi: bool,
 }

@@ -46,6 +46,8 @@ pub struct Lowerer<'l> {
     pub(super) waiting: u32,
     /// How many branches in the current statement have yielded a number in a register.
     pub(super) merges: u32,
+    /// Whether the string being computed is only compared with a shorter one.
+    pub(super) may_cut: bool,
     /// The time of the firing, 0 until read; and whether any code so far reads it.
     now: (Var, bool),
 }
@@ -68,6 +70,7 @@ impl<'l> Lowerer<'l> {
             temps: HashMap::new(),
             waiting: 0,
             merges: 0,
+            may_cut: false,
             now: (b.var(0), false),
         }
     }

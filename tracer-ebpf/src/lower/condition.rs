@@ -28,7 +28,13 @@ impl Lowerer<'_> {
                 if left.ty != Ty::String {
                     return self.branch(left, !if_equal, target);
                 }
+                let longest = self.string_size() as usize - 1;
+                self.may_cut = [(left, right), (right, left)].iter().any(|(one, other)| {
+                    matches!(&one.kind, ExprKind::Text(text) if text.len() < longest)
+                        && matches!(&other.kind, ExprKind::Builtin { name, .. } if name == "copyinstr")
+                });
                 let [left, right] = self.pair(left, right).map(|value| value.string());
+                self.may_cut = false;
                 let [left, right] = [left, right].map(|string| self.string_for_test(string));
                 b.block(|end| {
                     let different = if if_equal { end } else { target };

@@ -27,6 +27,9 @@ impl Lowerer<'_> {
     /// `read` is the helper that reads plain bytes of that memory.
     pub fn count_if_cut(&self, read: Helper, from: Operand, written: Operand) {
         let (b, size) = (self.b, self.string_size());
+        if self.may_cut {
+            return;
+        }
         b.tally(&self.cut());
         b.rarely(written.is(size), || {
             // The copy has read this byte too, so its page is there.

@@ -62,6 +62,8 @@ impl Case {
     pub fn compile(mut self, kernel: &str) -> Result<(Object, String), String> {
         let target = Macro::Int(self.settings.target.map_or(0, |pid| pid.0.into()));
         self.config.macros.insert("target".into(), target);
+        let launched = Macro::Int(self.settings.launched.is_some().into());
+        self.config.macros.insert("launched".into(), launched);
         let sources = Sources::new(vec![Source {
             name: self.name,
             text: self.text,

@@ -151,6 +151,10 @@ fn matching(provider: &str, all: &[Breakpoint], description: &ProbeName) -> Vec<
 }
 
 impl Processes for Fake {
+    fn may_gain_files(&self, _: Pid) -> bool {
+        false
+    }
+
     fn exists(&self, pid: Pid) -> bool {
         pid == TARGET
     }
@@ -221,6 +225,7 @@ impl Breakpoint {
         let held = Arc::new(File::open(path("Cargo.toml")).unwrap());
         Site {
             file: UserFile {
+                changed: 0,
                 held,
                 device: 1,
                 inode: 2,

@@ -76,6 +76,10 @@ impl Linkage {
         Some(name(&self.strings, *self.imports.get(&slot)?))
     }
 
+    pub fn imports(&self) -> impl Iterator<Item = &[u8]> {
+        self.imports.values().map(|&at| name(&self.strings, at))
+    }
+
     /// The address of each version of a function; `None` for an indirect one.
     pub fn exports_of<'s>(&'s self, wanted: &'s [u8]) -> impl Iterator<Item = Option<u64>> + 's {
         let first = self

@@ -29,6 +29,25 @@ use crate::proc;
 const MAX_CACHE: u64 = 16 << 20;
 const MAX_MODULES: usize = 2048;
 const MAX_FOLDERS: usize = 256;
+/// The starts of the names of the C library's functions that start a process or another program.
+const STARTERS: [&str; 10] = [
+    "fork",
+    "_Fork",
+    "vfork",
+    "clone",
+    "posix_spawn",
+    "system",
+    "popen",
+    "daemon",
+    "execl",
+    "execv",
+];
+
+/// Whether a process looks able to start others. `program` is what it will run, if it has yet to.
+pub fn may_start_others(pid: Pid, program: Option<&Path>) -> bool {
+    let process = program.map_or_else(|| Process::running(pid), Process::planned);
+    process.map_or(true, |it| it.may_start_others())
+}
 
 pub(crate) struct Process {
     root: Rc<Root>,
@@ -111,6 +130,17 @@ impl Process {
             })
         };
         open().with_context(|| format!("cannot probe {}", program.display()))
+    }
+
+    /// Whether it looks able to start another process or program. A static program always does.
+    pub fn may_start_others(&self) -> bool {
+        self.modules[0].elf.interpreter().is_none() || STARTERS.iter().any(|it| self.imports(it))
+    }
+
+    /// Whether any of its files asks for a function whose name starts like this.
+    pub fn imports(&self, start: &str) -> bool {
+        let mut names = self.modules.iter().flat_map(|it| it.linkage().imports());
+        names.any(|name| name.starts_with(start.as_bytes()))
     }
 
     /// The modules that the second part of a description means. One that is not loaded yet can be

@@ -54,6 +54,9 @@ impl Module {
                 held: elf.file.clone(),
                 device: status.dev(),
                 inode: status.ino(),
+                changed: (status.ctime() as u64)
+                    .wrapping_mul(1_000_000_000)
+                    .wrapping_add(status.ctime_nsec() as u64),
             },
             elf,
             root: root.clone(),

@@ -22,13 +22,20 @@ pub struct NewFile {
     linked: Rc<[Rc<Module>]>,
 }
 
-/// Gives each file once for each scope.
+/// Gives each file once for each scope, and again whenever its inode has changed.
 #[derive(Default)]
 pub struct LateFinder {
-    given: HashSet<(Scope, u64, u64)>,
-    /// The inode and the size of each, which is how the kernel side names a file.
-    known: HashSet<(Scope, u64, u64)>,
+    given: HashSet<(Scope, u64, Version)>,
+    known: HashSet<(Scope, Version)>,
     linkers: HashSet<(Scope, u64, u64)>,
+}
+
+/// How the kernel side names a file.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Version {
+    pub inode: u64,
+    pub size: u64,
+    pub changed: u64,
 }
 
 fn key(scope: Scope, file: &UserFile) -> (Scope, u64, u64) {
@@ -59,19 +66,22 @@ impl LateFinder {
         self.unseen(scope, modules)
     }
 
-    pub fn knows(&self, scope: Scope, inode: u64, size: u64) -> bool {
-        self.known.contains(&(scope, inode, size))
+    pub fn knows(&self, scope: Scope, version: Version) -> bool {
+        self.known.contains(&(scope, version))
     }
 
     fn unseen(&mut self, scope: Scope, modules: Vec<Rc<Module>>) -> Vec<NewFile> {
         let linked: Rc<[_]> = modules.into();
         let mut new = Vec::new();
         for module in linked.iter() {
-            let size = module.identity.held.metadata().map_or(0, |it| it.size());
-            // The number of a deleted file is given to another.
-            if self.given.insert(key(scope, &module.identity))
-                | self.known.insert((scope, module.identity.inode, size))
-            {
+            let file = &module.identity;
+            let version = Version {
+                inode: file.inode,
+                size: file.held.metadata().map_or(0, |it| it.size()),
+                changed: file.changed,
+            };
+            self.known.insert((scope, version));
+            if self.given.insert((scope, file.device, version)) {
                 let file = NewFile {
                     module: module.clone(),
                     linked: linked.clone(),
@@ -91,7 +101,12 @@ impl NewFile {
         &self.module.name
     }
 
-    pub fn probes(&self, stand_in: &StandIn) -> Vec<UserProbe> {
+    pub fn identity(&self) -> &UserFile {
+        &self.module.identity
+    }
+
+    /// `is_probed` says that breakpoints are in the file, which shows that its code has not changed.
+    pub fn probes(&self, stand_in: &StandIn, is_probed: bool) -> Vec<UserProbe> {
         let StandIn {
             description,
             scope,
@@ -99,7 +114,9 @@ impl NewFile {
             ..
         } = stand_in;
         let ProbeName { module, .. } = description;
-        if searched.contains(&self.module.identity) || !self.module.is_called(module) {
+        let own = self.identity();
+        let is_same = |it: &UserFile| it == own && (is_probed || it.changed == own.changed);
+        if searched.iter().any(is_same) || !self.module.is_called(module) {
             return Vec::new();
         }
         function::find(&self.module, &self.linked, &scope.provider(), description)

@@ -14,7 +14,7 @@ use tracer_common::glob;
 use tracer_common::probe::ProbeName;
 use tracer_common::process::{Location, Pid, Processes, Role, Site, UserFile, UserProbe};
 
-pub use self::late::{LateFinder, NewFile};
+pub use self::late::{LateFinder, NewFile, Version};
 use crate::demangle;
 use crate::program::{Module, Process};
 
@@ -95,6 +95,13 @@ impl Processes for ProbeFinder {
         self.pending
             .as_ref()
             .is_some_and(|(command, _)| *command == pid)
+    }
+
+    fn may_gain_files(&self, pid: Pid) -> bool {
+        if !self.is_pending(pid) {
+            return !crate::proc::descendants(pid).is_empty();
+        }
+        (self.process(pid)).is_ok_and(|it| it.may_start_others() || it.imports("dlopen"))
     }
 
     fn searched(&self, pid: Pid, description: &ProbeName) -> Option<Vec<UserFile>> {

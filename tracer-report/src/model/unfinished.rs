@@ -47,9 +47,19 @@ impl Backlog {
     }
 
     pub(crate) fn notices(&self) -> Vec<Notice> {
-        let (shown, rest) = self.groups.split_at(self.groups.len().min(SHOWN));
-        let mut lines: Vec<_> = shown.iter().map(Unfinished::sentence).collect();
-        if let more @ 1.. = rest.iter().map(|group| group.count).sum::<u64>() {
+        // Neither those that began while tracing nor the earlier ones may crowd the others out.
+        let (later, earlier) =
+            (self.groups).split_at(self.groups.partition_point(|it| !it.began_earlier));
+        let room = SHOWN - earlier.len().min(SHOWN / 2);
+        let (later, more_later) = later.split_at(later.len().min(room));
+        let (earlier, more_earlier) = earlier.split_at(earlier.len().min(SHOWN - later.len()));
+        let mut lines: Vec<_> = later
+            .iter()
+            .chain(earlier)
+            .map(Unfinished::sentence)
+            .collect();
+        let rest = more_later.iter().chain(more_earlier);
+        if let more @ 1.. = rest.map(|group| group.count).sum::<u64>() {
             lines.push(format!(
                 "{more} more unfinished; --format json lists them all"
             ));

@@ -17,6 +17,8 @@ use super::{INTERVAL, Script, machine};
 
 /// Enough for the deepest nesting that the parser allows. Only what is used is ever touched.
 const STACK: usize = 64 << 20;
+/// The macro that says whether the target is a command that we start.
+const LAUNCHED: &str = "launched";
 
 /// A program that has passed the checker. It never leaves the compiler's thread.
 pub struct Checked {
@@ -82,6 +84,10 @@ impl Checked {
             arguments: script.arguments,
             macros: macros(target.map(Target::pid))
                 .into_iter()
+                .chain([(
+                    LAUNCHED.into(),
+                    Macro::Int(target.is_some_and(Target::is_ours).into()),
+                )])
                 .chain(script.macros.clone())
                 .collect(),
         };

@@ -104,7 +104,7 @@ impl<'a> Trace<'a> {
         );
         let unwritten = optional_map(&loaded.ebpf, UNWRITTEN_MAP)?;
         let changes = loaded.ebpf.take_map(follow::RING);
-        let probes = Arc::new(Probes::attach(loaded, manifest.clone(), notices)?);
+        let probes = Arc::new(Probes::attach(loaded, manifest.clone(), target, notices)?);
         let command = target.and_then(|target| Some((target.id(), target.command()?.to_vec())));
         let follower =
             changes.map(|ring| Follower::start(ring, &probes, manifest, command, notices));

@@ -12,8 +12,10 @@ use tracer_common::manifest::{Manifest, Trigger};
 use tracer_common::state::{self, Command, Phase};
 use tracer_report::notice::Notices;
 
+use super::attach::breakpoints::Breakpoints;
 use super::attach::{self, Links};
 use super::load::{self, Loaded};
+use super::target::Target;
 use tracer_sys::link::kprobe_misses;
 use tracer_sys::map::{GracePeriod, RawMap};
 use tracer_sys::program::{iterate, recursion_misses};
@@ -32,7 +34,12 @@ pub struct State(Vec<u64>);
 
 impl Probes {
     /// Attaches every hook. They stay silent until [`Command::Start`].
-    pub fn attach(loaded: Loaded, manifest: Arc<Manifest>, notices: &Notices) -> Result<Self> {
+    pub fn attach(
+        loaded: Loaded,
+        manifest: Arc<Manifest>,
+        target: Option<&Target>,
+        notices: &Notices,
+    ) -> Result<Self> {
         let attaches = manifest.hooks.iter().any(|hook| hook.trigger.is_attached());
         let grace = attaches.then(GracePeriod::new).transpose();
         let mut probes = Self {
@@ -43,7 +50,9 @@ impl Probes {
             manifest,
         };
         probes.command(Command::Prepare)?;
-        probes.links = attach::all(&mut probes.loaded, &probes.manifest.hooks, notices)?;
+        let command = target.and_then(|it| Some((it.id(), it.program()?.to_owned())));
+        let user = Breakpoints::new(command);
+        probes.links = attach::all(&mut probes.loaded, &probes.manifest.hooks, user, notices)?;
         Ok(probes)
     }
 

@@ -144,7 +144,7 @@ pub fn run(request: Request) -> Result<u8> {
     }
     if let Some(awaited) = manifest.late.stand_ins.iter().find(|it| it.must_match) {
         notices.warn(format!(
-            "`{}` matches nothing yet; it will be looked for in the files that the command loads",
+            "`{}` matches nothing yet; it will be looked for in the files that are loaded",
             awaited.description
         ));
     }

@@ -15,6 +15,7 @@ mod origin;
 mod requester;
 mod shares;
 mod stacking;
+mod stuck;
 mod throttle;
 mod unfinished;
 mod wait;

@@ -7,8 +7,8 @@
 
 use tracer_common::manifest::{Trigger, Visit};
 
-use super::Probe;
 use super::facts::{Flight, IoFact};
+use super::{Probe, stuck};
 use crate::build::{Builder, Label};
 use crate::ir::Operand;
 use crate::providers::Hooks;
@@ -38,11 +38,13 @@ pub fn generate(hooks: &Hooks<Probe>, flight: &Flight, with_nfs: bool) {
                     unless_over(handle, entry, in_flight);
                     b.goto(skip);
                 });
+                stuck::note_submitter(b, flight.load(entry, IoFact::Submitter));
                 // It can complete at any moment, and would then fire a second time.
                 b.when(generator.has_stopped(), || flight.claim(entry, skip));
                 fire(hooks, flight, context, entry);
             });
         });
+        stuck::generate(hooks);
     }
 }
 

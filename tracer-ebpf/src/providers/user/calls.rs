@@ -17,9 +17,17 @@ const CONTENDED: u32 = 3;
 /// How many of one thread's calls are checked for having been abandoned.
 const MOST_CHECKED: u32 = 1024;
 
-/// A thread has this storage once it has made a call that is kept track of.
+/// A thread has this storage once it has made a call that is kept track of. It counts those that
+/// have not been seen to return.
 fn storage(b: &Builder, task: Pointer, create: bool) -> Operand {
     b.task_storage("makes_calls", 8, task.operand(), create)
+}
+
+fn count_calls(b: &Builder, change: i64) {
+    let count = storage(b, b.current_task(), true);
+    b.when(count.nonzero(), || {
+        b.store_word(count, 0, b.add(b.load_word(count, 0), change))
+    });
 }
 
 fn stack_pointer(b: &Builder, registers: Operand) -> Operand {
@@ -58,6 +66,7 @@ pub fn track(generator: &Generator, calls: &OpenCalls, hit: &Hit, silent: Label)
             }
             b.block(|unpaired| {
                 calls.leave(handle, paired(unpaired));
+                count_calls(b, -1);
                 b.goto(done);
             });
             b.goto_if(hit.get(b, Field::NeedsPair).nonzero(), silent);
@@ -70,7 +79,7 @@ pub fn track(generator: &Generator, calls: &OpenCalls, hit: &Hit, silent: Label)
             });
         });
         generator.while_tracing(|| {
-            storage(b, task, true);
+            count_calls(b, 1);
             calls.enter(
                 handle,
                 [frame, return_address, hit.get(b, Field::Unfinished)],
@@ -99,7 +108,9 @@ pub fn generate_readers(generator: &Generator, calls: &OpenCalls, reports: bool)
     // A thread that exits by itself was not waiting for its calls, such as `main`, to return.
     generator.ungated_hook(tracepoint("sched_process_exit"), |_| {
         let task = b.current_task();
-        b.return_if(storage(b, task, false).zero(), 0);
+        let count = storage(b, task, false);
+        b.return_if(count.zero(), 0);
+        b.return_if(b.load_word(count, 0).zero(), 0);
         let (own, registers) = (b.address(task), b.scalar(b.user_registers(task)));
         let signal = b.and(b.field(task, "signal->group_exit_code"), SIGNAL_MASK);
         calls.table.each(|handle, entry, skip| {

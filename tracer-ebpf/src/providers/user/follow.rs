@@ -25,6 +25,8 @@ use crate::read::task::Own;
 const MOST_FILES: u32 = 1 << 14;
 const LONGEST_HOLD_NS: u64 = 30_000_000_000;
 const PROT_EXEC: u32 = 4;
+/// The other bits of an inode's `i_ctime_nsec` are flags.
+const NANOSECONDS: u32 = (1 << 30) - 1;
 const SIGTRAP: u32 = 5;
 /// `SI_KERNEL`, which is what a breakpoint instruction gives.
 const BY_KERNEL: u32 = 0x80;
@@ -130,15 +132,18 @@ fn announce(b: &Builder, scope: usize, file: Operand) {
             b.shl(b.field(inode, "i_generation"), 32),
             b.field(inode, "i_sb->s_dev"),
         );
-        let key = b.stack(32);
-        for (word, offset) in [scope, device, number, size]
+        let seconds = b.field(inode, "i_ctime_sec|__i_ctime.tv_sec|i_ctime.tv_sec");
+        let fraction = b.field(inode, "i_ctime_nsec|__i_ctime.tv_nsec|i_ctime.tv_nsec");
+        let changed = b.add(b.mul(seconds, 1_000_000_000), b.and(fraction, NANOSECONDS));
+        let key = b.stack(40);
+        for (word, offset) in [scope, device, number, size, changed]
             .into_iter()
             .zip((0..).step_by(8))
         {
             b.store_word(key, offset, word);
         }
         // A file that is forgotten is only announced again.
-        let seen = b.map("late_files", MapKind::LruHash, 32, 8, MOST_FILES);
+        let seen = b.map("late_files", MapKind::LruHash, 40, 8, MOST_FILES);
         b.return_if(b.lookup(seen, key).nonzero(), 0);
         b.atomic_add(counters(b), ANNOUNCED, 1);
         let error = send(
@@ -148,6 +153,7 @@ fn announce(b: &Builder, scope: usize, file: Operand) {
             |at| {
                 b.store_word(at, 8 * message::INODE as u32, number);
                 b.store_word(at, 8 * message::SIZE as u32, size);
+                b.store_word(at, 8 * message::CHANGED as u32, changed);
                 b.store_word(at, 8 * message::SCOPE as u32, scope);
                 let path = b.file_path(
                     b.file_ref(file, Tag::File),
@@ -220,17 +226,28 @@ fn hold(generator: &Generator, scope: Scope) {
     );
 }
 
+/// A process may have breakpoints of its own for as long as it has no child.
+pub fn watch_forks(generator: &Generator, scopes: &[Scope]) {
+    let b = generator.b;
+    for scope in scopes.iter().filter(|it| it.descendants) {
+        generator.ungated_hook(tracepoint("task_newtask"), |context| {
+            let child = b.tracepoint_pointer(context, 0, "task_struct");
+            b.return_if(b.field(child, "pid").differs(b.field(child, "tgid")), 0);
+            b.return_if(b.process_id(b.current_task()).differs(scope.pid.0), 0);
+            let has_forked = b.section(&format!("forked_{}", generator.current_hook()), 8);
+            b.return_if(b.exchange(has_forked, 0, 1).nonzero(), 0);
+            send(b, (Change::Forked as i64).into(), 0, |_| {});
+        });
+    }
+}
+
 /// The kernel ties a process's breakpoints to its first thread.
 fn watch_first_threads(generator: &Generator, scopes: &[Scope]) {
     let b = generator.b;
-    let alone: Vec<_> = scopes
-        .iter()
-        .copied()
-        .filter(|scope| !scope.descendants)
-        .collect();
-    if alone.is_empty() {
-        return;
-    }
+    let alone = Vec::from_iter(scopes.iter().map(|scope| Scope {
+        descendants: false,
+        ..*scope
+    }));
     generator.hook(tracepoint("sched_process_exit"), |_| {
         b.block(|other| {
             let task = b.current_task();
@@ -266,7 +283,10 @@ fn watch_traps(generator: &Generator, scopes: &[Scope]) {
             );
             let details = b.pointer(b.tracepoint_argument(context, 1), "kernel_siginfo");
             b.goto_if(b.field(details, "si_code").differs(BY_KERNEL), other);
-            unless_in_scope(generator, scopes, other);
+            // The breakpoints for descendants can be in any process.
+            if !scopes.iter().any(|it| it.descendants) {
+                unless_in_scope(generator, scopes, other);
+            }
             let registers = b.pointer(b.scalar(b.user_registers(b.current_task())), "pt_regs");
             let after = b.field(registers, b.arch().program_counter);
             send(

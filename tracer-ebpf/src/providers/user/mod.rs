@@ -138,16 +138,14 @@ impl Provider for User {
         let (system, is_glob) = (kernel.machine.system.as_ref(), |part| {
             !glob::is_literal(part)
         });
-        let will_run = |scope: Scope| {
-            system.processes().is_pending(scope.pid)
-                && system
-                    .processes()
-                    .searched(scope.pid, description)
-                    .is_some()
+        let may_match = |scope: Scope| {
+            let processes = system.processes();
+            let is_likely = (is_glob(&description.function) && processes.is_pending(scope.pid))
+                || (scope.descendants && processes.may_gain_files(scope.pid));
+            is_likely && processes.searched(scope.pid, description).is_some()
         };
         is_glob(&description.module)
-            && is_glob(&description.function)
-            && scope_of_functions(kernel, description).is_some_and(will_run)
+            && scope_of_functions(kernel, description).is_some_and(may_match)
             && system.uprobes() != UprobeSupport::None
     }
 
@@ -201,6 +199,7 @@ impl Provider for User {
             .collect();
         scopes.sort_unstable();
         scopes.dedup();
+        follow::watch_forks(generator, &scopes);
         for (scope, probes) in placed {
             program::generate_fixed(generator, scope, &breakpoint::plan(probes));
         }
@@ -222,6 +221,8 @@ impl User {
         let mut left = probes.len();
         for &(id, probe) in probes {
             let known = &self.probes[probe];
+            // With descendants, the kernel could replace return addresses in any process.
+            let destructive = destructive && !known.scope.descendants;
             let sites = known
                 .places
                 .iter()

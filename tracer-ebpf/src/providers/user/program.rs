@@ -60,11 +60,7 @@ pub fn generate_fixed(generator: &Generator, scope: Scope, breakpoints: &[Breakp
     let calls =
         is_tracked.then(|| open_calls(generator, (!unfinished.is_empty()).then_some(&report)));
 
-    let uprobes = breakpoint::uprobes(
-        breakpoints.iter().zip(0..),
-        scope.sole_process(),
-        has_multi_links(b),
-    );
+    let uprobes = breakpoint::uprobes(breakpoints.iter().zip(0..), scope, has_multi_links(b));
     let mut guards = uprobes.clone();
     on_hit(
         generator,

@@ -2,18 +2,14 @@
 
 use std::ffi::CString;
 use std::io;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::os::unix::ffi::OsStringExt;
-use std::sync::Arc;
+use std::os::fd::{BorrowedFd, OwnedFd};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Result, bail, ensure};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-use tracer_common::manifest::{Kprobes, Uprobes};
-use tracer_process::files::descriptor_path;
-use tracer_process::proc;
+use tracer_common::manifest::Kprobes;
 use tracer_report::notice::Notices;
 
-use super::links::{self, Progress};
+use super::links::Progress;
 use tracer_sys::link::{self, EventSource, Functions};
 use tracer_sys::process::Interruption;
 
@@ -24,8 +20,8 @@ const UNSUPPORTED: i32 = 524;
 /// Descriptors that the rest of a run may need.
 const SPARE_DESCRIPTORS: usize = 256;
 
-struct Work<'w> {
-    links: &'w mut Vec<OwnedFd>,
+pub(super) struct Work<'w> {
+    pub links: &'w mut Vec<OwnedFd>,
     /// `None` once tracing has begun, when signals are dealt with elsewhere.
     interruption: Option<&'w Interruption>,
     progress: Progress,
@@ -35,7 +31,7 @@ struct Work<'w> {
 }
 
 impl<'w> Work<'w> {
-    fn new(
+    pub fn new(
         links: &'w mut Vec<OwnedFd>,
         interruption: Option<&'w Interruption>,
         total: usize,
@@ -55,7 +51,7 @@ impl<'w> Work<'w> {
     }
 
     /// One site that the kernel refuses fails a whole link, so halve it until that one is alone.
-    fn attach<T>(
+    pub fn attach<T>(
         &mut self,
         sites: &[T],
         name: &impl Fn(&T) -> String,
@@ -84,7 +80,7 @@ impl<'w> Work<'w> {
         Ok(())
     }
 
-    fn finish(self, notices: &Notices) -> Result<()> {
+    pub fn finish(self, notices: &Notices) -> Result<()> {
         drop(self.progress);
         let Some((_, error)) = self.refused.first() else {
             return Ok(());
@@ -158,62 +154,5 @@ pub fn kernel(
     };
     let mut work = Work::new(links, Some(interruption), sites.len(), kprobes.multi);
     work.attach(&sites, &|(name, ..)| name.to_string_lossy().into(), &link)?;
-    work.finish(notices)
-}
-
-/// The breakpoints of one program in one file.
-pub struct InFile {
-    pub program: Arc<OwnedFd>,
-    /// It has just that file.
-    pub uprobes: Uprobes,
-    links: Vec<OwnedFd>,
-}
-
-/// Closes many files' links together, which is much quicker than one by one.
-pub fn detach(files: impl IntoIterator<Item = InFile>) {
-    links::close(files.into_iter().flat_map(|file| file.links).collect());
-}
-
-/// Adds to `attached`, even when it fails.
-pub fn user(
-    program: &Arc<OwnedFd>,
-    uprobes: &Uprobes,
-    attached: &mut Vec<InFile>,
-    interruption: Option<&Interruption>,
-    notices: &Notices,
-) -> Result<()> {
-    let source =
-        EventSource::find("uprobe").context("this kernel has no uprobes (CONFIG_UPROBE_EVENTS)")?;
-    // The kernel finds a process's memory through its first thread. Without that, every process
-    // that has the file gets the breakpoints, and the program picks out the one that is meant.
-    let process = uprobes
-        .process
-        .filter(|&pid| !proc::has_lost_first_thread(pid));
-    let total = uprobes.files.iter().map(|(_, sites)| sites.len()).sum();
-    let mut links = Vec::new();
-    let mut work = Work::new(&mut links, interruption, total, uprobes.multi);
-    for (file, sites) in &uprobes.files {
-        let path = CString::new(descriptor_path(&file.held).into_os_string().into_vec())?;
-        let outcome = [false, true].into_iter().try_for_each(|returning| {
-            let sites: Vec<_> = sites
-                .iter()
-                .filter(|it| it.returning == returning)
-                .collect();
-            work.attach(&sites, &|site| site.name.clone(), &|sites| match sites {
-                [site] if !uprobes.multi => source.uprobe(program.as_fd(), &path, site, process),
-                _ => link::uprobes(program.as_fd(), &path, sites, process),
-            })
-        });
-        attached.push(InFile {
-            program: program.clone(),
-            uprobes: Uprobes {
-                files: vec![(file.clone(), sites.clone())],
-                process,
-                multi: uprobes.multi,
-            },
-            links: std::mem::take(work.links),
-        });
-        outcome?;
-    }
     work.finish(notices)
 }

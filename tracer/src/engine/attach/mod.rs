@@ -1,6 +1,7 @@
 //! Connects loaded programs to what triggers them.
 
-pub mod functions;
+pub mod breakpoints;
+mod functions;
 mod links;
 
 use std::os::fd::{BorrowedFd, OwnedFd};
@@ -13,7 +14,7 @@ use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 use tracer_common::manifest::{Counter, Hook, Trigger};
 use tracer_report::notice::Notices;
 
-use self::functions::InFile;
+use self::breakpoints::Breakpoints;
 use super::load::{Loaded, explain};
 use super::lock;
 use super::machine;
@@ -28,12 +29,12 @@ pub struct Links {
     others: Vec<OwnedFd>,
     tracepoints: Vec<OwnedFd>,
     /// These change as their processes do.
-    pub user: Arc<Mutex<Vec<InFile>>>,
+    pub user: Arc<Mutex<Breakpoints>>,
 }
 
 impl Drop for Links {
     fn drop(&mut self) {
-        functions::detach(std::mem::take(&mut *lock(&self.user)));
+        breakpoints::detach(std::mem::take(&mut lock(&self.user).files));
         links::close(
             self.kprobes
                 .drain(..)
@@ -43,10 +44,16 @@ impl Drop for Links {
     }
 }
 
-pub fn all(loaded: &mut Loaded, hooks: &[Hook], notices: &Notices) -> Result<Links> {
+pub fn all(
+    loaded: &mut Loaded,
+    hooks: &[Hook],
+    user: Breakpoints,
+    notices: &Notices,
+) -> Result<Links> {
     // Declared first, so that an interruption takes effect once the links are closed.
     let interruption = Interruption::hold();
     let mut links = Links::default();
+    *lock(&links.user) = user;
     for hook in hooks {
         let name = &hook.program;
         let program = loaded.descriptor(name)?;
@@ -82,14 +89,9 @@ pub fn all(loaded: &mut Loaded, hooks: &[Hook], notices: &Notices) -> Result<Lin
             }
             Trigger::Uprobes(uprobes) => {
                 let program = Arc::new(program.try_clone_to_owned()?);
-                functions::user(
-                    &program,
-                    uprobes,
-                    &mut lock(&links.user),
-                    Some(&interruption),
-                    notices,
-                )
-                .map_err(|error| explain(error, "probe the process"))?;
+                lock(&links.user)
+                    .add(&program, uprobes, Some(&interruption), notices)
+                    .map_err(|error| explain(error, "probe the process"))?;
             }
         }
     }

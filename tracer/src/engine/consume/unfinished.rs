@@ -5,6 +5,8 @@ use std::collections::HashMap;
 use tracer_report::display::value::one_line;
 use tracer_report::model::{Backlog, Column, Unfinished, Value};
 
+const MOMENT_NS: u64 = 10_000_000;
+
 type Fields = Vec<(String, Value<'static>)>;
 
 #[derive(Default)]
@@ -49,7 +51,8 @@ impl Gathered {
                 .seen_ns
                 .min(now_ns)
                 .saturating_sub(group.start_ns.max(began_ns)),
-            began_earlier: group.start_ns == 0,
+            // Probes begin to fire a moment before `began_ns` is read.
+            began_earlier: group.start_ns.saturating_add(MOMENT_NS) < began_ns,
             fields,
         };
         let mut groups: Vec<_> = self.0.drain().map(unfinished).collect();

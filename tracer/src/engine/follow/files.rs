@@ -11,16 +11,16 @@ use tracer_common::breakpoint::{self, Breakpoint};
 use tracer_common::clock::monotonic_ns;
 use tracer_common::follow::{self, NAME_PARTS, Scope, message};
 use tracer_common::loss::{Loss, LossKind, Lost};
-use tracer_common::manifest::{Manifest, Trigger};
+use tracer_common::manifest::{Manifest, Trigger, Uprobes};
 use tracer_common::probe::{ProbeId, ProbeName};
 use tracer_common::process::{Pid, Place};
 use tracer_common::value::Unit;
-use tracer_process::{LateFinder, NewFile, proc};
+use tracer_process::{LateFinder, NewFile, Version, proc};
 use tracer_report::notice::Notices;
 use tracer_report::units::Human;
 
 use super::{Message, Outcome};
-use crate::engine::attach::functions::{self, InFile};
+use crate::engine::attach::breakpoints::Breakpoints;
 use crate::engine::kernel::{optional_map, raw_map};
 use crate::engine::load::Loaded;
 use crate::engine::lock;
@@ -80,7 +80,7 @@ impl LatePrograms {
 
 pub struct LateFiles {
     programs: LatePrograms,
-    attached: Arc<Mutex<Vec<InFile>>>,
+    attached: Arc<Mutex<Breakpoints>>,
     finder: LateFinder,
     notices: Notices,
     cookies: u64,
@@ -97,7 +97,7 @@ impl LateFiles {
     /// Probes what a command is likely to run, and what other processes are running already.
     pub fn new(
         programs: LatePrograms,
-        attached: Arc<Mutex<Vec<InFile>>>,
+        attached: Arc<Mutex<Breakpoints>>,
         command: Option<(Pid, Vec<OsString>)>,
         notices: Notices,
     ) -> Self {
@@ -132,11 +132,15 @@ impl LateFiles {
 
     pub fn probe_announced(&mut self, message: &Message) {
         let scopes = self.programs.manifest.late.scopes();
-        let [inode, size, scope] =
-            [message::INODE, message::SIZE, message::SCOPE].map(|it| message.word(it));
+        let (scope, inode) = (message.word(message::SCOPE), message.word(message::INODE));
+        let version = Version {
+            inode,
+            size: message.word(message::SIZE),
+            changed: message.word(message::CHANGED),
+        };
         if let Some(&scope) = scopes
             .get(scope as usize)
-            .filter(|&&it| !self.finder.knows(it, inode, size))
+            .filter(|&&it| !self.finder.knows(it, version))
         {
             let path = CStr::from_bytes_until_nul(message.bytes()).unwrap_or_default();
             let path = OsStr::from_bytes(path.to_bytes());
@@ -144,10 +148,10 @@ impl LateFiles {
             let is_readable = running.is_some();
             let (mut files, has_linker) = running.unwrap_or_default();
             let is_held = has_linker && self.programs.holding.contains_key(&scope);
-            if !self.finder.knows(scope, inode, size) {
+            if !self.finder.knows(scope, version) {
                 files.extend(self.finder.at_path(scope, path.as_ref(), inode));
             }
-            if !is_readable && !self.finder.knows(scope, inode, size) {
+            if !is_readable && !self.finder.knows(scope, version) {
                 self.failed.push(format!(
                     "{path:?} (it has gone, or is not a 64-bit program)"
                 ));
@@ -182,23 +186,38 @@ impl LateFiles {
     }
 
     fn try_to_probe(&mut self, scope: Scope, file: &NewFile) -> Result<bool> {
-        if let Some((program, site)) = self.programs.holding.get(&scope).zip(file.waiting_place()) {
-            let name = format!("the dynamic linker {}", file.name());
-            self.attach(
-                program,
-                scope,
-                [(
-                    &Breakpoint {
-                        site,
-                        name,
-                        probe: None,
-                        call: None,
-                    },
-                    0,
-                )],
-            )?;
+        let has_links = |program: Option<&Program>| {
+            let attached = lock(&self.attached);
+            let mut own = attached
+                .files
+                .iter()
+                .filter(|it| it.file() == file.identity());
+            own.any(|it| program.is_none_or(|program| Arc::ptr_eq(&program.0, &it.program)))
+        };
+        // A file is given again after such changes as `chmod`.
+        if has_links(self.programs.probing.get(&scope)) {
+            return Ok(false);
         }
-        let breakpoints = self.plan(scope, file)?;
+        let is_probed = has_links(None);
+        let holding = self.programs.holding.get(&scope);
+        if let Some((program, site)) = holding
+            .zip(file.waiting_place())
+            .filter(|_| !has_links(holding))
+        {
+            let breakpoint = Breakpoint {
+                site,
+                name: format!("the dynamic linker {}", file.name()),
+                probe: None,
+                call: None,
+            };
+            // It is seldom reached, so it may as well be in every process from the start.
+            let uprobes = Uprobes {
+                family: None,
+                ..breakpoint::uprobes([(&breakpoint, 0)], scope, program.1)
+            };
+            lock(&self.attached).add(&program.0, &uprobes, None, &self.notices)?;
+        }
+        let breakpoints = self.plan(scope, file, is_probed)?;
         if breakpoints.is_empty() {
             return Ok(false);
         }
@@ -214,32 +233,14 @@ impl LateFiles {
                 .sites
                 .set(&cookie.to_ne_bytes(), fields.collect())?;
         }
-        self.attach(
-            &self.programs.probing[&scope],
-            scope,
-            breakpoints.iter().zip(first..),
-        )?;
+        let (program, multi) = &self.programs.probing[&scope];
+        let uprobes = breakpoint::uprobes(breakpoints.iter().zip(first..), scope, *multi);
+        lock(&self.attached).add(program, &uprobes, None, &self.notices)?;
         Ok(true)
     }
 
-    fn attach<'b>(
-        &self,
-        (program, multi): &Program,
-        scope: Scope,
-        breakpoints: impl IntoIterator<Item = (&'b Breakpoint, u64)>,
-    ) -> Result<()> {
-        let uprobes = breakpoint::uprobes(breakpoints, scope.sole_process(), *multi);
-        functions::user(
-            program,
-            &uprobes,
-            &mut lock(&self.attached),
-            None,
-            &self.notices,
-        )
-    }
-
     /// Numbers the file's probes, and tells the kernel side of them.
-    fn plan(&mut self, scope: Scope, file: &NewFile) -> Result<Vec<Breakpoint>> {
+    fn plan(&mut self, scope: Scope, file: &NewFile, is_probed: bool) -> Result<Vec<Breakpoint>> {
         let plan = &self.programs.manifest.late;
         let mut found = HashMap::<ProbeName, (u64, Vec<Box<dyn Place>>)>::new();
         for (stand_in, bit) in plan
@@ -248,7 +249,7 @@ impl LateFiles {
             .zip(0..)
             .filter(|(it, _)| it.scope == scope)
         {
-            for (name, place) in file.probes(stand_in) {
+            for (name, place) in file.probes(stand_in, is_probed) {
                 let (stand_ins, places) = found.entry(name).or_default();
                 *stand_ins |= 1 << bit;
                 places.push(place);

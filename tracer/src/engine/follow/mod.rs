@@ -1,11 +1,14 @@
-//! Keeps the probes right as things change: when a process loads files, loses its first thread or
-//! runs into a copy of a breakpoint, and when a CPU comes or goes. A thread of its own reads the kernel side's
-//! messages, since a command of ours waits for the answers. See [`tracer_common::follow`].
+//! Keeps the probes right as things change: when a process loads files, forks, loses its first
+//! thread or runs into a copy of a breakpoint, when a probed file is overwritten, and when a CPU comes
+//! or goes. A thread of its own reads the kernel side's messages, since a command of ours waits for
+//! the answers. See [`tracer_common::follow`].
 
 mod cpus;
 mod files;
+mod forks;
 mod threads;
 mod traps;
+mod writes;
 
 use std::ffi::OsString;
 use std::io::{self, PipeReader, PipeWriter};
@@ -17,7 +20,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use aya::maps::{Map, MapData, RingBuf};
-use rustix::event::{PollFd, PollFlags, poll};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use tracer_common::follow::{Change, message};
 use tracer_common::loss::Lost;
 use tracer_common::manifest::Manifest;
@@ -27,12 +30,18 @@ use tracer_report::notice::Notices;
 
 use self::cpus::Cpus;
 use self::files::{LateFiles, LatePrograms};
-use super::attach::functions::InFile;
+use self::writes::Overwritten;
+use super::attach::breakpoints::Breakpoints;
 use super::kernel::Probes;
 use super::lock;
 
 /// How long the end of a run waits for a file that is being read.
 const PATIENCE: Duration = Duration::from_secs(5);
+/// How long the writer of a file with breakpoints waits to be noticed.
+const LEASE_CHECK: Timespec = Timespec {
+    tv_sec: 0,
+    tv_nsec: 50_000_000,
+};
 
 pub struct Follower {
     /// Closing it ends the thread.
@@ -74,9 +83,10 @@ impl Message<'_> {
 
 /// What the thread works with.
 struct Work {
-    attached: Arc<Mutex<Vec<InFile>>>,
+    attached: Arc<Mutex<Breakpoints>>,
     files: Option<LateFiles>,
     cpus: Cpus,
+    overwritten: Overwritten,
     lost: Vec<Lost>,
     has_trapped: bool,
     notices: Notices,
@@ -105,6 +115,7 @@ impl Follower {
                 attached,
                 files,
                 cpus,
+                overwritten: Overwritten::default(),
                 lost: Vec::new(),
                 has_trapped: false,
                 notices,
@@ -114,6 +125,9 @@ impl Follower {
             outcome
                 .lost
                 .extend(work.lost.into_iter().chain(work.cpus.lost()));
+            outcome
+                .lost
+                .extend(work.overwritten.lost(&lock(&work.attached)));
             let _ = done.send(outcome);
         })?;
         is_ready.recv().context("cannot follow the process")?;
@@ -131,7 +145,9 @@ impl Work {
         loop {
             let mut waits = [ring.as_fd(), stopped.as_fd()]
                 .map(|it| PollFd::from_borrowed_fd(it, PollFlags::IN));
-            let _ = poll(&mut waits, None);
+            let has_leases = lock(&self.attached).files.iter().any(|it| it.is_leased);
+            let _ = poll(&mut waits, has_leases.then_some(&LEASE_CHECK));
+            self.overwritten.make_way(&mut lock(&self.attached));
             let is_last = !waits[1].revents().is_empty();
             while let Some(bytes) = ring.next() {
                 let mut message = Message {
@@ -161,9 +177,13 @@ impl Work {
                 .came_online(message.word(message::CPU) as u32, message.time_ns);
         } else if message.is(Change::CpuOffline) {
             self.cpus.goes_offline(message.word(message::CPU) as u32);
+        } else if message.is(Change::Forked) {
+            let attached = &mut lock(&self.attached);
+            self.lost
+                .extend(forks::extend(message, attached, &self.notices));
         } else if message.is(Change::Trapped) {
             let sentence =
-                (!self.has_trapped).then(|| traps::explain(message, &lock(&self.attached)));
+                (!self.has_trapped).then(|| traps::explain(message, &lock(&self.attached).files));
             if let Some(sentence) = sentence.flatten() {
                 self.has_trapped = true;
                 self.notices.warn(sentence);

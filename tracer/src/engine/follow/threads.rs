@@ -12,7 +12,7 @@ use tracer_report::notice::Notices;
 use tracer_report::units::Human;
 
 use super::Message;
-use crate::engine::attach::functions::{self, InFile};
+use crate::engine::attach::breakpoints::{self, Breakpoints, InFile};
 use tracer_sys::trials;
 
 const UNPROBED: Loss = Loss::new(
@@ -21,16 +21,21 @@ const UNPROBED: Loss = Loss::new(
     "ran unprobed after [its|their] first thread had exited, so calls may be missing: for ",
 );
 
-pub fn reattach(message: &Message, attached: &mut Vec<InFile>, notices: &Notices) -> Option<Lost> {
+pub fn reattach(message: &Message, attached: &mut Breakpoints, notices: &Notices) -> Option<Lost> {
     let before = proc::mapped_inodes(message.pid);
     let is_its = |it: &InFile| it.uprobes.process == Some(message.pid);
     // A link of one breakpoint is dead. A link of many fires wherever there is a breakpoint, but no
     // longer gives a new mapping one, nor keeps its own when another tracer of that code leaves.
-    let dead = Vec::from_iter(attached.extract_if(.., |it| is_its(it) && !it.uprobes.multi));
-    let living = attached.iter().filter(|it| is_its(it));
+    let dead = Vec::from_iter(
+        attached
+            .files
+            .extract_if(.., |it| is_its(it) && !it.uprobes.multi),
+    );
+    let living = attached.files.iter().filter(|it| is_its(it));
     let again = dead.iter().chain(living).map(|it| {
         let uprobes = Uprobes {
             process: None,
+            family: None,
             ..it.uprobes.clone()
         };
         (it.program.clone(), uprobes)
@@ -44,7 +49,7 @@ pub fn reattach(message: &Message, attached: &mut Vec<InFile>, notices: &Notices
         };
         let outcome = program
             .map_err(Into::into)
-            .and_then(|program| functions::user(&program, uprobes, attached, None, notices));
+            .and_then(|program| attached.add(&program, uprobes, None, notices));
         if let Err(error) = outcome {
             notices.warn(format!("cannot probe the process again: {error:#}"));
         }
@@ -62,7 +67,7 @@ pub fn reattach(message: &Message, attached: &mut Vec<InFile>, notices: &Notices
             after.is_empty() || after.contains(&inode)
         }
     };
-    functions::detach(dead);
+    breakpoints::detach(dead);
     again.iter().any(was_unprobed).then(|| Lost {
         detail: gap.to_string(),
         ..UNPROBED.times(1, None)

@@ -5,7 +5,7 @@ use std::os::unix::fs::FileExt;
 use tracer_common::follow::message::CODE_BYTES;
 
 use super::Message;
-use crate::engine::attach::functions::InFile;
+use crate::engine::attach::breakpoints::InFile;
 
 /// What to tell the user, if the process has run into a copy.
 pub fn explain(message: &Message, attached: &[InFile]) -> Option<String> {

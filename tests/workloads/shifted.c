@@ -1,0 +1,23 @@
+// shifted: calls `shifted_work` 10 times, and prints a constant. In `shifted-more`, that constant is
+// in the place where `shifted` has the function.
+// cc shifted-more: -DMORE
+#include <stdio.h>
+
+long constant(void), shifted_work(void);
+
+#define CONSTANT ".type constant, @function\nconstant: movabs $0x1111111111111111, %rax; ret\n.size constant, 11\n"
+#define WORK ".type shifted_work, @function\nshifted_work: xor %eax, %eax; ret\n.size shifted_work, 3\n"
+
+#ifdef MORE
+__asm__(".text\n" CONSTANT "nop; nop; nop; nop\n" WORK);
+#else
+__asm__(".text\nnop; nop; nop; nop\n" WORK CONSTANT);
+#endif
+
+int main(void)
+{
+	for (int n = 0; n < 10; n++)
+		shifted_work();
+	printf("%lx\n", constant());
+	return 0;
+}
