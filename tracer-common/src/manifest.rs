@@ -108,15 +108,15 @@ impl Trigger {
         )
     }
 
-    /// Whether its program may sleep.
+    /// Whether its program may sleep, as it must to read another process's memory.
     pub fn sleeps(&self) -> bool {
-        matches!(self, Self::Unfinished(Visit::Memory) | Self::Hold { .. })
+        self.visits_threads() || matches!(self, Self::Hold { .. })
     }
 
     pub fn visits_threads(&self) -> bool {
         matches!(
             self,
-            Self::Tasks { .. } | Self::Unfinished(Visit::Threads | Visit::Memory)
+            Self::Tasks { .. } | Self::Unfinished(Visit::Threads)
         )
     }
 }
@@ -128,8 +128,6 @@ pub enum Visit {
     Once,
     /// It is run for each thread.
     Threads,
-    /// As `Threads`, and it may sleep, so as to read their memory.
-    Memory,
 }
 
 /// A place in the source where a clause can be abandoned.

@@ -12,6 +12,13 @@ pub struct Options {
     pub strsize: u32,
     /// Bytes in the ring buffer; `None` lets the compiler choose.
     pub bufsize: Option<u64>,
+    /// `bufpolicy=ring`: only the latest `bufsize` bytes of records are kept, and printed at the end.
+    pub keeps_latest: bool,
+    /// With that, records that are this many nanoseconds older than the last are dropped too.
+    pub bufage: Option<u64>,
+    pub report: Option<Report>,
+    /// Bytes of each thread's past that the report of causes keeps, for all threads together.
+    pub history: u64,
     /// Keys that each aggregation can hold.
     pub aggkeys: u32,
     /// Elements that each associative array can hold.
@@ -50,11 +57,22 @@ pub struct Options {
     pub unheeded: BTreeSet<&'static str>,
 }
 
+/// What is worked out from a script's rows, in place of printing them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Report {
+    Causes,
+    Locks,
+}
+
 impl Default for Options {
     fn default() -> Self {
         Self {
             strsize: 256,
             bufsize: None,
+            keeps_latest: false,
+            bufage: None,
+            report: None,
+            history: 128 << 20,
             aggkeys: 1 << 17,
             dynvarkeys: 1 << 17,
             scratchsize: 4096,
@@ -111,6 +129,8 @@ enum Takes {
     Size(u64, u64, fn(&mut Options, u64)),
     /// One of these words, given by its position.
     Choice(&'static [&'static str], fn(&mut Options, usize)),
+    /// In nanoseconds, unless it has a unit.
+    Time(fn(&mut Options, u64)),
     // The rest mean nothing on Linux, and are only checked.
     Flag,
     Rate,
@@ -152,6 +172,8 @@ const OPTIONS: &[(&str, Takes)] = {
         ("aggsortpos", Size(0, 1 << 16, |o, n| o.aggsortpos = n as u32)),
         ("aggsortrev", Switch(|o, on| o.aggsortrev = on)),
         ("argref", Switch(|o, on| o.argref = on)),
+        ("bufage", Time(|o, ns| o.bufage = Some(ns))),
+        ("bufpolicy", Choice(&["switch", "fill", "ring"], |o, n| o.keeps_latest = n == 2)),
         ("bufsize", Size(64, 1 << 31, |o, n| o.bufsize = Some(n))),
         ("cpu", Size(0, u32::MAX as u64, |o, n| o.cpu = Some(n as u32))),
         ("defaultargs", Switch(|o, on| o.defaultargs = on)),
@@ -161,12 +183,14 @@ const OPTIONS: &[(&str, Takes)] = {
         ("empty", Switch(|o, on| o.empty = on)),
         ("errtags", Switch(|o, on| o.errtags = on)),
         ("flowindent", Switch(|o, on| o.flowindent = on)),
+        ("history", Size(1 << 10, 1 << 36, |o, n| o.history = n)),
         ("maxframes", Size(1, 1 << 16, |_, _| {})),
         ("nspec", Size(0, 1 << 16, |o, n| o.nspec = n as u32)),
         ("printsize", Size(1, 1 << 16, |o, n| o.printsize = n as u32)),
         ("pspec", Switch(|o, on| o.pspec = on)),
         ("quiet", Switch(|o, on| o.quiet = on)),
         ("rawbytes", Switch(|o, on| o.rawbytes = on)),
+        ("report", Choice(&["causes", "locks"], |o, n| o.report = Some([Report::Causes, Report::Locks][n]))),
         ("scratchsize", Size(0, 1 << 20, |o, n| o.scratchsize = n as u32)),
         ("specsize", Size(0, ANY, |o, n| o.specsize = n)),
         ("stackframes", Size(1, 1 << 16, |o, n| o.stackframes = MAX_KERNEL_FRAMES.min(n as u32))),
@@ -192,7 +216,6 @@ const OPTIONS: &[(&str, Takes)] = {
         ("incdir", Text), ("ldpath", Text), ("libdir", Text), ("lockmem", Text), ("modpath", Text),
         ("procfspath", Text), ("setenv", Text), ("syslibdir", Text), ("undef", Text),
         ("unsetenv", Text), ("useruid", Text), ("version", Version),
-        ("bufpolicy", OneOf(&["switch", "fill", "ring"])),
         ("bufresize", OneOf(&["auto", "manual"])),
         ("encoding", OneOf(&["ascii", "utf8"])),
         ("evaltime", OneOf(&["exec", "preinit", "postinit", "main"])),
@@ -211,7 +234,7 @@ impl Options {
         let Some(&(name, kind)) = OPTIONS.iter().find(|(known, _)| *known == name) else {
             return Err(OptionError::Unknown { name: name.into() });
         };
-        if UNHEEDED.contains(&name) && value != Some("switch") {
+        if UNHEEDED.contains(&name) && !matches!(value, Some("switch" | "ring")) {
             self.unheeded.insert(name);
         }
         let bad = |expected: &str| OptionError::BadValue {
@@ -238,6 +261,11 @@ impl Options {
             Takes::Choice(words, store) => {
                 let chosen = words.iter().position(|&word| Some(word) == value);
                 store(self, chosen.ok_or_else(|| bad(&words.join(" or ")))?);
+                Ok(())
+            }
+            Takes::Time(store) => {
+                let time = value.and_then(|text| text.parse().or(quantity::nanoseconds(text)).ok());
+                store(self, time.ok_or_else(|| bad("a time, such as `2s`"))?);
                 Ok(())
             }
             Takes::Flag => require(value.is_none(), "no value"),

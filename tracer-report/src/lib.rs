@@ -3,6 +3,7 @@
 //! Whatever has results describes them in a [`model::Outline`], opens an [`Output`] with it, and
 //! hands over the values of [`model`].
 
+pub mod analysis;
 pub mod display;
 pub mod escape;
 mod format;

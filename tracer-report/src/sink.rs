@@ -2,6 +2,7 @@
 
 use std::io;
 
+use crate::model::causes::{Diagnosis, Operation};
 use crate::model::{Backlog, Firing, Item, Outline, Readout, Report, Summary};
 use crate::notice::Notice;
 use crate::page::Page;
@@ -15,6 +16,9 @@ pub trait Sink: Send {
     fn report(&mut self, _page: &mut Page, _report: &Report) -> io::Result<()> {
         Ok(())
     }
+    fn operation(&mut self, _page: &mut Page, _operation: &Operation) {}
+    /// Formats other than text also get its parts as a report.
+    fn diagnosis(&mut self, _page: &mut Page, _diagnosis: &Diagnosis) {}
     /// One interval of `tracer stat` or `tracer pcie`.
     fn readout(&mut self, _page: &mut Page, _readout: &Readout) {}
     /// It is also shown on standard error.

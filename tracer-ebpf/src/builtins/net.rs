@@ -31,6 +31,7 @@ pub const ALL: &[Builtin] = &[
     Builtin::new("string inet_ntoa(void *)", inet_ntoa).at_most(IPV4_SIZE),
     Builtin::new("string inet_ntoa6(void *, [const int])", inet_ntoa6).at_most(IPV6_SIZE),
     Builtin::new("string inet_ntop(int, void *)", inet_ntop).at_most(IPV6_SIZE),
+    Builtin::new("string __socket_peer(uintptr_t)", peer).at_most(BUFFER),
     Builtin::new("string link_ntop(int, void *)", link_ntop).at_most(LINK_SIZE),
 ];
 
@@ -88,6 +89,50 @@ fn link_ntop(l: &mut Lowerer, arguments: &[Value]) -> Value {
     Text::scratch(at, LINK_SIZE).into()
 }
 
+/// The other end of a `struct sock`, or "" if it has none. A client's port is left out: it is of no
+/// interest, and would make a key of each connection.
+fn peer(l: &mut Lowerer, socket: &[Value]) -> Value {
+    let (b, out) = (l.b, l.b.scratch(BUFFER));
+    b.routine("peer_text", [out, socket[0].number()], |[out, socket]| {
+        let (buffer, common) = (b.scratch_at(out, BUFFER), b.pointer(socket, "sock_common"));
+        b.zero(buffer, BUFFER);
+        b.return_if(socket.zero(), 0);
+        let family = b.field(common, "skc_family");
+        b.when(family.differs(AF_INET), || b.return_if(family.differs(AF_INET6), 0));
+        let port = b.cell(b.byte_swap(b.field(common, "skc_dport"), Width::W16));
+        b.return_if(b.get(port).zero(), 0);
+        // A socket that was accepted still has its listener's backlog.
+        let is_client = b.cell(b.field(b.pointer(socket, "sock"), "sk_max_ack_backlog"));
+        b.block(|written| {
+            b.block(|by_ipv4| {
+                b.goto_if(family.is(AF_INET), by_ipv4);
+                if b.kernel.has("sock_common", "skc_v6_daddr") {
+                    let (bytes, text) = (b.scratch(16), b.scratch(BUFFER));
+                    b.read_kernel(bytes, 16, b.address(b.inside(common, "skc_v6_daddr")));
+                    b.goto_if(b.load(bytes, 8, Width::W32).is(0xffff_0000_u32), by_ipv4);
+                    ipv6_text(b, text, bytes, 0.into());
+                    b.store(buffer, 0, Width::W8, b'[');
+                    let taken = b.read_kernel_string(b.add(buffer, 1), IPV6_SIZE, text);
+                    b.store(b.add(buffer, b.bound(b.forget(taken), IPV6_SIZE)), 0, Width::W8, b']');
+                    b.goto(written);
+                }
+            });
+            dotted(b, buffer, 0.into(), b.field(common, "skc_daddr"));
+        });
+        b.return_if(b.get(is_client).nonzero(), 0);
+        let taken = b.read_kernel_string(b.scratch(BUFFER), BUFFER, buffer);
+        let length = b.sub(b.forget(taken), 1);
+        let (mut text, port) = (Writer { b, buffer, length }, b.get(port));
+        text.put(b':'.into());
+        for unit in [10_000, 1000, 100, 10, 1] {
+            let leading = b.udiv(port, unit);
+            text.put_if(leading.nonzero(), b.add(b.urem(leading, 10), b'0'));
+        }
+        0.into()
+    });
+    Text::scratch(out, BUFFER).into()
+}
+
 /// A copy of the bytes of an address; or faults.
 fn fetch(l: &mut Lowerer, address: Operand, length: Operand) -> Operand {
     let bytes = l.b.scratch(INFINIBAND_BYTES);
@@ -124,7 +169,10 @@ fn dotted(b: &Builder, out: Operand, start: Operand, bytes: Operand) {
 
 /// In the form of RFC 5952.
 fn ipv6(l: &mut Lowerer, out: Operand, address: Operand, keep_prefix: Operand) {
-    let (b, bytes) = (l.b, fetch(l, address, 16.into()));
+    ipv6_text(l.b, out, fetch(l, address, 16.into()), keep_prefix);
+}
+
+fn ipv6_text(b: &Builder, out: Operand, bytes: Operand, keep_prefix: Operand) {
     b.routine(
         "ipv6_text",
         [out, bytes, keep_prefix],

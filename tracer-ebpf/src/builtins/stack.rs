@@ -29,6 +29,9 @@ pub const ALL: &[Builtin] = &[
     Builtin::new("_usymaddr ufunc(uintptr_t)", user_symbol),
     Builtin::new("_umodaddr umod(uintptr_t)", user_symbol),
     Builtin::new("_uaddr uaddr(uintptr_t)", user_symbol),
+    Builtin::new("_uaddr __variable(uintptr_t)", |l, address| {
+        stack::image::frame_of_variable(l.b, l.task(), address[0].number()).into()
+    }),
     Builtin::new("_uaddr uline(uintptr_t)", |l, address| {
         l.b.or(user_symbol(l, address).number(), UserFrame::LINE)
             .into()

@@ -58,6 +58,7 @@ typedef struct lwpsinfo {
 	string pr_name;
 	processorid_t pr_onpro;	/* where it runs, or last ran */
 	string pr_lookup;	/* the path that the kernel is looking up for it, or "" */
+	uint64_t pr_switches;	/* how many times it has left a CPU */
 } lwpsinfo_t;
 
 typedef struct cpuinfo {
@@ -116,6 +117,7 @@ translator lwpsinfo_t < struct task_struct *T > {
 	pr_name = __task_name((uintptr_t)T);
 	pr_onpro = T->thread_info.cpu;
 	pr_lookup = __task_lookup((uintptr_t)T);
+	pr_switches = __task_switches((uintptr_t)T);
 };
 
 translator cpuinfo_t < int C > {

@@ -88,6 +88,9 @@ impl<'l> Lowerer<'l> {
     /// `CLOCK_MONOTONIC`, read once in a firing.
     pub fn now(&mut self) -> Operand {
         let (b, (now, used)) = (self.b, self.now);
+        if let Some(time) = self.firing.event.time() {
+            return time;
+        }
         if let Some(time) = self.locals.time.map(|area| b.start_of(area)) {
             b.when(b.load_word(time, 0).zero(), || {
                 b.store_word(time, 0, b.now())

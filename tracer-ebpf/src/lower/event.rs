@@ -46,6 +46,16 @@ pub trait Event {
         None
     }
 
+    /// When it happened, if the provider has read the clock for that already.
+    fn time(&self) -> Option<Operand> {
+        None
+    }
+
+    /// Whether the kernel may be holding a lock that its allocator needs.
+    fn forbids_allocation(&self) -> bool {
+        false
+    }
+
     fn errno(&self, _b: &Builder) -> Option<Operand> {
         None
     }

@@ -75,6 +75,7 @@ pub struct Generator<'g> {
     writers: RefCell<Vec<Writers>>,
     /// Of the program being built.
     hook: Cell<(usize, Nesting)>,
+    visits_threads: Cell<bool>,
 }
 
 impl<'g> Generator<'g> {
@@ -111,6 +112,7 @@ impl<'g> Generator<'g> {
             last_fault_site: b.late(),
             writers: RefCell::new(writers),
             hook: Cell::new((0, Nesting::Alone)),
+            visits_threads: Cell::new(false),
         }
     }
 
@@ -153,13 +155,34 @@ impl<'g> Generator<'g> {
         self.hook.set(own);
     }
 
+    /// Whether the program being built can read this task's memory, whichever process it is in.
+    pub fn can_reach_memory(&self, task: Pointer) -> bool {
+        self.visits_threads.get() && task.is_typed()
+    }
+
     /// Whether any clause uses this built-in.
     pub fn uses(&self, builtin: &str) -> bool {
+        self.calls(None, |name, _| name == builtin)
+    }
+
+    /// Whether any clause asks for one of these facts.
+    pub fn uses_fact(&self, facts: &[&str]) -> bool {
+        self.uses_fact_at(facts, None)
+    }
+
+    /// The same for the clauses of one probe, or of all.
+    pub fn uses_fact_at(&self, facts: &[&str], probe: Option<ProbeId>) -> bool {
+        self.calls(probe, |name, arguments| {
+            let is_one = |text: &[u8]| facts.iter().any(|fact| fact.as_bytes() == text);
+            name == "__fact" && matches!(&arguments[0].kind, hir::ExprKind::Text(text) if is_one(text))
+        })
+    }
+
+    fn calls(&self, probe: Option<ProbeId>, is_one: impl Fn(&str, &[hir::Expr]) -> bool) -> bool {
         let mut used = false;
-        for clause in clause::live(self.program) {
+        for clause in clause::live(self.program).filter(|it| probe.is_none_or(|id| it.probes.contains(&id))) {
             walk::expressions(clause, &mut |expr| {
-                used |=
-                    matches!(&expr.kind, hir::ExprKind::Builtin { name, .. } if name == builtin);
+                used |= matches!(&expr.kind, hir::ExprKind::Builtin { name, arguments } if is_one(name, arguments));
             });
         }
         used
@@ -215,6 +238,7 @@ impl<'g> Generator<'g> {
         let index = self.manifest.borrow().hooks.len();
         let program = format!("d{index}_{stem}");
         self.hook.set((index, nesting));
+        self.visits_threads.set(trigger.visits_threads());
         let exclusion = if nesting == Nesting::Preemptible {
             Exclusion::None
         } else {

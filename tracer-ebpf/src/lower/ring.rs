@@ -56,7 +56,9 @@ impl Generator<'_> {
         } else {
             QUIET_RING
         };
-        let wanted = self.program.options.bufsize.unwrap_or(default);
+        // Under `bufpolicy=ring`, `bufsize` is how much the consumer keeps.
+        let options = &self.program.options;
+        let wanted = options.bufsize.filter(|_| !options.keeps_latest).unwrap_or(default);
         wanted.clamp(4096, RING_LIMIT).next_power_of_two() as u32
     }
 
@@ -73,7 +75,8 @@ impl Generator<'_> {
                     Action::Commit | Action::Discard | Action::Unfinished
                 )
         };
-        if self.layout.records_addresses {
+        // A report names few of its addresses, and a script on the scheduler would hear of each wake-up.
+        if self.layout.records_addresses && self.program.options.report.is_none() {
             Urgency::Soon
         } else if layout.actions.iter().all(|each| only_prints(&each.action)) {
             Urgency::Low

@@ -41,7 +41,7 @@ pub fn describe(kernel: &Kernel, trigger: &Trigger) -> (String, String, Nesting)
         Trigger::Unfinished(visit) => {
             let section = match visit {
                 Visit::Once => "raw_tp/unfinished",
-                Visit::Threads | Visit::Memory => "iter/task",
+                Visit::Threads => "iter/task",
             };
             ("unfinished".into(), section.into(), Nesting::Ordinary)
         }

@@ -11,6 +11,7 @@ mod fbt;
 mod hooks;
 mod in_flight;
 mod io;
+mod lockstat;
 mod open_calls;
 pub mod pattern;
 mod proc;
@@ -49,6 +50,7 @@ pub fn all() -> Vec<Box<dyn AnyProvider>> {
         register::<sdt::Sdt>(),
         register::<vminfo::Vminfo>(),
         register::<tcp::Tcp>(),
+        register::<lockstat::Lockstat>(),
     ]
 }
 

@@ -17,7 +17,6 @@ const PREFIX: &str = "btf_trace_";
 
 #[rustfmt::skip]
 const REPLACES: &[(&[&str], &str)] = &[
-    (&["lockstat"], "`sdt:::contention_begin` and `contention_end`"),
     (&["ip"], "`sdt:::net_dev_queue` and `netif_receive_skb`, or the `tcp` provider"),
     (&["sctp"], "`sdt:sctp::`"),
     (&["nfsv3", "nfsv4"], "`sdt:nfsd::` on a server, and `io:nfs::` on a client"),

@@ -24,6 +24,8 @@ const PF_IO_WORKER: u32 = 0x10;
 const PF_WQ_WORKER: u32 = 0x20;
 const PF_USER_WORKER: u32 = 0x4000;
 const PF_KTHREAD: u32 = 0x20_0000;
+/// In the count of a read-write semaphore: a writer holds it, or somebody waits.
+const CONTENDED: u32 = 3;
 const OWN_SIZE: u32 = 40;
 /// More generations than any process has above it.
 const ANCESTORS: u32 = 4096;
@@ -64,6 +66,20 @@ impl Builder<'_> {
         self.and(self.field(task, "flags"), PF_KTHREAD).nonzero()
     }
 
+    /// How many times it has left a CPU.
+    pub fn switches(&self, task: Pointer) -> Operand {
+        self.add(self.field(task, "nvcsw"), self.field(task, "nivcsw"))
+    }
+
+    /// Goes to `busy` if reading the task's memory would wait for a lock. A process that hangs can
+    /// hold that lock, and we must not hang with it.
+    pub fn unless_memory_is_free(&self, task: Pointer, busy: Label) {
+        if self.kernel.has("mm_struct", "mmap_lock.count.counter") {
+            let lock = self.field(task, "mm->mmap_lock.count.counter");
+            self.goto_if(self.and(lock, CONTENDED).nonzero(), busy);
+        }
+    }
+
     /// The `pt_regs` that were saved when the task last entered the kernel from user space.
     pub fn user_registers(&self, task: Pointer) -> Operand {
         self.call_stable(helpers::TASK_PT_REGS, &[task.operand()])
@@ -88,7 +104,7 @@ impl Builder<'_> {
         note(Own::MountNamespace, self.field(task, "nsproxy->mnt_ns"));
     }
 
-    fn pid_at_level(&self, pid: Pointer, level: Operand) -> Pointer {
+    pub fn pid_at_level(&self, pid: Pointer, level: Operand) -> Pointer {
         let numbers = self.address(self.inside(pid, "numbers"));
         let offset = self.mul(level, self.size_of("upid"));
         self.pointer(self.add(numbers, offset), "upid")

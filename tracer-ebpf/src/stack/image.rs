@@ -58,6 +58,18 @@ pub fn frame_of(b: &Builder, task: Pointer, address: Operand) -> Operand {
     place(b, task, address, Purpose::Symbol)
 }
 
+/// The same for a variable. Those that start as zeros lie past the end of their file's last mapping,
+/// in memory that has no file.
+pub fn frame_of_variable(b: &Builder, task: Pointer, address: Operand) -> Operand {
+    let mapping = b.pointer(vma::find(b, b.field(task, "mm"), address), "vm_area_struct");
+    let before = b.sub(b.field(mapping, "vm_start"), 1);
+    let inside = b.select(b.field(mapping, "vm_file").zero(), before, address);
+    let frame = frame_of(b, task, inside);
+    let distance = b.sub(address, inside);
+    let is_far = b.or(b.truth(frame.less(0)), b.lshr(distance, 32));
+    b.select(is_far.nonzero(), b.or(address, UserFrame::BARE), b.add(frame, distance))
+}
+
 /// The number of the image at an address, or 0.
 pub(super) fn number_at(b: &Builder, task: Pointer, address: Operand) -> Operand {
     let frame = place(b, task, address, Purpose::Query);

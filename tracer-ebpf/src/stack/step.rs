@@ -2,6 +2,7 @@
 
 use tracer_common::stack::{Ending, NODES, Rule, Step, Table, UserFrame, node};
 
+use super::copy;
 use crate::build::Builder;
 use crate::ir::{MapKind, Operand, Width, helpers};
 use crate::kernel::arch::Unwinding;
@@ -12,7 +13,26 @@ const FOLLOWED: u32 = 1 << Rule::BX | 1 << Rule::BP | 1 << Rule::SP;
 
 /// The state of a walk, in scratch memory: the registers by their DWARF numbers, then the rest.
 #[derive(Clone, Copy)]
-pub struct Cursor(Operand);
+pub struct Cursor(Operand, Memory);
+
+/// Where a walk can find the stack.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Memory {
+    /// In the process that is on this CPU.
+    Current,
+    /// There, or in a [`copy`].
+    MaybeCopied,
+}
+
+impl Memory {
+    /// The name of a routine that is built once for each.
+    pub fn routine(self, name: &str) -> String {
+        match self {
+            Self::Current => name.into(),
+            Self::MaybeCopied => format!("{name}_of_copy"),
+        }
+    }
+}
 
 #[derive(Clone, Copy)]
 pub enum CursorField {
@@ -38,8 +58,8 @@ impl Cursor {
     const SIZE: u32 = 8 * (CursorField::Guessed as u32 + 1);
 
     /// At the place where `task` entered the kernel. `registers` is the address of a `pt_regs`.
-    pub fn start(b: &Builder, arch: &Unwinding, task: Pointer, registers: Operand) -> Self {
-        let cursor = Self(b.scratch(Self::SIZE));
+    pub fn start(b: &Builder, arch: &Unwinding, task: Pointer, registers: Operand, memory: Memory) -> Self {
+        let cursor = Self(b.scratch(Self::SIZE), memory);
         let saved = b.scratch(b.size_of("pt_regs"));
         b.read_kernel(saved, b.size_of("pt_regs"), registers);
         let register = |name, width| b.load(saved, b.offset_of("pt_regs", name), width);
@@ -92,24 +112,32 @@ impl Cursor {
         self.set(b, CursorField::Returns, 1);
         self.set(b, CursorField::Chained, chained);
     }
-}
 
-/// Returns 0 from the routine if the memory is not resident.
-fn read(b: &Builder, to: Operand, size: impl Into<Operand>, address: Operand) {
-    let error = b.call(helpers::PROBE_READ_USER, &[to, size.into(), address]);
-    b.return_if(error.nonzero(), 0);
-}
+    /// Returns 0 from the routine if the memory is not resident.
+    fn read(self, b: &Builder, to: Operand, size: impl Into<Operand>, address: Operand) {
+        let size = size.into();
+        let directly = || {
+            let error = b.call(helpers::PROBE_READ_USER, &[to, size, address]);
+            b.return_if(error.nonzero(), 0);
+        };
+        match self.1 {
+            Memory::Current => directly(),
+            Memory::MaybeCopied => b.either(copy::length(b).zero(), directly, || copy::read(b, to, size, address)),
+        }
+    }
 
-fn read_word(b: &Builder, address: Operand) -> Operand {
-    let word = b.scratch(8);
-    read(b, word, 8, address);
-    b.load_word(word, 0)
+    fn read_word(self, b: &Builder, address: Operand) -> Operand {
+        let word = b.scratch(8);
+        self.read(b, word, 8, address);
+        b.load_word(word, 0)
+    }
 }
 
 /// Moves the cursor and yields 1, or yields 0.
 pub fn by_frame_pointer(b: &Builder, cursor: Cursor) -> Operand {
-    b.routine("step_by_pointer", [cursor.0], |[cursor]| {
-        let cursor = Cursor(b.scratch_at(cursor, Cursor::SIZE));
+    let memory = cursor.1;
+    b.routine(&memory.routine("step_by_pointer"), [cursor.0], |[cursor]| {
+        let cursor = Cursor(b.scratch_at(cursor, Cursor::SIZE), memory);
         let [bp, sp] = [CursorField::Bp, CursorField::Sp].map(|it| cursor.get(b, it));
         b.rarely(bp.below(sp), || {
             // The dynamic loader's entry point has no unwind information, and pushes nothing.
@@ -123,7 +151,7 @@ pub fn by_frame_pointer(b: &Builder, cursor: Cursor) -> Operand {
         let follow = |width: Width| {
             let size = width as u32;
             b.return_if(b.and(bp, size - 1).nonzero(), 0);
-            read(b, link, 2 * size, bp);
+            cursor.read(b, link, 2 * size, bp);
             cursor.set(b, CursorField::Bp, b.load(link, 0, width));
             cursor.arrive(b, b.load(link, size, width), b.add(bp, 2 * size), 1);
             b.ret(1);
@@ -145,8 +173,9 @@ pub fn by_table(
     place: Operand,
 ) -> Operand {
     let arguments = [cursor.0, table, place];
-    b.routine("step_by_table", arguments, |[cursor, table, place]| {
-        let cursor = Cursor(b.scratch_at(cursor, Cursor::SIZE));
+    let memory = cursor.1;
+    b.routine(&memory.routine("step_by_table"), arguments, |[cursor, table, place]| {
+        let cursor = Cursor(b.scratch_at(cursor, Cursor::SIZE), memory);
         b.rarely(table.below(Table::NONE.0), || {
             cursor.set(b, CursorField::Guessed, 1);
         });
@@ -178,11 +207,11 @@ pub fn by_table(
                 b.set(cfa, b.add(b.add(sp(), 8), b.shl(pushed, 3)));
             });
             on(Step::Indirect, &|| {
-                b.set(cfa, b.add(read_word(b, base()), 8));
+                b.set(cfa, b.add(cursor.read_word(b, base()), 8));
             });
             on(Step::Realigned, &|| {
-                b.set(cfa, read_word(b, base()));
-                let bp = read_word(b, cursor.get(b, CursorField::Bp));
+                b.set(cfa, cursor.read_word(b, base()));
+                let bp = cursor.read_word(b, cursor.get(b, CursorField::Bp));
                 cursor.set(b, CursorField::Bp, bp);
             });
             on(Step::Popped, &|| {
@@ -207,7 +236,7 @@ fn pop_frame(b: &Builder, cursor: Cursor, cfa: Operand, saved: [Operand; 2]) {
     let bytes = |words| b.shl(b.and(words, Rule::MAX_SAVED), 3);
     let span = b.add(deepest, b.truth(deepest.zero()));
     let copy = b.scratch(8 * (u32::from(Rule::MAX_SAVED) + 1));
-    read(b, copy, bytes(span), b.sub(cfa, bytes(span)));
+    cursor.read(b, copy, bytes(span), b.sub(cfa, bytes(span)));
     let word = |below: Operand| b.load(b.add(copy, bytes(b.sub(span, below))), 0, Width::W64);
     for (field, below) in [CursorField::Bp, CursorField::Bx].into_iter().zip(saved) {
         b.when(below.nonzero(), || cursor.set(b, field, word(below)));
@@ -219,7 +248,7 @@ fn leave_signal_handler(b: &Builder, arch: &Unwinding, cursor: Cursor) {
     let count = u32::from(Rule::REGISTERS);
     let saved = b.scratch(8 * (count + 1));
     let context = b.add(cursor.get(b, CursorField::Sp), arch.signal_offset);
-    read(b, saved, 8 * (count + 1), context);
+    cursor.read(b, saved, 8 * (count + 1), context);
     for (place, number) in arch.signal_order.into_iter().chain([count]).zip(0..) {
         let value = b.load_word(saved, 8 * place);
         b.store_word(cursor.0, 8 * number, value);

@@ -4,9 +4,9 @@ use tracer_common::loss::{Loss, LossKind};
 use tracer_common::stack::{COUNTS, COUNTS_STRIDE, EMPTY, Ending, MAX_USER_FRAMES, UserFrame};
 
 use super::image::{self, Mapping, MappingField, Purpose};
-use super::step::{self, Cursor, CursorField};
-use super::{Depth, intern};
-use crate::build::{Builder, Cell, Label};
+use super::step::{self, Cursor, CursorField, Memory};
+use super::{Depth, copy, intern};
+use crate::build::{Area, Builder, Cell, Label};
 use crate::ir::Operand;
 use crate::kernel::arch::Unwinding;
 use crate::lower::Lowerer;
@@ -58,13 +58,14 @@ pub fn walk(l: &Lowerer, depth: Depth, wanted: Wanted) -> Operand {
         depth.into(),
         (wanted as u32).into(),
     ];
-    b.stable_routine(
-        "user_stack",
-        arguments,
-        |[task, registers, depth, wanted]| {
+    let memory = match l.generator.can_reach_memory(task) {
+        true => Memory::MaybeCopied,
+        false => Memory::Current,
+    };
+    let body = |[task, registers, depth, wanted]: [Operand; 4]| {
             let task = b.pointer(task, "task_struct");
             return_unless_in_user_code(b, task);
-            let walk = Walk::new(b, arch, task, registers, b.and(depth, DEEPEST), tables);
+            let walk = Walk::new(b, arch, task, registers, b.and(depth, DEEPEST), tables, memory);
             b.repeat(DEEPEST + 1, |turn| walk.frame(turn.stop));
 
             let count = b.get(walk.count);
@@ -95,9 +96,14 @@ pub fn walk(l: &Lowerer, depth: Depth, wanted: Wanted) -> Operand {
                 b.ret(caller);
             });
             count_ending(b, ending);
-            intern::handle(b, walk.message, count, ending)
-        },
-    )
+            intern::handle(b, b.start_of(walk.message), count, ending)
+    };
+    let name = memory.routine("user_stack");
+    if memory == Memory::Current {
+        return b.stable_routine(&name, arguments, body);
+    }
+    b.scope(|| copy::take(b, task, registers));
+    b.routine(&name, arguments, body)
 }
 
 /// Kernel threads have no user stack, nor has a process that is ending or between two programs.
@@ -121,7 +127,7 @@ struct Walk<'b> {
     tables: bool,
     task: Cell,
     limit: Cell,
-    /// Whether the task's memory is the one that this CPU has in use.
+    /// Not 0 if the task's memory is the one that this CPU has in use, or its stack has been copied.
     readable: Cell,
     /// The `return_instance` of the innermost call whose return address a uretprobe replaced, or 0.
     pending_return: Cell,
@@ -130,8 +136,8 @@ struct Walk<'b> {
     last_address: Cell,
     cursor: Cursor,
     /// The last two mappings used, since stacks often alternate between a program and a library.
-    mappings: Operand,
-    message: Operand,
+    mappings: Area,
+    message: Area,
 }
 
 impl<'b> Walk<'b> {
@@ -142,12 +148,13 @@ impl<'b> Walk<'b> {
         registers: Operand,
         limit: Operand,
         tables: bool,
+        memory: Memory,
     ) -> Self {
-        let cursor = Cursor::start(b, arch, task, registers);
+        let cursor = Cursor::start(b, arch, task, registers, memory);
         // As for the kernel's I/O workers, which share a process's memory and run none of it.
         b.return_if(cursor.get(b, CursorField::Pc).zero(), EMPTY);
-        let mappings = b.scratch(2 * Mapping::SIZE);
-        b.zero(mappings, 2 * Mapping::SIZE);
+        let mappings = b.area(2 * Mapping::SIZE);
+        b.zero(b.start_of(mappings), 2 * Mapping::SIZE);
         let pending_return = b.cell(0);
         if b.kernel.has("task_struct", "utask") {
             let state = b.follow(task, "utask");
@@ -155,20 +162,23 @@ impl<'b> Walk<'b> {
                 b.set(pending_return, b.field(state, "return_instances"));
             });
         }
-        let own_memory = b.field(b.current_task(), "mm");
+        let mut readable = b.truth(b.field(task, "mm").is(b.field(b.current_task(), "mm")));
+        if memory == Memory::MaybeCopied {
+            readable = b.or(readable, copy::length(b));
+        }
         Self {
             b,
             arch,
             tables,
             task: b.cell(b.address(task)),
             limit: b.cell(limit),
-            readable: b.cell(b.truth(b.field(task, "mm").is(own_memory))),
+            readable: b.cell(readable),
             pending_return,
             count: b.cell(0),
             last_address: b.cell(0),
             cursor,
             mappings,
-            message: b.scratch(intern::MESSAGE_SIZE),
+            message: b.area(intern::MESSAGE_SIZE),
         }
     }
 
@@ -200,7 +210,7 @@ impl<'b> Walk<'b> {
     fn push(&self, frame: Operand) {
         let b = self.b;
         let count = b.get(self.count);
-        let at = b.add(self.message, b.shl(b.bound(count, MAX_USER_FRAMES - 1), 3));
+        let at = b.add(b.start_of(self.message), b.shl(b.bound(count, MAX_USER_FRAMES - 1), 3));
         b.store_word(at, intern::FRAMES_OFFSET, frame);
         b.set(self.count, b.add(count, 1));
         let is_last = b.add(count, 1).is(b.get(self.limit));
@@ -214,7 +224,7 @@ impl<'b> Walk<'b> {
         let (b, cursor) = (self.b, self.cursor);
         let pc = cursor.get(b, CursorField::Pc);
         let address = b.sub(pc, cursor.get(b, CursorField::Returns));
-        let mapping = Mapping(self.mappings);
+        let mapping = Mapping(b.start_of(self.mappings));
         let holds = || {
             b.sub(address, mapping.get(b, MappingField::Start))
                 .below(mapping.get(b, MappingField::Length))
@@ -223,9 +233,9 @@ impl<'b> Walk<'b> {
             b.goto_if(holds(), found);
             for offset in (0..Mapping::SIZE).step_by(8) {
                 let places = [offset, offset + Mapping::SIZE];
-                let words = places.map(|place| b.load_word(self.mappings, place));
-                b.store_word(self.mappings, places[0], words[1]);
-                b.store_word(self.mappings, places[1], words[0]);
+                let words = places.map(|place| b.load_word(mapping.0, place));
+                b.store_word(mapping.0, places[0], words[1]);
+                b.store_word(mapping.0, places[1], words[0]);
             }
             b.goto_if(holds(), found);
             let given = [b.get(self.task), address, (Purpose::Code as u32).into()];

@@ -3,6 +3,7 @@
 use tracer_common::options::{OptionError, Options};
 
 use super::lexer::{Lexer, is_blank, is_word_char, prefix};
+use crate::config::Macro;
 use crate::diagnostic::{Result, bail, error};
 use crate::hir::Span;
 use crate::source::SourceKind;
@@ -78,6 +79,8 @@ impl Lexer<'_, '_> {
             .filter(|word| !matches!(*word, "" | "\\"))
             .collect();
         match words[..] {
+            ["if", name] => self.condition(name, span),
+            ["endif"] => Ok(()),
             ["option", setting] => self.option(setting, span),
             ["option", ..] => Err(error!(D_PRAGMA_MALFORM, span, "malformed option")
                 .with_hint("write `#pragma D option name` or `name=value`, without spaces")),
@@ -99,12 +102,50 @@ impl Lexer<'_, '_> {
         }
     }
 
+    /// The value of a named macro, such as `$last`.
+    fn named_macro(&mut self, word: &str, span: Span) -> Result<Macro> {
+        let name = word.strip_prefix('$').unwrap_or_default();
+        self.context.used_macros.insert(name.into());
+        match self.context.config.macros.get(name) {
+            Some(value) => Ok(value.clone()),
+            None => bail!(D_MACRO_UNDEF, span, "there is no macro `{word}`"),
+        }
+    }
+
+    /// Skips to the next `#pragma D endif` if the macro is 0 or empty.
+    fn condition(&mut self, word: &str, span: Span) -> Result<()> {
+        let holds = match self.named_macro(word, span)? {
+            Macro::Int(value) => value != 0,
+            Macro::Text(text) => !text.is_empty(),
+        };
+        let mut length = 0;
+        for line in self.rest().split_inclusive(['\n', '\r']) {
+            match Vec::from_iter(line.split_whitespace().take(3))[..] {
+                ["#pragma", "D", "endif"] => {
+                    self.position += if holds { 0 } else { length };
+                    return Ok(());
+                }
+                ["#pragma", "D", "if"] => break,
+                _ => length += line.len(),
+            }
+        }
+        bail!(D_PRAGMA_MALFORM, span, "expected `#pragma D endif` after this, and before the next `if`")
+    }
+
     fn option(&mut self, setting: &str, span: Span) -> Result<()> {
         let setting = setting.trim_end_matches(';');
         let (name, value) = match setting.split_once('=') {
             Some((name, value)) => (name, Some(value)),
             None => (setting, None),
         };
+        let expanded = match value.filter(|value| value.starts_with('$')) {
+            Some(word) => Some(match self.named_macro(word, span)? {
+                Macro::Int(number) => number.to_string(),
+                Macro::Text(text) => text,
+            }),
+            None => None,
+        };
+        let value = expanded.as_deref().or(value);
         if COMMAND_LINE_ONLY.contains(&name) {
             bail!(
                 D_PRAGMA_OPTSET,

@@ -143,6 +143,10 @@ impl Lexer<'_, '_> {
                 Expansion::Text(value) | Expansion::Untyped(value) => text += &value,
             }
         }
+        // A whole description can come from the command line.
+        if let Some(Macro::Int(target)) = self.context.config.macros.get("target") {
+            text = text.replace("$target", &target.to_string());
+        }
         let span = self.span_from(start);
         let (count, form) = match self.kind {
             SourceKind::Inline(Part::Provider) => (1, "provider"),

@@ -56,6 +56,8 @@ struct Segment {
     kind: u32,
     is_code: bool,
     extent: Extent,
+    /// With the zeros that follow it in memory.
+    loaded_size: u64,
 }
 
 struct Section {
@@ -116,6 +118,7 @@ impl Elf {
                 kind: segment.p_type(Le),
                 is_code: segment.p_flags(Le) & elf::PF_X != 0,
                 extent,
+                loaded_size: segment.p_memsz(Le).into(),
             });
         }
         if header.e_shnum(Le) > 0 && self.read_sections(&header).is_none() {
@@ -193,11 +196,16 @@ impl Elf {
         self.segments(elf::PT_LOAD).find_map(|it| it.from(address))
     }
 
+    /// An offset past a segment's end can mean one of the variables that start as zeros.
     pub fn address_of(&self, offset: u64) -> Option<u64> {
-        self.segments(elf::PT_LOAD).find_map(|segment| {
-            let into = offset.checked_sub(segment.offset)?;
-            (segment.address.checked_add(into)).filter(|_| into < segment.size)
-        })
+        let within = |size: fn(&Segment) -> u64| {
+            let mut loaded = self.segments.iter().filter(|it| it.kind == elf::PT_LOAD);
+            loaded.find_map(|segment| {
+                let into = offset.checked_sub(segment.extent.offset)?;
+                (segment.extent.address.checked_add(into)).filter(|_| into < size(segment))
+            })
+        };
+        within(|it| it.extent.size).or_else(|| within(|it| it.loaded_size))
     }
 
     /// The string at the start of a part of the file.

@@ -8,6 +8,7 @@ use crate::json::{
     self, AggregationLine, Field, Header, LayoutObject, Line, Record, RowObject, SummaryLine, Text,
     UnfinishedLine,
 };
+use crate::model::causes::{Diagnosis, Operation};
 use crate::model::{
     Backlog, Firing, Item, ItemKind, Joined, Outline, Readout, RecordLayout, Report, Summary,
     Value, unix_ns,
@@ -151,6 +152,16 @@ impl Sink for JsonLines {
             page.bytes.extend_from_slice(AFTER_ROWS);
         }
         Ok(())
+    }
+
+    fn operation(&mut self, page: &mut Page, operation: &Operation) {
+        json::write_line(&mut page.bytes, &json::causes::operation(operation));
+    }
+
+    fn diagnosis(&mut self, page: &mut Page, diagnosis: &Diagnosis) {
+        for line in json::causes::at_end(diagnosis) {
+            json::write_line(&mut page.bytes, &line);
+        }
     }
 
     fn readout(&mut self, page: &mut Page, readout: &Readout) {

@@ -3,6 +3,7 @@
 
 mod aggregation;
 mod as_object;
+pub mod causes;
 pub mod counters;
 mod value;
 

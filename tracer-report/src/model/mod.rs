@@ -1,9 +1,11 @@
 //! Results in no particular format: decoded values, the items of a record, and aggregations.
 
 mod aggregation;
+pub mod causes;
 mod column;
 pub mod counters;
 mod distribution;
+pub mod frames;
 mod order;
 pub mod pcie;
 mod unfinished;

@@ -104,6 +104,14 @@ impl Output {
         Ok(())
     }
 
+    /// For an aggregation that text shows in another way, or does without.
+    pub fn report_unless_text(&mut self, report: &Report) -> Result<()> {
+        match self.is_text() && self.exporter.is_none() {
+            true => Ok(()),
+            false => self.report(report),
+        }
+    }
+
     /// Writes it out at once.
     pub fn readout(&mut self, readout: &Readout) -> Result<()> {
         for sink in &mut self.sinks[usize::from(self.exporter.is_some())..] {

@@ -13,7 +13,7 @@ use tracer_lang::{Compiled, Config, Diagnostic, Macro, SourceKind, Sources, Styl
 use tracer_report::notice::{self, Notices};
 
 use super::target::Target;
-use super::{INTERVAL, Script, machine};
+use super::{DURATION, INTERVAL, Script, machine};
 
 /// Enough for the deepest nesting that the parser allows. Only what is used is ever touched.
 const STACK: usize = 64 << 20;
@@ -101,8 +101,8 @@ impl Checked {
                 "the option `{option}` is not supported, and has no effect"
             ));
         }
-        // Runs that differ only in how often tracer prints their results can be merged.
-        let matters = |name: &str| name != INTERVAL || compiled.used_macros.contains(INTERVAL);
+        // Runs that differ only in their length, or in how often tracer prints, can be merged.
+        let matters = |name: &str| name != DURATION && (name != INTERVAL || compiled.used_macros.contains(INTERVAL));
         let named = script.macros.iter().filter(|(name, _)| matters(name));
         let mut arguments = config.arguments;
         arguments.extend(named.map(|(name, value)| match value {

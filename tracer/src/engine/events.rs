@@ -317,6 +317,8 @@ impl<'a> Trace<'a> {
         if matches!(end, Some((End::Signal(Signal::INT), _))) {
             self.consumer.interrupted();
         }
+        let stopped_ns = self.began_ns + elapsed.as_nanos() as u64;
+        self.consumer.replay(stopped_ns, &mut self.aggregations)?;
         self.find_unfinished()?;
         self.probes.fire(&Trigger::Tasks { at_end: true })?;
         self.drain_all()?;

@@ -41,6 +41,8 @@ pub const SERVED_INTERVAL: Duration = Duration::from_secs(1);
 /// The macro that gives a tool `--interval`. A script that uses it prints for itself, from
 /// `tick-$interval`.
 pub const INTERVAL: &str = "interval";
+/// The macro that gives a tool `--duration`, or 0.
+pub const DURATION: &str = "duration";
 
 /// A D program, and all that decides what it means.
 pub struct Script {
@@ -94,6 +96,7 @@ pub fn run(request: Request) -> Result<u8> {
         |checked| {
             interval.take_if(|_| checked.compiled.used_macros.contains(INTERVAL));
             interval = interval.or(destination.listen.map(|_| SERVED_INTERVAL));
+            settings.record_times |= checked.compiled.program.options.bufage.is_some();
             settings.live_aggregations = interval.is_some();
             checked.generate(&settings, request.show_code.then_some(&mut listing))
         },

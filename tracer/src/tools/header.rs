@@ -10,12 +10,13 @@ use tracer_lang::Source;
 use super::parameter::{Form, Parameter, ValueType};
 use tracer_report::Format;
 
-const FORMS: [(&str, &str); 10] = [
+const FORMS: [(&str, &str); 11] = [
     ("summary", "\"TEXT\""),
     ("group", "\"HEADING\""),
     ("option", "NAME KIND DEFAULT \"HELP\""),
     ("flag", "NAME \"HELP\""),
     ("argument", "NAME KIND [DEFAULT] \"HELP\""),
+    ("together", "NAME NAME"),
     ("filter", "device"),
     ("interval", "TIME"),
     ("format", "NAME"),
@@ -33,6 +34,8 @@ pub struct Tool {
     pub description: String,
     pub group: Option<String>,
     pub parameters: Vec<Parameter>,
+    /// Pairs of options, of which neither may be given alone.
+    pub pairs: Vec<[String; 2]>,
     /// Whether it takes `--device`.
     pub filters_devices: bool,
     /// The default of `--interval`.
@@ -83,6 +86,12 @@ impl Tool {
             }
             ["argument", name, kind, default, help] => {
                 self.add(name, Form::Argument(kind.parse()?), Some(default), help)?;
+            }
+            ["together", one, other] => {
+                for name in [one, other] {
+                    ensure!(self.parameters.iter().any(|it| it.name == name), "`{name}` has not been declared");
+                }
+                self.pairs.push([one, other].map(String::from));
             }
             ["filter", "device"] => self.filters_devices = true,
             ["interval", time] => {

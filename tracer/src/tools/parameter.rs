@@ -106,12 +106,12 @@ impl Parameter {
     }
 
     /// Unlike the name of any common option.
-    fn id(&self) -> String {
-        format!("${}", self.name)
+    pub fn id(name: &str) -> String {
+        format!("${name}")
     }
 
     pub fn arg(&self) -> Arg {
-        let arg = Arg::new(self.id())
+        let arg = Arg::new(Self::id(&self.name))
             .help(&self.help)
             .default_values(&self.default)
             .hide_default_value(self.default.as_deref() == Some(""));
@@ -126,8 +126,8 @@ impl Parameter {
 
     pub fn value(&self, matches: &ArgMatches) -> Option<Macro> {
         match self.form {
-            Form::Flag => Some(Macro::Int(matches.get_flag(&self.id()).into())),
-            _ => matches.get_one(&self.id()).cloned(),
+            Form::Flag => Some(Macro::Int(matches.get_flag(&Self::id(&self.name)).into())),
+            _ => matches.get_one(&Self::id(&self.name)).cloned(),
         }
     }
 }

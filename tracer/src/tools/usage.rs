@@ -10,7 +10,7 @@ use tracer_lang::Macro;
 use super::Tool;
 use super::parameter::Parameter;
 use crate::engine::target::TargetSpec;
-use crate::engine::{INTERVAL, Request};
+use crate::engine::{DURATION, INTERVAL, Request};
 
 impl Tool {
     /// `common` adds the options that are not the tool's own. `invocation` is how it is started.
@@ -38,6 +38,11 @@ impl Tool {
             .after_help(self.closing_help())
             .args_override_self(true)
             .mut_arg("device", |arg| arg.hide(!self.filters_devices));
+        for [one, other] in &self.pairs {
+            for (name, needed) in [(one, other), (other, one)] {
+                command = command.mut_arg(Parameter::id(name), |arg| arg.requires(Parameter::id(needed)));
+            }
+        }
         if let Some(interval) = self.interval {
             command = command.mut_arg("interval", |arg| {
                 let default = format!("{interval:?}").replace('µ', "u");
@@ -89,6 +94,8 @@ impl Tool {
             let period = Macro::Text(format!("{}ns", interval.as_nanos()));
             request.script.macros.insert(INTERVAL.into(), period);
         }
+        let duration = request.duration.map_or(0, |it| it.as_nanos().try_into().unwrap_or(i64::MAX));
+        request.script.macros.insert(DURATION.into(), Macro::Int(duration));
         request.script.options.quiet = true;
         request.destination.scope = scope(request);
 

@@ -66,6 +66,7 @@ impl Boundary {
 #[derive(Clone, Copy)]
 pub(super) struct Period {
     pub length: Operand,
+    pub end: Operand,
     /// [`EARLIER`] if it began before tracing started, and [`UNFINISHED`] if it was still going
     /// when tracing stopped.
     pub partial: Operand,
@@ -84,6 +85,7 @@ impl Period {
         let length = b.sub(now, b.read(from));
         Self {
             length: b.and(length, b.xor(b.ashr(length, 63), -1)),
+            end: now,
             partial: b.read(partial),
         }
     }

@@ -5,9 +5,11 @@ use tracer_common::loss::Loss;
 use super::Plan;
 use super::Probe::{self, *};
 use super::clock::{Period, State};
+use super::wait::{self, Wait, WaitFact};
 use crate::build::Builder;
 use crate::ir::Operand;
 use crate::lower::{Event, Scheduling};
+use crate::providers::Named;
 use crate::read::access::Pointer;
 use crate::selection;
 
@@ -20,6 +22,8 @@ pub struct Thread<'t> {
     pub task: Option<Pointer>,
     /// See [`Scheduling::state`].
     pub state: Operand,
+    /// Whether an iterator has come to it, so that nothing is happening to it.
+    pub is_found: bool,
 }
 
 impl<'t> Thread<'t> {
@@ -29,6 +33,7 @@ impl<'t> Thread<'t> {
             context,
             task: None,
             state: 0.into(),
+            is_found: false,
         }
     }
 
@@ -53,13 +58,26 @@ impl<'t> Thread<'t> {
     }
 
     pub fn fire(self, probe: Probe, arguments: &dyn Event) {
-        let thread = self;
-        let event = ThreadEvent {
-            thread,
-            probe,
-            arguments,
-        };
-        self.plan.hooks.fire(probe, self.context, &event);
+        let wait = matches!(probe, Sleep | ThreadBegin).then_some(Wait::Asleep);
+        self.fire_in(wait, None, probe, arguments);
+    }
+
+    /// Fires a probe that is about a wait, or whose time is known.
+    pub fn fire_in(self, wait: Option<Wait>, time: Option<Operand>, probe: Probe, arguments: &dyn Event) {
+        if !self.plan.any(&[probe]) {
+            return;
+        }
+        self.plan.generator.b.scope(|| {
+            let wait = wait.filter(|_| self.plan.explains_at(probe));
+            let event = ThreadEvent {
+                thread: self,
+                probe,
+                arguments,
+                wait: wait.map(|wait| (wait, wait::describe(self, wait))),
+                time,
+            };
+            self.plan.hooks.fire(probe, self.context, &event);
+        });
     }
 
     /// Fires a probe whose arguments describe another thread and its CPU.
@@ -80,10 +98,16 @@ impl<'t> Thread<'t> {
             State::Unknown | State::Gone => return,
         };
         if self.plan.any(&[probe]) {
-            let Period { length, partial } = period();
+            let Period { length, end, partial } = period();
             let b = self.plan.generator.b;
+            let wait = match state {
+                State::Runnable => Some(Wait::Runnable(length)),
+                State::Blocked if self.is_found => Some(Wait::Asleep),
+                State::Blocked => Some(Wait::Woken),
+                _ => None,
+            };
             // At a switch, the current thread is still the one that is leaving.
-            self.fire(probe, &[length, partial, b.address(b.current_task())]);
+            self.fire_in(wait, Some(end), probe, &[length, partial, b.address(b.current_task())]);
         }
     }
 }
@@ -92,11 +116,22 @@ struct ThreadEvent<'e> {
     thread: Thread<'e>,
     probe: Probe,
     arguments: &'e dyn Event,
+    wait: Option<(Wait, wait::Sleep)>,
+    time: Option<Operand>,
 }
 
 impl Event for ThreadEvent<'_> {
     fn argument(&self, b: &Builder, index: u32) -> Operand {
         self.arguments.argument(b, index)
+    }
+
+    fn time(&self) -> Option<Operand> {
+        self.time
+    }
+
+    fn fact(&self, _: &Builder, name: &str) -> Option<Operand> {
+        let (wait, sleep) = self.wait?;
+        Some(wait::fact(self.thread, wait, sleep, WaitFact::named(name)?))
     }
 
     fn scheduling(&self) -> Option<Scheduling> {

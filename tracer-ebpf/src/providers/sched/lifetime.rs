@@ -9,6 +9,7 @@ use super::Probe::*;
 use super::clock::{Boundary, Clock, Period, State, UNFINISHED};
 use super::event::Thread;
 use super::switch::finish_running;
+use super::wait;
 use crate::build::{Builder, Label, Test};
 use crate::ir::Operand;
 use crate::lower::tracepoint;
@@ -73,6 +74,7 @@ fn born(plan: &Plan, context: Operand) {
             clock.note_birth(b, now);
             clock.enter(b, State::Runnable, now);
         });
+        wait::note_wakeup(plan, task);
     }
     if plan.any(&[ThreadBegin]) {
         b.when(is_new(b, task), || {
@@ -92,7 +94,7 @@ fn exited(plan: &Plan, context: Operand, done: Label) {
     let (reading, now) = (clock.stop(b), b.now());
     finish_running(thread, clock, reading, || now);
     let life = clock.life(b, now);
-    thread.fire(ThreadEnd, &[life.length, life.partial]);
+    thread.fire_in(None, Some(life.end), ThreadEnd, &[life.length, life.partial]);
 }
 
 /// A thread that the iterator has come to.
@@ -117,6 +119,7 @@ impl<'f> Found<'f> {
         let asleep = activity.is(State::Blocked as i64);
         let thread = Thread {
             state: b.select(asleep, b.field(task, "__state"), 0),
+            is_found: true,
             ..Thread::other(plan, context, task)
         };
         Self {
@@ -147,6 +150,9 @@ fn found_at_start(plan: &Plan, context: Operand, done: Label) {
     b.goto_if(is_new(b, found.task), done);
     if let Some(command) = generator.settings.launched {
         b.goto_if(b.process_id(found.task).is(command.0), done);
+    }
+    if plan.explains {
+        wait::storage(b, found.task);
     }
     if plan.reports_periods() {
         b.when(phase.is(Phase::Running as i64), || {
@@ -179,5 +185,5 @@ fn found_at_end(plan: &Plan, context: Operand, done: Label) {
         });
     }
     let life = unfinished(clock.life(b, end));
-    found.thread.fire(ThreadEnd, &[life.length, life.partial]);
+    found.thread.fire_in(None, Some(life.end), ThreadEnd, &[life.length, life.partial]);
 }

@@ -9,11 +9,13 @@ mod lifetime;
 mod storage;
 mod switch;
 mod unfinished;
+mod wait;
 
 use tracer_lang::env::ArgumentType;
 
 use self::Probe::*;
-use super::{Descriptor, Hooks, Listed, Provider, Trial, native, translated};
+use self::wait::WaitFact;
+use super::{Descriptor, Hooks, Listed, Named, Provider, Trial, native, translated};
 use crate::kernel::Kernel;
 use crate::lower::{Builtin, Cause, Generator, Value};
 
@@ -51,6 +53,7 @@ pub struct Sched;
 impl Provider for Sched {
     const DESCRIPTOR: Descriptor = Descriptor {
         library: Some(library!("sched.d")),
+        facts: WaitFact::NAMES,
         builtins: BUILTINS,
         ..Descriptor::new("sched", Trial::Enable("sched:::on-cpu"))
     };
@@ -90,6 +93,7 @@ impl Provider for Sched {
             generator,
             hooks,
             cpu_time: generator.uses("vtimestamp"),
+            explains: !hooks.enabled.is_empty() && generator.uses_fact(WaitFact::NAMES),
             selects: generator
                 .only_for_selected(|id| hooks.enabled.iter().any(|(own, _)| *own == id)),
         };
@@ -97,6 +101,7 @@ impl Provider for Sched {
         switch::generate(&plan);
         storage::generate(&plan);
         unfinished::generate(&plan);
+        wait::generate(&plan);
     }
 }
 
@@ -106,6 +111,8 @@ struct Plan<'p> {
     hooks: &'p Hooks<'p, Probe>,
     /// Whether it reads `vtimestamp`.
     cpu_time: bool,
+    /// Whether it reads `curwait`.
+    explains: bool,
     /// Whether only selected threads matter to it.
     selects: bool,
 }
@@ -113,6 +120,10 @@ struct Plan<'p> {
 impl Plan<'_> {
     fn any(&self, probes: &[Probe]) -> bool {
         self.hooks.any(probes)
+    }
+
+    fn explains_at(&self, probe: Probe) -> bool {
+        (self.hooks.id(probe)).is_some_and(|id| self.generator.uses_fact_at(WaitFact::NAMES, Some(id)))
     }
 
     /// Whether a probe reports periods. If so, the one under way must be ended when its thread

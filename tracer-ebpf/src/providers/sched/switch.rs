@@ -10,6 +10,7 @@ use super::Plan;
 use super::Probe::*;
 use super::clock::{Boundary, Clock, Period, Reading, State, is_idle};
 use super::event::Thread;
+use super::wait::{self, Wait};
 use crate::build::{Builder, Var};
 use crate::ir::Operand;
 use crate::lower::tracepoint;
@@ -53,11 +54,14 @@ pub fn generate(plan: &Plan) {
         });
     }
     // `sched_wakeup` can fire on the woken thread's CPU, but this always fires in the waker.
-    if plan.any(&[Wakeup]) {
+    if plan.any(&[Wakeup]) || wait::follows_wakers(plan) {
         generator.hook(tracepoint("sched_waking"), |context| {
-            let woken = b.address(woken(context));
-            let by_interrupt = b.in_interrupt().unwrap_or(0.into());
-            Thread::current(plan, context).fire(Wakeup, &[woken, woken, by_interrupt]);
+            let task = woken(context);
+            wait::note_waker(plan, task);
+            if plan.any(&[Wakeup]) {
+                let arguments = [b.address(task), b.address(task), b.in_interrupt().unwrap_or(0.into())];
+                Thread::current(plan, context).fire_in(Some(Wait::Waking(task)), None, Wakeup, &arguments);
+            }
         });
     }
 }
@@ -99,6 +103,7 @@ fn switch(plan: &Plan, context: Operand) {
         if plan.keeps_clocks() {
             depart(outgoing, previous, &time);
         }
+        wait::note_departure(plan, previous, state);
         b.when(state.zero(), || outgoing.fire(Preempt, &[]));
         b.when(state.nonzero(), || {
             b.when(state.differs(TASK_DEAD), || outgoing.fire(Sleep, &[]));
@@ -112,6 +117,7 @@ fn switch(plan: &Plan, context: Operand) {
     if plan.keeps_clocks() {
         arrive(incoming, next, &time);
     }
+    wait::note_arrival(plan, next);
     incoming.fire(OnCpu, &[]);
 }
 
@@ -147,9 +153,9 @@ pub fn finish_running(thread: Thread, clock: Clock, reading: Reading, now: impl 
         });
     });
     let period = || {
-        let Period { length, partial } = reading.period(b, now());
-        let length = b.and(length, b.read(seen));
-        Period { length, partial }
+        let period = reading.period(b, now());
+        let length = b.and(period.length, b.read(seen));
+        Period { length, ..period }
     };
     if plan.cpu_time {
         clock.add_cpu_time(b, period().length);
@@ -193,6 +199,7 @@ fn wake(plan: &Plan, context: Operand, task: Pointer) {
         b.when(!reading.is(b, State::Gone), || {
             let now = if plan.is_timed() { b.now() } else { 0.into() };
             clock.enter(b, State::Runnable, now);
+            wait::note_wakeup(plan, task);
             let period = || reading.period(b, now);
             Thread::other(plan, context, task).fire_period(State::Blocked, period);
         });

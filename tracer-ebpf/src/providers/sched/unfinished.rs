@@ -7,6 +7,7 @@ use super::Probe::Unfinished;
 use super::clock::{Boundary, State, UNFINISHED};
 use super::event::Thread;
 use super::lifetime::Found;
+use super::wait::Wait;
 
 pub fn generate(plan: &Plan) {
     let (generator, b) = (plan.generator, plan.generator.b);
@@ -35,7 +36,8 @@ pub fn generate(plan: &Plan) {
             };
             let is_running = b.truth(reading.is(b, State::Running));
             let partial = b.or(period.partial, b.read(flags));
-            thread.fire(Unfinished, &[period.length, partial, is_running]);
+            let wait = Some(Wait::Either(period.length));
+            thread.fire_in(wait, None, Unfinished, &[period.length, partial, is_running]);
         });
     });
 }

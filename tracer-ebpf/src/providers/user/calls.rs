@@ -12,8 +12,6 @@ use crate::read::access::Pointer;
 
 /// The low bits of an exit status, which hold the signal that caused it.
 const SIGNAL_MASK: u32 = 0x7f;
-/// In the count of a read-write semaphore: a writer holds it, or somebody waits.
-const CONTENDED: u32 = 3;
 /// How many of one thread's calls are checked for having been abandoned.
 const MOST_CHECKED: u32 = 1024;
 
@@ -140,7 +138,7 @@ pub fn generate_readers(generator: &Generator, calls: &OpenCalls, reports: bool)
 fn mark_abandoned(generator: &Generator, calls: &OpenCalls) {
     let b = generator.b;
     let load = |entry, fact| calls.table.load(entry, fact);
-    generator.visit_threads(Visit::Memory, |_, task| {
+    generator.visit_threads(Visit::Threads, |_, task| {
         b.return_if(storage(b, task, false).zero(), 0);
         let (own, registers) = (b.address(task), b.scalar(b.user_registers(task)));
         // A program cannot sleep while it walks a hash, so the thread's calls are listed first.
@@ -165,12 +163,7 @@ fn mark_abandoned(generator: &Generator, calls: &OpenCalls) {
                 b.block(|left| {
                     calls.unless_abandoned(entry, stack_pointer(b, registers), left);
                     b.goto_if(expected.zero(), skip);
-                    // A process that hangs can hold this lock, and we must not hang with it.
-                    if b.kernel.has("mm_struct", "mmap_lock.count.counter") {
-                        let lock =
-                            b.field(b.pointer(own, "task_struct"), "mm->mmap_lock.count.counter");
-                        b.goto_if(b.and(lock, CONTENDED).nonzero(), skip);
-                    }
+                    b.unless_memory_is_free(b.pointer(own, "task_struct"), skip);
                     b.with_key(0, |word| {
                         let arguments = [
                             word,

@@ -2,6 +2,7 @@
 //! as they come, and what is remembered between them has a fixed limit.
 
 mod calls;
+mod path;
 mod schema;
 mod tracks;
 
@@ -14,7 +15,8 @@ use self::schema::{DebugAnnotation, EventType, TrackDescriptor, TrackEvent};
 use self::tracks::Tracks;
 use crate::display;
 use crate::escape::Escape;
-use crate::model::{Firing, Item, ItemKind, Outline, Report, Role, Summary, Thread, Value};
+use crate::model::causes::Operation;
+use crate::model::{Firing, Item, ItemKind, Outline, Role, Summary, Thread, Value};
 use crate::page::Page;
 use crate::sink::{Coverage, Descriptor, Sink, require};
 
@@ -202,8 +204,8 @@ impl Sink for Perfetto {
         }
     }
 
-    fn report(&mut self, _: &mut Page, _: &Report) -> io::Result<()> {
-        Ok(())
+    fn operation(&mut self, page: &mut Page, operation: &Operation) {
+        self.write_operation(&mut page.bytes, operation);
     }
 
     fn finish(&mut self, page: &mut Page, summary: &Summary) -> io::Result<()> {

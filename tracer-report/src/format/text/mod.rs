@@ -1,16 +1,19 @@
 //! Text: DTrace's layouts, and the aligned tables of `row()` and `table()`.
 
+mod causes;
 mod counters;
 mod prefix;
 mod rows;
 mod screen;
 mod table;
+mod waiters;
 
 use std::io;
 use std::time::Duration;
 
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
+use tracer_common::clock::monotonic_ns;
 
 use self::prefix::Prefix;
 use self::rows::Rows;
@@ -18,6 +21,7 @@ use self::screen::Screen;
 use super::profile::{self, Profile};
 use crate::display::printf::{self, Arguments};
 use crate::display::{self, histogram, value};
+use crate::model::causes::Diagnosis;
 use crate::model::{Backlog, Firing, Item, ItemKind, Layout, Outline, Readout, Report, Summary};
 use crate::notice::Topic;
 use crate::page::{Align, Page, padded, put, put_int};
@@ -179,6 +183,18 @@ impl Sink for Text {
             self.screen.spill(page)?;
         }
         Ok(())
+    }
+
+    fn diagnosis(&mut self, page: &mut Page, diagnosis: &Diagnosis) {
+        self.write_profiles(page);
+        self.separate(page);
+        self.write_time(page, monotonic_ns());
+        self.has_results = true;
+        waiters::write_deadlocks(&mut page.bytes, &diagnosis.deadlocks);
+        match &diagnosis.waiters {
+            Some(all) => waiters::write(&mut page.bytes, all, &diagnosis.deadlocks),
+            None => causes::write(&mut page.bytes, diagnosis),
+        }
     }
 
     fn readout(&mut self, page: &mut Page, readout: &Readout) {

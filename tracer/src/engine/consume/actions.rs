@@ -6,6 +6,7 @@ use anyhow::Result;
 use tracer_common::action::Action;
 use tracer_common::aggregation::AggId;
 use tracer_common::options::Options;
+use tracer_report::analysis::Analysis;
 use tracer_report::display::printf::{self, Arguments};
 use tracer_report::model::{Firing, Item, ItemKind, Layout, Order, Report, Value};
 use tracer_report::notice::Topic;
@@ -16,11 +17,12 @@ use super::decode::{self, Header, Malformed};
 use super::plan::{Plan, Step};
 use super::speculation::Speculations;
 use super::unfinished::Gathered;
-use super::{Kernel, shell};
+use super::{Kernel, Reference, shell};
 
 /// All that actions change.
 pub struct Performer {
     pub output: Output,
+    pub analysis: Option<Box<dyn Analysis>>,
     pub aggregator: Aggregator,
     pub speculations: Speculations,
     pub unfinished: Gathered,
@@ -96,7 +98,13 @@ impl Performer {
             for slot in &step.slots {
                 values.push(decode::resolved(bytes, slot, &plan.manifest, kernel)?);
             }
-            self.step(step, &mut values, header.time_ns, &mut committed)?;
+            match self.analysis.as_mut().filter(|_| step.is_analysed) {
+                Some(analysis) => {
+                    let names = &mut |handle, bits| kernel.resolve(Reference::Handle(handle), bits);
+                    analysis.row(step.layout, &values, names, &mut self.output)?;
+                }
+                None => self.step(step, &mut values, header.time_ns, &mut committed)?,
+            }
         }
         self.spare = recycle(values);
         if !clause.silent {
@@ -202,6 +210,11 @@ impl Performer {
             self.aggregator.mark_reported(id, end_ns);
         }
         Ok(())
+    }
+
+    pub fn report_analysis(&mut self, at_end: bool, kernel: &mut dyn Kernel) -> Result<()> {
+        let names = &mut |handle, bits| kernel.resolve(Reference::Handle(handle), bits);
+        (self.analysis.iter_mut()).try_for_each(|it| it.report(at_end, names, &mut self.output))
     }
 
     fn set_option(&mut self, values: &[Value]) {

@@ -5,6 +5,7 @@ mod actions;
 mod aggregator;
 mod batch;
 mod decode;
+mod latest;
 mod plan;
 mod shell;
 mod speculation;
@@ -22,12 +23,15 @@ use tracer_common::loss::LossKind;
 use tracer_common::manifest::Manifest;
 use tracer_common::options::Options;
 use tracer_common::value::Handle;
+use tracer_report::analysis::{self, Analysis};
 use tracer_report::model::{Layout, Outline, Value};
 use tracer_report::notice::{Notice, Notices, Topic};
 use tracer_report::{Coverage, Destination, Output, Summary};
 
 use self::actions::Performer;
 use self::aggregator::Aggregator;
+use self::decode::Header;
+use self::latest::Latest;
 use self::plan::Plan;
 use self::speculation::Speculations;
 
@@ -68,6 +72,7 @@ pub struct Consumer {
     performer: Performer,
     /// Whether `--interval` has printed.
     periodic: bool,
+    latest: Option<Latest>,
 }
 
 impl Consumer {
@@ -79,15 +84,20 @@ impl Consumer {
         destination: &Destination,
         notices: &Notices,
     ) -> Result<Self> {
-        let plan = Plan::new(manifest)?;
+        let mut plan = Plan::new(manifest)?;
         let mut outline = plan.outline(script, destination.scope.clone());
         outline.tool.clone_from(&destination.tool);
+        let own = outline.clone();
+        let analysis = analysis::open(&options, destination.format, &mut outline);
+        analysis.iter().for_each(|it| plan.divert(|layout| it.takes(layout)));
         let output = Output::open(destination, &outline, &options, notices)?;
-        Ok(Self::new(plan, &outline, options, output))
+        Ok(Self::new(plan, &own, options, output, analysis))
     }
 
-    fn new(plan: Plan, outline: &Outline, options: Options, output: Output) -> Self {
+    fn new(plan: Plan, outline: &Outline, options: Options, output: Output, analysis: Option<Box<dyn Analysis>>) -> Self {
+        let latest = Latest::new(&options);
         let performer = Performer {
+            analysis,
             aggregator: Aggregator::new(outline, output.coverage() == Coverage::Disjoint),
             speculations: Speculations::new(options.specsize),
             unfinished: Default::default(),
@@ -100,19 +110,34 @@ impl Consumer {
             plan,
             performer,
             periodic: false,
+            latest,
         }
     }
 
     /// Takes one record from the ring buffer, other than a fault's.
     pub fn record(&mut self, bytes: &[u8], kernel: &mut dyn Kernel) -> Result<()> {
+        if let Some(latest) = &mut self.latest {
+            let header = Header::new(bytes)?;
+            if self.plan.can_wait(header.layout) {
+                latest.keep(bytes, header.time_ns);
+                return Ok(());
+            }
+        }
         self.performer.record(&self.plan, bytes, kernel)?;
         self.performer.output.spill()
+    }
+
+    /// Takes the records that `bufpolicy=ring` has kept. From now on none is held back.
+    pub fn replay(&mut self, stopped_ns: u64, kernel: &mut dyn Kernel) -> Result<()> {
+        let latest = self.latest.take();
+        latest.map_or(Ok(()), |it| it.replay(stopped_ns, |bytes| self.record(bytes, kernel)))
     }
 
     /// Prints the aggregations and empties them.
     pub fn interval(&mut self, kernel: &mut dyn Kernel) -> Result<()> {
         self.periodic = true;
         self.performer.output.each(|sink, _| sink.interval());
+        self.performer.report_analysis(false, kernel)?;
         let now = self.report_rest(kernel, true)?;
         self.performer.aggregator.reset_all(now);
         self.flush()
@@ -161,6 +186,7 @@ impl Consumer {
         summary: &Summary,
         mut closing: Vec<Notice>,
     ) -> Result<bool> {
+        self.performer.report_analysis(true, kernel)?;
         self.performer
             .output
             .each(|sink, page| sink.end_of_records(page));

@@ -36,6 +36,8 @@ pub struct Step {
     pub columns: Vec<Column>,
     /// Its place in [`Outline::layouts`], if it shows data.
     pub layout: usize,
+    /// Whether it is a row that goes to the analysis, and is not printed.
+    pub is_analysed: bool,
 }
 
 /// Where a value is, and how to decode it.
@@ -135,6 +137,7 @@ impl Clause {
                 slots,
                 columns,
                 layout,
+                is_analysed: false,
             });
         }
         let any = |test: fn(&Action) -> bool| steps.iter().any(|step| test(&step.action));
@@ -186,6 +189,23 @@ impl Plan {
             keys,
             layouts,
         })
+    }
+
+    /// Sends the rows of some layouts to the analysis.
+    pub fn divert(&mut self, takes: impl Fn(usize) -> bool) {
+        for clause in &mut self.clauses {
+            for step in clause.steps.iter_mut().filter(|it| it.action == Action::Row && takes(it.layout)) {
+                step.is_analysed = true;
+                step.slots.iter_mut().for_each(|slot| slot.reference = None);
+            }
+            clause.silent |= !clause.steps.is_empty() && clause.steps.iter().all(|it| it.is_analysed);
+        }
+    }
+
+    /// Whether a clause's record can be held back until the end, or dropped for a later one.
+    pub fn can_wait(&self, clause: u32) -> bool {
+        let is_needed_now = |step: &Step| step.is_analysed || step.action == Action::Unfinished;
+        (self.clauses.get(clause as usize)).is_some_and(|it| !it.steps.iter().any(is_needed_now))
     }
 
     fn steps(&self) -> impl Iterator<Item = &Step> {

@@ -135,7 +135,7 @@ impl Script {
         let page = Page::new(Box::new(shared.clone()), style, &Default::default());
         let output = Output::new(self.format, &outline, page).unwrap();
         Trace {
-            consumer: Consumer::new(plan, &outline, self.options, output),
+            consumer: Consumer::new(plan, &outline, self.options, output, None),
             kernel: Waiting::default(),
             output: shared,
         }

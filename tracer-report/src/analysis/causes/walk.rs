@@ -1,0 +1,368 @@
+//! Follows an operation backwards from its end.
+//!
+//! A sleep that another thread ended is replaced by that thread's history over the same time, and so
+//! on down. Every moment of the operation thus falls in exactly one [`Piece`].
+
+use std::collections::HashMap;
+use std::rc::Rc;
+
+use super::history::{Ending, Entry, Event, Gap, History, Object, Place, Queued, Sleep, Thread};
+use super::threads::Live;
+use crate::analysis::row::Handles;
+use crate::model::causes::{Cause, Name, Wait};
+
+/// A thread that waits while the walk is in another.
+pub struct Hop<'h> {
+    pub entry: &'h Entry,
+    pub sleep: &'h Sleep,
+    pub times: [u64; 2],
+    /// The one that waits for this one, as a place in [`Walk::hops`].
+    pub above: Option<usize>,
+}
+
+/// Why no more is known of some time.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Doubt {
+    Forgotten,
+    Lost,
+    Exiting,
+    Unreported,
+    StillWaiting(Wait),
+    Interrupt(Wait),
+    UnseenWaker,
+    Deadlock,
+    DeadOwner(u32),
+}
+
+#[derive(Clone)]
+pub enum About<'h> {
+    Nothing,
+    Object(&'h Rc<Object>),
+    /// The thread that had the CPU.
+    Behind(&'h Name),
+    /// The thread's own clean-up, after it has exited.
+    Exit,
+    Doubt(Doubt),
+}
+
+pub struct Piece<'h> {
+    pub times: [u64; 2],
+    pub cause: Cause,
+    pub thread: &'h Rc<Thread>,
+    pub stacks: Handles,
+    pub about: About<'h>,
+    pub hop: Option<usize>,
+}
+
+/// Some time of one thread that has yet to be divided.
+#[derive(Clone, Copy)]
+struct Span<'h> {
+    /// An entry from which to look backwards. It is the thread's last before the end, or a later one.
+    place: Option<Place>,
+    /// To whom the time is charged if no entry says.
+    thread: &'h Rc<Thread>,
+    from: u64,
+    to: u64,
+    hop: Option<usize>,
+}
+
+pub struct Walk<'h, 'p> {
+    history: &'h History,
+    live: &'h HashMap<u32, Live>,
+    pub hops: Vec<Hop<'h>>,
+    pending: Vec<Span<'h>>,
+    take: &'p mut dyn FnMut(&[Hop<'h>], Piece<'h>),
+}
+
+impl<'h, 'p> Walk<'h, 'p> {
+    pub fn new(history: &'h History, live: &'h HashMap<u32, Live>, take: &'p mut dyn FnMut(&[Hop<'h>], Piece<'h>)) -> Self {
+        Self {
+            history,
+            live,
+            hops: Vec::new(),
+            pending: Vec::new(),
+            take,
+        }
+    }
+
+    pub fn run(&mut self, thread: &'h Rc<Thread>, place: Option<Place>, [from, to]: [u64; 2]) {
+        self.pending.push(Span {
+            place,
+            thread,
+            from,
+            to,
+            hop: None,
+        });
+        while let Some(span) = self.pending.pop() {
+            self.divide(span);
+        }
+    }
+
+    fn emit(&mut self, span: Span<'h>, cause: Cause, stacks: Handles, about: About<'h>) {
+        if span.from < span.to {
+            let piece = Piece {
+                times: [span.from, span.to],
+                cause,
+                thread: span.thread,
+                stacks,
+                about,
+                hop: span.hop,
+            };
+            (self.take)(&self.hops, piece);
+        }
+    }
+
+    fn divide(&mut self, mut span: Span<'h>) {
+        let mut samples = Vec::new();
+        while span.from < span.to {
+            let Some(entry) = span.place.and_then(|place| self.history.get(place)) else {
+                let known_from = span.place.map_or(0, |_| self.history.forgotten_ns).clamp(span.from, span.to);
+                self.ran(span.since(known_from), &samples, About::Nothing);
+                let rest = span.until(known_from);
+                return self.emit(rest, Cause::Unknown, Handles::default(), About::Doubt(Doubt::Forgotten));
+            };
+            span.place = entry.previous;
+            if entry.start_ns >= span.to && !matches!(entry.event, Event::Birth(_)) {
+                span.thread = &entry.thread;
+                continue;
+            }
+            if matches!(entry.event, Event::Sample | Event::Found) && entry.end_ns > span.from {
+                samples.extend(matches!(entry.event, Event::Sample).then_some(entry.stacks));
+                continue;
+            }
+            let end = entry.end_ns.clamp(span.from, span.to);
+            let about = if matches!(entry.event, Event::Exit) { About::Exit } else { About::Nothing };
+            self.ran(span.since(end), &samples, about);
+            samples.clear();
+            (span.to, span.thread) = (end, &entry.thread);
+            let own = span.since(entry.start_ns);
+            span.to = own.from;
+            match &entry.event {
+                Event::Birth(creator) => {
+                    span.place = *creator;
+                    span.thread = self.thread_at(*creator).unwrap_or(span.thread);
+                }
+                _ if own.from == own.to => {}
+                Event::Sleep(sleep) => self.slept(entry, sleep, own, &mut span),
+                Event::Queued(queued) => self.queued(entry, queued, own),
+                Event::Gap(gap) => {
+                    let doubt = match gap {
+                        Gap::Lost => Doubt::Lost,
+                        Gap::Exiting => Doubt::Exiting,
+                    };
+                    self.emit(own, Cause::Unknown, Handles::default(), About::Doubt(doubt));
+                }
+                Event::Sample | Event::Found | Event::Exit => {}
+            }
+        }
+    }
+
+    fn thread_at(&self, place: Option<Place>) -> Option<&'h Rc<Thread>> {
+        Some(&self.history.get(place?)?.thread)
+    }
+
+    /// The samples, which are latest first, share the time equally.
+    fn ran(&mut self, span: Span<'h>, samples: &[Handles], about: About<'h>) {
+        let count = samples.len().max(1) as u128;
+        let edge = |index: u128| span.to - (u128::from(span.to - span.from) * index / count) as u64;
+        for index in 0..count {
+            let stacks = samples.get(index as usize).copied().unwrap_or_default();
+            self.emit(span.since(edge(index + 1)).until(edge(index)), Cause::Running, stacks, about.clone());
+        }
+    }
+
+    fn queued(&mut self, entry: &'h Entry, queued: &'h Queued, span: Span<'h>) {
+        let whole = u128::from(entry.end_ns - entry.start_ns);
+        let throttled = (u128::from(queued.throttled_ns).min(whole) * u128::from(span.to - span.from) / whole) as u64;
+        let about = queued.object.as_ref().map_or(About::Nothing, About::Object);
+        self.emit(span.until(span.from + throttled), Cause::Throttled, entry.stacks, about);
+
+        let (mut span, mut later) = (span.since(span.from + throttled), queued);
+        while span.from < span.to
+            && let Some(earlier) = later.earlier_on_cpu.and_then(|place| self.history.get(place))
+            && let Event::Queued(queued) = &earlier.event
+        {
+            let about = match later.follows_directly {
+                true => About::Behind(&earlier.thread.comm),
+                false => About::Nothing,
+            };
+            self.emit(span.since(earlier.end_ns), Cause::Runnable, entry.stacks, about);
+            (span, later) = (span.until(earlier.end_ns), queued);
+        }
+        self.emit(span, Cause::Runnable, entry.stacks, About::Nothing);
+    }
+
+    /// `rest` is the thread's time before the sleep, of which this can take more.
+    fn slept(&mut self, entry: &'h Entry, sleep: &'h Sleep, mut span: Span<'h>, rest: &mut Span<'h>) {
+        let is_leaf = sleep.wait == Wait::Memory || (sleep.wait == Wait::Disk && sleep.is_direct);
+        if sleep.ending == Ending::NotYet && !is_leaf && self.follow_owner(entry, sleep, span) {
+            return;
+        }
+        let Some(waker) = sleep.waker.filter(|_| !is_leaf) else {
+            return self.leaf(entry, sleep, span);
+        };
+        let child = self.child_that_ended(entry, sleep, waker).filter(|it| it.0 >= rest.from && it.0 < span.from);
+        if let Some((birth_ns, _)) = child {
+            span.from = birth_ns;
+        } else {
+            self.absorb_time_outs(entry, sleep, rest);
+            span.from = rest.to;
+        }
+        span.hop = Some(self.hop(entry, sleep, span));
+        if let Some((birth_ns, _)) = child {
+            // What this thread did meanwhile was beside the point. The path goes on from the birth.
+            rest.to = birth_ns;
+        }
+        // The thread that woke it may be only the last to die. Another ended the process.
+        if sleep.ending == Ending::ExitingThread
+            && let Some(thread) = self.thread_at(Some(waker))
+            && thread.process.pid != entry.thread.process.pid
+            && let Some(place) = thread.process.ending.get()
+            && let Some(ending) = self.history.get(place)
+        {
+            self.follow(Some(place), span.until(ending.end_ns));
+            span = span.since(ending.end_ns);
+        }
+        // Between two wake-ups on one lock, the second waker held it.
+        let mut later = sleep;
+        while let Some(earlier) = later.earlier_on_lock.and_then(|place| self.history.get(place))
+            && let Event::Sleep(sleep) = &earlier.event
+            && earlier.end_ns > span.from
+        {
+            self.follow(later.waker, span.since(earlier.end_ns));
+            (span, later) = (span.until(earlier.end_ns), sleep);
+        }
+        self.follow(later.waker, span);
+    }
+
+    fn hop(&mut self, entry: &'h Entry, sleep: &'h Sleep, span: Span<'h>) -> usize {
+        self.hops.push(Hop {
+            entry,
+            sleep,
+            times: [span.from, span.to],
+            above: span.hop,
+        });
+        self.hops.len() - 1
+    }
+
+    fn follow(&mut self, place: Option<Place>, span: Span<'h>) {
+        match self.thread_at(place) {
+            _ if span.from == span.to => {}
+            Some(thread) => self.pending.push(Span { place, thread, ..span }),
+            None => self.emit(span, Cause::Unknown, Handles::default(), About::Doubt(Doubt::Forgotten)),
+        }
+    }
+
+    /// If the sleep was ended by the exit of a thread or process that the sleeper made, its birth.
+    fn child_that_ended(&self, entry: &Entry, sleep: &Sleep, waker: Place) -> Option<(u64, u32)> {
+        let (waker, own) = (self.thread_at(Some(waker))?, &entry.thread);
+        let birth = match waker.process.pid == own.process.pid {
+            true => waker.birth.filter(|it| it.1 == own.tid),
+            false => waker.process.birth.filter(|it| it.1 == own.process.pid),
+        };
+        birth.filter(|_| sleep.ending == Ending::ExitingThread)
+    }
+
+    /// A thread that waits on a futex with a time limit, and at once waits there again, has been
+    /// waiting all along for whoever wakes it in the end.
+    fn absorb_time_outs(&self, entry: &Entry, sleep: &Sleep, rest: &mut Span<'h>) {
+        let Some(address) = sleep.object.as_ref().map(|it| it.address).filter(|&it| it != 0) else {
+            return;
+        };
+        let (mut place, mut queued_ns) = (rest.place, 0);
+        while rest.from < rest.to
+            && let Some(earlier) = place.and_then(|place| self.history.get(place))
+        {
+            place = earlier.previous;
+            let length = earlier.end_ns - earlier.start_ns;
+            match &earlier.event {
+                Event::Sample => {}
+                Event::Queued(_) => queued_ns += length,
+                // A condition variable has two futexes, side by side.
+                Event::Sleep(it)
+                    if it.ending == Ending::Timer
+                        && earlier.stacks.user == entry.stacks.user
+                        && it.object.as_ref().is_some_and(|it| it.address.abs_diff(address) <= 4)
+                        && rest.to.saturating_sub(earlier.end_ns + queued_ns) < length / 10 =>
+                {
+                    (rest.to, rest.place, queued_ns) = (earlier.start_ns.max(rest.from), place, 0);
+                }
+                _ => return,
+            }
+        }
+    }
+
+    /// For a lock that has not been released. Tells whether the span has been dealt with.
+    fn follow_owner(&mut self, entry: &'h Entry, sleep: &'h Sleep, mut span: Span<'h>) -> bool {
+        let Some(owner) = sleep.object.as_ref().map(|it| it.owner).filter(|&it| it != 0) else {
+            return false;
+        };
+        let chain = std::iter::successors(span.hop, |&hop| self.hops[hop].above);
+        let mut waiting = chain.map(|hop| self.hops[hop].entry).chain([entry]);
+        let is_cycle = waiting.any(|it| it.thread.tid == owner);
+        match self.live.get(&owner).filter(|it| !it.has_exited) {
+            _ if is_cycle => self.emit(span, Cause::Lock, entry.stacks, About::Doubt(Doubt::Deadlock)),
+            None => self.emit(span, Cause::Unknown, entry.stacks, About::Doubt(Doubt::DeadOwner(owner))),
+            Some(live) if !super::is_sole_holder(self.live, sleep, live) => return false,
+            Some(live) => {
+                span.hop = Some(self.hop(entry, sleep, span));
+                self.follow(live.latest, span);
+            }
+        }
+        true
+    }
+
+    fn leaf(&mut self, entry: &'h Entry, sleep: &'h Sleep, span: Span<'h>) {
+        let mut about = sleep.object.as_ref().map_or(About::Nothing, About::Object);
+        let mut doubt = |cause, doubt| {
+            about = About::Doubt(doubt);
+            cause
+        };
+        let mut cause = match (sleep.wait, sleep.ending) {
+            (Wait::Disk, _) => Cause::Disk,
+            (Wait::Memory, _) => Cause::Memory,
+            (Wait::Lock, _) => Cause::Lock,
+            (_, Ending::Thread | Ending::ExitingThread) => doubt(Cause::Outside, Doubt::UnseenWaker),
+            (Wait::Network, _) | (_, Ending::Interrupt(Wait::Network)) => Cause::Network,
+            (Wait::Timer, _) | (_, Ending::Timer) => Cause::Timer,
+            (_, Ending::Interrupt(Wait::Disk)) => Cause::Disk,
+            (wait, Ending::Interrupt(_)) => doubt(Cause::Outside, Doubt::Interrupt(wait)),
+            (_, Ending::Unreported) => doubt(Cause::Unknown, Doubt::Unreported),
+            (wait, Ending::NotYet) => doubt(Cause::Unknown, Doubt::StillWaiting(wait)),
+        };
+        // A kernel thread, such as the journal's, does not know whose file it works for.
+        if let Some(client) = self.client(entry, span.hop)
+            && matches!(cause, Cause::Disk | Cause::Timer | Cause::Outside)
+        {
+            cause = Cause::Disk;
+            about = client.object.as_ref().filter(|it| !it.file.is_empty()).map_or(about, About::Object);
+        }
+        self.emit(span, cause, entry.stacks, about);
+    }
+
+    /// The wait for a disk that this thread serves, if only kernel threads lie between.
+    fn client(&self, entry: &Entry, hop: Option<usize>) -> Option<&'h Sleep> {
+        let mut below = entry;
+        for hop in std::iter::successors(hop, |&hop| self.hops[hop].above).map(|hop| &self.hops[hop]) {
+            if !below.thread.is_kernels {
+                return None;
+            } else if hop.sleep.wait == Wait::Disk && !hop.entry.thread.is_kernels {
+                return Some(hop.sleep);
+            }
+            below = hop.entry;
+        }
+        None
+    }
+}
+
+impl Span<'_> {
+    fn since(self, time: u64) -> Self {
+        let from = time.clamp(self.from, self.to);
+        Self { from, ..self }
+    }
+
+    fn until(self, time: u64) -> Self {
+        let to = time.clamp(self.from, self.to);
+        Self { to, ..self }
+    }
+}

@@ -1,0 +1,47 @@
+//! Reports that are worked out from a script's rows, which are then not printed. `-x report` chooses
+//! one. It knows each of its rows by the first label, and leaves any other row alone.
+//!
+//! There can be a row for every context switch. So their stacks arrive as handles, and are named only
+//! if they are shown.
+
+mod causes;
+mod locks;
+mod row;
+
+use anyhow::Result;
+use tracer_common::options::{Options, Report};
+use tracer_common::value::Handle;
+
+use crate::model::{Outline, Value};
+use crate::{Format, Output};
+
+/// Gives a stack or a symbol its names.
+pub type Names<'n> = &'n mut dyn FnMut(Handle, u64) -> Value<'static>;
+
+pub trait Analysis {
+    /// Whether it takes the rows of this place in [`Outline::layouts`].
+    fn takes(&self, layout: usize) -> bool;
+
+    fn row(&mut self, layout: usize, values: &[Value], names: Names, output: &mut Output) -> Result<()>;
+
+    /// Reports on the rows since the last call.
+    fn report(&mut self, at_end: bool, names: Names, output: &mut Output) -> Result<()>;
+}
+
+/// Changes the outline into that of the results.
+pub fn open(options: &Options, format: Format, outline: &mut Outline) -> Option<Box<dyn Analysis>> {
+    let analysis: Box<dyn Analysis> = match options.report? {
+        Report::Causes => Box::new(causes::Causes::new(options.history, format, outline)),
+        Report::Locks => Box::new(locks::Locks::new(outline)),
+    };
+    for (index, layout) in outline.layouts.iter_mut().enumerate() {
+        if analysis.takes(index) {
+            layout.columns.clear();
+        }
+    }
+    let has_others = outline.layouts.iter().any(|it| !it.columns.is_empty());
+    let has_timeline = options.report == Some(Report::Causes) && format == Format::Perfetto;
+    outline.has_records = has_others || has_timeline;
+    outline.sample_period_ns = None;
+    Some(analysis)
+}
