@@ -45,7 +45,7 @@ sched:::sleep
 /selected && curwait->w_space/
 {
 	self->waiting = 1;
-	row(blocked: tid, pid, time_ns: timestamp, cause: curwait->w_cause, kernel: stack(), user: ustack(),
+	row(blocked: tid, pid, comm: execname, time_ns: timestamp, cause: curwait->w_cause, kernel: stack(), user: ustack(),
 	    space: curwait->w_space, address: curwait->w_address,
 	    variable: curwait->w_space < LOCK_FILE ? curwait->w_variable : 0,
 	    file: curwait->w_space == LOCK_FILE ? curwait->w_file : "");
@@ -64,6 +64,12 @@ sched:::slept
 	self->waiting = 0;
 	row(slept: tid, time_ns: timestamp, partial: args[1], waker: curwait->w_waker,
 	    owner: args[1] & SPELL_UNFINISHED ? curwait->w_owner : 0);
+}
+
+sched:::thread-end
+/!(args[1] & SPELL_UNFINISHED)/
+{
+	row(exited: tid);
 }
 
 sched:::thread-end

@@ -10,6 +10,10 @@
  * that is still going when tracing stops is counted up to then, and that time
  * is marked as unfinished.
  *
+ * Each stack says what the thread waited for: a lock, a disk, the network and so
+ * on. Waits for work or for other threads come after those, and threads that
+ * slept throughout are only counted.
+ *
  * With --waker, each stack is followed by the stack of the thread that ended
  * the sleep. Timers and devices wake threads from an interrupt, which is shown
  * as <interrupt>.
@@ -22,6 +26,7 @@
 #pragma tool column blocked_ns "From leaving the CPU to being woken"
 #pragma tool column sleeps "The number of sleeps"
 #pragma tool column unfinished_ns "Blocked time in sleeps that were still going when tracing stopped"
+#pragma tool column idle_ns "Blocked time of threads that slept throughout, and not for a lock, a disk or memory"
 #pragma tool column runnable_ns "Time spent waiting for a CPU"
 #pragma tool example "tracer offcputime -p 1234 --duration 10s" "The top stacks of one process"
 #pragma tool example "tracer offcputime --waker -- ./server" "Also show who ended each sleep"
@@ -38,6 +43,8 @@ stack_t waker_kernel[uintptr_t];
 ustack_t waker_user[uintptr_t];
 
 inline uintptr_t this_thread = (uintptr_t)curthread;
+inline int is_stuck = curwait->w_cause == "lock" || curwait->w_cause == "disk" || curwait->w_cause == "memory" ||
+	curwait->w_cause == "stopped";
 
 sched:::sleep,
 sched:::thread-begin
@@ -68,10 +75,17 @@ sched:::wakeup
 sched:::slept
 /self->counted && args[0] >= $min_latency && !$waker/
 {
-	@blocked_ns[comm: procname, user: self->user, kernel: self->kernel] = sum(args[0]);
-	@sleeps[comm: procname, user: self->user, kernel: self->kernel] = count();
+	@blocked_ns[comm: procname, user: self->user, kernel: self->kernel, thread: execname,
+	    waited_for: curwait->w_cause] = sum(args[0]);
+	@sleeps[comm: procname, user: self->user, kernel: self->kernel, thread: execname,
+	    waited_for: curwait->w_cause] = count();
 	if (args[1] & SPELL_UNFINISHED) {
-		@unfinished_ns[comm: procname, user: self->user, kernel: self->kernel] = sum(args[0]);
+		@unfinished_ns[comm: procname, user: self->user, kernel: self->kernel, thread: execname,
+		    waited_for: curwait->w_cause] = sum(args[0]);
+	}
+	if (args[1] == (SPELL_EARLIER | SPELL_UNFINISHED) && !is_stuck) {
+		@idle_ns[comm: procname, user: self->user, kernel: self->kernel, thread: execname,
+		    waited_for: curwait->w_cause] = sum(args[0]);
 	}
 }
 
@@ -87,10 +101,18 @@ sched:::slept
 /$waker && self->counted && args[0] >= $min_latency/
 {
 	@blocked_by_waker_ns[comm: procname, user: self->user, kernel: self->kernel, waker: waker[this_thread],
-	    waker_user: waker_user[this_thread], waker_kernel: waker_kernel[this_thread]] = sum(args[0]);
+	    waker_user: waker_user[this_thread], waker_kernel: waker_kernel[this_thread], thread: execname,
+	    waited_for: curwait->w_cause] = sum(args[0]);
 	waker[this_thread] = 0;
 	waker_kernel[this_thread] = 0;
 	waker_user[this_thread] = 0;
+}
+
+sched:::slept
+/self->counted && args[0] >= $min_latency && (curwait->w_cause == "disk" || curwait->w_cause == "network" || curwait->w_cause == "memory")/
+{
+	@held_up_ns[waited_for: curwait->w_cause, comm: procname, device: curwait->w_device,
+	    detail: curwait->w_detail] = sum(args[0]);
 }
 
 sched:::slept
@@ -112,6 +134,10 @@ sched:::waited
 /selected/
 {
 	@runnable_ns[comm: procname] = sum(args[0]);
+	if (curwait->w_throttled) {
+		@held_up_ns[waited_for: "quota", comm: procname, device: "", detail: curwait->w_cgroup] =
+		    sum(curwait->w_throttled);
+	}
 }
 
 /* At the end of tracing, the results include these sleeps. */
@@ -126,7 +152,8 @@ END
 	if ($waker) {
 		table(@blocked_by_waker_ns);
 	} else {
-		table(@blocked_ns, @sleeps, @unfinished_ns);
+		table(@blocked_ns, @sleeps, @unfinished_ns, @idle_ns);
 	}
+	table(@held_up_ns);
 	table(@runnable_ns);
 }

@@ -1,7 +1,8 @@
 /*
  * Shows how long threads wait for a CPU: the time from becoming runnable, by a
  * wake-up or by preemption, to running. Long waits mean that there is more work
- * than the CPUs can do, or that a CPU quota has run out.
+ * than the CPUs can do, or that a CPU quota has run out. The time lost to each
+ * quota is listed after the histogram.
  *
  * If a wait is in progress when tracing starts, only the part that was traced is
  * counted. Waits that have not ended are listed after the histogram. The idle
@@ -25,6 +26,9 @@ sched:::waited
 	} else {
 		@cpu_runnable_ns[cpu: curthread->thread_info.cpu] = hdr(args[0]);
 	}
+	if (curwait->w_throttled) {
+		@throttled_ns[cgroup: curwait->w_cgroup] = sum(curwait->w_throttled);
+	}
 }
 
 sched:::unfinished
@@ -44,4 +48,5 @@ END
 	} else {
 		table(@cpu_runnable_ns);
 	}
+	table(@throttled_ns);
 }

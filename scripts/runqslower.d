@@ -9,6 +9,8 @@
 #pragma tool column time_ns "When the wait ended"
 #pragma tool column runnable_ns "From becoming runnable to running"
 #pragma tool column previous_comm "The thread that had the CPU just before"
+#pragma tool column cause "throttled if its cgroup's CPU quota had run out for most of the wait; otherwise the CPU was busy"
+#pragma tool column throttled_ns "How much of the wait was for that quota"
 #pragma tool example "tracer runqslower" "Waits of 10 ms or more"
 #pragma tool example "tracer runqslower --min-latency 500us -p 1234" "Shorter ones, in one process"
 
@@ -16,5 +18,7 @@ sched:::waited
 /args[0] >= $min_latency && selected/
 {
 	row(time_ns: timestamp, tid, comm: execname, runnable_ns: args[0],
-	    previous_comm: args[1] & SPELL_UNFINISHED ? "<unfinished>" : args[2]->pr_name);
+	    previous_comm: args[1] & SPELL_UNFINISHED ? "<unfinished>" : args[2]->pr_name,
+	    cause: curwait->w_cause == "quota" ? "throttled" : "busy", throttled_ns: curwait->w_throttled,
+	    cgroup: curwait->w_cgroup);
 }

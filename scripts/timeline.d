@@ -3,17 +3,34 @@
  * shows whether the thread was running, runnable or blocked, who woke it, its
  * system calls, its block I/O, and its calls of the functions that --functions
  * names.
+ *
+ * With --last it is a flight recorder: it keeps only the latest history, and
+ * writes that when tracing stops. That can be at Ctrl-C, or at the end of the
+ * first operation that takes --min-latency or longer.
  */
 #pragma tool summary "Record each thread's states, calls and I/O for Perfetto"
 #pragma tool group "Scheduler"
 #pragma tool format perfetto
-#pragma tool option functions text none "Also show the calls of functions that match this glob"
+#pragma tool option functions text "" "Also show the calls of functions that match this glob"
 #pragma tool option module text a.out "Where to look for those functions: a.out, a library, vmlinux or a kernel module"
 #pragma tool flag no-syscalls "Leave system calls out, for a smaller file"
+#pragma tool option last duration 0 "Keep only this much of the latest history"
+#pragma tool option history size 128m "With --last, the most memory to keep it in"
+#pragma tool option function text "" "Stop after a slow call of a function that matches this glob"
+#pragma tool option syscall text "" "Stop after a slow call of this system call"
+#pragma tool option from text "" "Stop when a thread is slow to get from this probe to --to"
+#pragma tool option to text "" "The probe that ends such an operation"
+#pragma tool together from to
+#pragma tool option min-latency duration 0 "What slow means for those"
 #pragma tool example "tracer timeline -o run.pftrace -- ./program" "A parallel program's threads"
 #pragma tool example "tracer timeline -o run.pftrace --functions 'solve*' -p 1234" "With some of its functions"
+#pragma tool example "tracer timeline -o stall.pftrace --last 2s --function handle --min-latency 50ms -p 1234" "What led up to a stall"
 
-#pragma D option zdefs
+#pragma D if $last
+#pragma D option bufpolicy=ring
+#pragma D option bufage=$last
+#pragma D option bufsize=$history
+#pragma D endif
 
 struct thread {
 	id_t tid;
@@ -29,6 +46,8 @@ struct thread issuer[caddr_t];
 
 self nsec_t period_end;
 self int woken;
+self nsec_t start;
+self uintptr_t frame;
 
 inline nsec_t slack = 1000000;
 inline uintptr_t me = (uintptr_t)curthread;
@@ -105,11 +124,13 @@ syscall:::return
 	row(result: arg0, errno);
 }
 
+#pragma D if $functions
 function$target:$module:$functions:entry,
 function$target:$module:$functions:return
-/$functions != "none" && selected/
+/selected/
 {
 }
+#pragma D endif
 
 io:::start
 /args[0]->b_selected && !args[0]->b_duplicate/
@@ -139,3 +160,58 @@ io:::unfinished
 	    device: args[1]->dev_statname, sector: args[0]->b_blkno, bytes: args[0]->b_bcount,
 	    path: args[2]->fi_pathname);
 }
+
+#pragma D if $function
+function$target:$module:$function:entry
+/selected && (!self->start || callframe >= self->frame)/
+{
+	self->start = timestamp;
+	self->frame = callframe;
+}
+
+function$target:$module:$function:return
+/self->start && callframe == self->frame/
+{
+	if (timestamp - self->start >= $min_latency) {
+		row(track: "slow operation", slice: probefunc, start_ns: self->start, duration_ns: timestamp - self->start);
+		exit(0);
+	}
+	self->start = 0;
+}
+#pragma D endif
+
+#pragma D if $syscall
+syscall::$syscall:entry
+/selected/
+{
+	self->start = timestamp;
+}
+
+syscall::$syscall:return
+/self->start/
+{
+	if (timestamp - self->start >= $min_latency) {
+		row(track: "slow operation", slice: probefunc, start_ns: self->start, duration_ns: timestamp - self->start);
+		exit(0);
+	}
+	self->start = 0;
+}
+#pragma D endif
+
+#pragma D if $from
+$to
+/self->start/
+{
+	if (timestamp - self->start >= $min_latency) {
+		row(track: "slow operation", slice: probename, start_ns: self->start, duration_ns: timestamp - self->start);
+		exit(0);
+	}
+	self->start = 0;
+}
+
+$from
+/selected/
+{
+	self->start = timestamp;
+}
+#pragma D endif

@@ -1,8 +1,9 @@
 /*
  * Divides each thread's wall time into running on a CPU, waiting for one
  * (runnable) and blocked. It then shows the top stacks of each state, starting
- * with the state that took the most time. Start here when something is slow and
- * you do not know why.
+ * with the state that held the threads up most. Waits for work or for other
+ * threads do not count towards that, and threads that slept throughout are only
+ * counted. To follow one thread's waits into the others, use `why`.
  *
  * The times are measured at every context switch. Only the stacks of running
  * time are sampled.
@@ -33,14 +34,18 @@ self nsec_t runnable;
 self nsec_t blocked;
 self stack_t kernel;
 self ustack_t user;
+self int did_nothing;
+
+inline int is_stuck = curwait->w_cause == "lock" || curwait->w_cause == "disk" || curwait->w_cause == "memory" ||
+	curwait->w_cause == "stopped";
 
 profile-997
 /curthread->pid != 0 && selected/
 {
 	this->user = ustack();
 	this->kernel = stack();
-	@running_ns[comm: procname, user: this->user, kernel: this->kernel] = sum(sample_period);
-	@samples[comm: procname, user: this->user, kernel: this->kernel] = count();
+	@running_ns[comm: procname, user: this->user, kernel: this->kernel, thread: execname] = sum(sample_period);
+	@samples[comm: procname, user: this->user, kernel: this->kernel, thread: execname] = count();
 }
 
 sched:::sleep,
@@ -62,19 +67,40 @@ sched:::waited
 /selected/
 {
 	self->runnable += args[0];
-	@runnable_ns[comm: procname, user: self->user, kernel: self->kernel] = sum(args[0]);
-	@waits[comm: procname, user: self->user, kernel: self->kernel] = count();
+	@runnable_ns[comm: procname, user: self->user, kernel: self->kernel, thread: execname,
+	    waited_for: curwait->w_cause] = sum(args[0]);
+	@waits[comm: procname, user: self->user, kernel: self->kernel, thread: execname,
+	    waited_for: curwait->w_cause] = count();
+	if (curwait->w_throttled) {
+		@held_up_ns[waited_for: "quota", comm: procname, device: "", detail: curwait->w_cgroup] =
+		    sum(curwait->w_throttled);
+	}
 }
 
 sched:::slept
 /selected/
 {
 	self->blocked += args[0];
-	@blocked_ns[comm: procname, user: self->user, kernel: self->kernel] = sum(args[0]);
-	@sleeps[comm: procname, user: self->user, kernel: self->kernel] = count();
+	@blocked_ns[comm: procname, user: self->user, kernel: self->kernel, thread: execname,
+	    waited_for: curwait->w_cause] = sum(args[0]);
+	@sleeps[comm: procname, user: self->user, kernel: self->kernel, thread: execname,
+	    waited_for: curwait->w_cause] = count();
 	if (args[1] & SPELL_UNFINISHED) {
-		@unfinished_ns[comm: procname, user: self->user, kernel: self->kernel] = sum(args[0]);
+		@unfinished_ns[comm: procname, user: self->user, kernel: self->kernel, thread: execname,
+		    waited_for: curwait->w_cause] = sum(args[0]);
 	}
+	if (args[1] == (SPELL_EARLIER | SPELL_UNFINISHED) && !is_stuck) {
+		@idle_ns[comm: procname, user: self->user, kernel: self->kernel, thread: execname,
+		    waited_for: curwait->w_cause] = sum(args[0]);
+		self->did_nothing = 1;
+	}
+}
+
+sched:::slept
+/selected && (curwait->w_cause == "disk" || curwait->w_cause == "network" || curwait->w_cause == "memory")/
+{
+	@held_up_ns[waited_for: curwait->w_cause, comm: procname, device: curwait->w_device,
+	    detail: curwait->w_detail] = sum(args[0]);
 }
 
 /*
@@ -88,7 +114,7 @@ sched:::thread-end
 	    running_ns: self->running, runnable_ns: self->runnable, blocked_ns: self->blocked,
 	    mostly: self->blocked > self->running && self->blocked > self->runnable ? "blocked" :
 	    self->runnable > self->running ? "runnable" : "running",
-	    end: args[1] & SPELL_UNFINISHED ? "unfinished" : "exited");
+	    end: args[1] & SPELL_UNFINISHED ? "unfinished" : "exited", did_nothing: self->did_nothing);
 }
 
 /* At the end of tracing, the results include these periods. */
@@ -103,5 +129,6 @@ END
 {
 	table(@running_ns, @samples);
 	table(@runnable_ns, @waits);
-	table(@blocked_ns, @sleeps, @unfinished_ns);
+	table(@blocked_ns, @sleeps, @unfinished_ns, @idle_ns);
+	table(@held_up_ns);
 }

@@ -7,7 +7,7 @@ use anyhow::{Result, ensure};
 use tracer_tests::{Job, Output, tracer};
 
 use crate::Scale;
-use crate::cost::nanoseconds_on_cpu;
+use crate::cost::{cost_of, nanoseconds_on_cpu};
 use crate::meter::Meter;
 use crate::row::Bound::AtMost;
 use crate::row::{Row, Unreported};
@@ -22,6 +22,8 @@ pub fn rows(scale: Scale) -> Vec<Row> {
     vec![
         runqlat(Work::Switches(switches)),
         offcputime(switches),
+        why(Work::Switches(switches)),
+        why_memory(),
         biolatency(reads),
         iosnoop(reads),
         iosnoop_reader(reads),
@@ -88,6 +90,42 @@ fn offcputime(switches: u64) -> Row {
         .side(PEER, meter.side(peer, names_the_stack))
         .side("tracer, unwound", ours(Work::UnwoundSwitches(switches)))
         .ratio(AtMost(1.0), PEER)
+}
+
+/// It waits for a slow operation that never comes.
+fn our_why(worker: &Worker) -> Job {
+    let slow = [
+        "--from",
+        "profile-1",
+        "--to",
+        "profile-1",
+        "--min-latency",
+        "1h",
+    ];
+    on_process("why")(worker).args(slow)
+}
+
+fn why(work: Work) -> Row {
+    let meter = Meter::new(work);
+    let lossless = |output, _| nearly_lossless(output).map(drop);
+    meter
+        .row("why", "keeping every thread's history")
+        .side("tracer", meter.side(our_why, lossless))
+        .side("offcputime", meter.side(on_process("offcputime"), lossless))
+        .ratio(AtMost(2.0), "offcputime")
+}
+
+fn why_memory() -> Row {
+    /// More than the history holds.
+    const SWITCHES: u64 = 2_000_000;
+    let ours = || {
+        let mut worker = Worker::start(Work::Switches(SWITCHES))?;
+        let job = our_why(&worker);
+        Ok(cost_of(job, || worker.run().map(drop))?.1.megabytes)
+    };
+    Row::new("why-memory", "the same, with a full history", "MB")
+        .side("tracer", ours)
+        .figure(AtMost(256.0))
 }
 
 fn biolatency(work: Work) -> Row {

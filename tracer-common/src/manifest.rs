@@ -114,10 +114,7 @@ impl Trigger {
     }
 
     pub fn visits_threads(&self) -> bool {
-        matches!(
-            self,
-            Self::Tasks { .. } | Self::Unfinished(Visit::Threads)
-        )
+        matches!(self, Self::Tasks { .. } | Self::Unfinished(Visit::Threads))
     }
 }
 

@@ -1,4 +1,4 @@
-//! Builds the C programs in `tests/workloads/`.
+//! Builds the C and Rust programs in `tests/workloads/`.
 //!
 //! `NAME.c` becomes `target/workloads/NAME`. A line `// cc: FLAGS` adds compiler flags, and each
 //! line `// cc OTHER: FLAGS` builds the file once more, as `OTHER`.
@@ -32,6 +32,16 @@ pub fn build() -> Result<PathBuf> {
                     .run()
                     .with_context(|| format!("cannot build the workload {name}"))?;
             }
+        }
+    }
+    for source in workspace::files_in(SOURCES, "rs")? {
+        let program = folder.join(source.file_stem().unwrap_or_default());
+        if is_stale(&program, [&source].into_iter()) {
+            let mut rustc = Command::new("rustc");
+            rustc
+                .args(["--edition=2024", "-O", "-o"])
+                .args([&program, &source])
+                .run()?;
         }
     }
     Ok(folder)

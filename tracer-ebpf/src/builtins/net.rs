@@ -98,7 +98,9 @@ fn peer(l: &mut Lowerer, socket: &[Value]) -> Value {
         b.zero(buffer, BUFFER);
         b.return_if(socket.zero(), 0);
         let family = b.field(common, "skc_family");
-        b.when(family.differs(AF_INET), || b.return_if(family.differs(AF_INET6), 0));
+        b.when(family.differs(AF_INET), || {
+            b.return_if(family.differs(AF_INET6), 0)
+        });
         let port = b.cell(b.byte_swap(b.field(common, "skc_dport"), Width::W16));
         b.return_if(b.get(port).zero(), 0);
         // A socket that was accepted still has its listener's backlog.
@@ -113,7 +115,12 @@ fn peer(l: &mut Lowerer, socket: &[Value]) -> Value {
                     ipv6_text(b, text, bytes, 0.into());
                     b.store(buffer, 0, Width::W8, b'[');
                     let taken = b.read_kernel_string(b.add(buffer, 1), IPV6_SIZE, text);
-                    b.store(b.add(buffer, b.bound(b.forget(taken), IPV6_SIZE)), 0, Width::W8, b']');
+                    b.store(
+                        b.add(buffer, b.bound(b.forget(taken), IPV6_SIZE)),
+                        0,
+                        Width::W8,
+                        b']',
+                    );
                     b.goto(written);
                 }
             });

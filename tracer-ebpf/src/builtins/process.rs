@@ -44,7 +44,9 @@ pub const ALL: &[Builtin] = &[
     .at_most(16),
     Builtin::new("string __task_arguments(uintptr_t)", arguments),
     Builtin::new("string __task_lookup(uintptr_t)", lookup),
-    Builtin::new("uint64_t __task_switches(uintptr_t)", |l, of| l.b.switches(task(l, of)).into()),
+    Builtin::new("uint64_t __task_switches(uintptr_t)", |l, of| {
+        l.b.switches(task(l, of)).into()
+    }),
     Builtin::new("int __task_state(uintptr_t)", state),
     Builtin::new("string errnoname(int)", error_name).at_most(ERROR_NAME_SIZE),
     Builtin::new("int __page_kib", |l, _| {

@@ -174,13 +174,16 @@ impl<'g> Generator<'g> {
     pub fn uses_fact_at(&self, facts: &[&str], probe: Option<ProbeId>) -> bool {
         self.calls(probe, |name, arguments| {
             let is_one = |text: &[u8]| facts.iter().any(|fact| fact.as_bytes() == text);
-            name == "__fact" && matches!(&arguments[0].kind, hir::ExprKind::Text(text) if is_one(text))
+            name == "__fact"
+                && matches!(&arguments[0].kind, hir::ExprKind::Text(text) if is_one(text))
         })
     }
 
     fn calls(&self, probe: Option<ProbeId>, is_one: impl Fn(&str, &[hir::Expr]) -> bool) -> bool {
         let mut used = false;
-        for clause in clause::live(self.program).filter(|it| probe.is_none_or(|id| it.probes.contains(&id))) {
+        for clause in
+            clause::live(self.program).filter(|it| probe.is_none_or(|id| it.probes.contains(&id)))
+        {
             walk::expressions(clause, &mut |expr| {
                 used |= matches!(&expr.kind, hir::ExprKind::Builtin { name, arguments } if is_one(name, arguments));
             });

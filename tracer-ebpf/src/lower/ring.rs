@@ -58,7 +58,10 @@ impl Generator<'_> {
         };
         // Under `bufpolicy=ring`, `bufsize` is how much the consumer keeps.
         let options = &self.program.options;
-        let wanted = options.bufsize.filter(|_| !options.keeps_latest).unwrap_or(default);
+        let wanted = options
+            .bufsize
+            .filter(|_| !options.keeps_latest)
+            .unwrap_or(default);
         wanted.clamp(4096, RING_LIMIT).next_power_of_two() as u32
     }
 

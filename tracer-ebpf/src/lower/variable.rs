@@ -199,7 +199,13 @@ impl Lowerer<'_> {
         if !self.task().is_typed() {
             self.refuse("this probe fires outside its thread, so `self->` cannot be used in it");
         }
-        let find = || self.generator.thread_page(self.task(), page, create && !self.firing.event.forbids_allocation());
+        let find = || {
+            self.generator.thread_page(
+                self.task(),
+                page,
+                create && !self.firing.event.forbids_allocation(),
+            )
+        };
         let Some((storage, sought)) = self.locals.thread.filter(|_| page == 0) else {
             return find();
         };

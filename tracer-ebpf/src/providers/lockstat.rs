@@ -53,8 +53,17 @@ impl Provider for Lockstat {
     const DESCRIPTOR: Descriptor = Descriptor {
         library: Some(library!("lockstat.d")),
         lacks: &[(
-            &["adaptive-acquire", "adaptive-release", "spin-acquire", "spin-release", "rw-acquire",
-              "rw-release", "rw-upgrade", "rw-downgrade", "thread-spin"],
+            &[
+                "adaptive-acquire",
+                "adaptive-release",
+                "spin-acquire",
+                "spin-release",
+                "rw-acquire",
+                "rw-release",
+                "rw-upgrade",
+                "rw-downgrade",
+                "thread-spin",
+            ],
             "Linux reports a lock only when it must be waited for: try `lockstat:::adaptive-block`",
         )],
         ..Descriptor::new("lockstat", Trial::Enable("lockstat:::adaptive-block"))
@@ -75,7 +84,9 @@ impl Provider for Lockstat {
     }
 
     fn generate(&self, hooks: &Hooks<Probe>) {
-        hooks.hook("contention_begin", Probe::ALL, |context| begin(hooks, context));
+        hooks.hook("contention_begin", Probe::ALL, |context| {
+            begin(hooks, context)
+        });
         hooks.hook("contention_end", Probe::ALL, |context| end(hooks, context));
     }
 }
@@ -86,7 +97,10 @@ fn of_thread(b: &Builder, create: bool) -> Operand {
 
 /// This CPU's places for waits that only spin, and so never leave it.
 fn of_cpu(b: &Builder) -> impl Iterator<Item = Operand> {
-    let (cpus, size) = (b.kernel.machine.cpus.next_power_of_two(), SPINS_ON_A_CPU * SIZE);
+    let (cpus, size) = (
+        b.kernel.machine.cpus.next_power_of_two(),
+        SPINS_ON_A_CPU * SIZE,
+    );
     let all = b.section("lock_spins", cpus * size);
     let own = b.add(all, b.mul(b.and(b.cpu(), cpus - 1), size));
     (0..SPINS_ON_A_CPU).map(move |place| b.add(own, place * SIZE))
@@ -96,7 +110,11 @@ fn of_cpu(b: &Builder) -> impl Iterator<Item = Operand> {
 fn if_ring_buffer(b: &Builder, lock: Operand, ring: Label) {
     b.block(|other| {
         let buffer = b.container(lock, "bpf_ringbuf", "spinlock");
-        b.goto_if(b.and(b.address(buffer), b.kernel.machine.page_size - 1).nonzero(), other);
+        b.goto_if(
+            b.and(b.address(buffer), b.kernel.machine.page_size - 1)
+                .nonzero(),
+            other,
+        );
         let size = b.add(b.field(buffer, "mask"), 1);
         b.goto_if(b.and(size, b.sub(size, 1)).nonzero(), other);
         b.goto_if(!size.below(b.kernel.machine.page_size), ring);
@@ -115,7 +133,11 @@ fn end_turn(b: &Builder, wait: Operand) {
     let (now, spins) = (b.now(), b.and(b.load_word(wait, FLAGS), SPIN));
     let length = b.sub(now, b.load_word(wait, SINCE));
     for (total, counts) in [(SPUN, spins), (SLEPT, b.xor(spins, 1))] {
-        b.store_word(wait, total, b.add(b.load_word(wait, total), b.mul(length, counts)));
+        b.store_word(
+            wait,
+            total,
+            b.add(b.load_word(wait, total), b.mul(length, counts)),
+        );
     }
     b.store_word(wait, SINCE, now);
 }
@@ -131,11 +153,16 @@ fn begin(hooks: &Hooks<Probe>, context: Operand) {
                 let now = b.now();
                 for wait in of_cpu(b) {
                     let held = b.load_word(wait, LOCK);
-                    let is_stale = b.truth(b.sub(now, b.load_word(wait, SINCE)).above(1_000_000_000));
-                    b.when(b.or(b.or(b.truth(held.zero()), b.truth(held.is(lock))), is_stale).nonzero(), || {
-                        start(b, wait, lock, flags);
-                        b.goto(done);
-                    });
+                    let is_stale =
+                        b.truth(b.sub(now, b.load_word(wait, SINCE)).above(1_000_000_000));
+                    b.when(
+                        b.or(b.or(b.truth(held.zero()), b.truth(held.is(lock))), is_stale)
+                            .nonzero(),
+                        || {
+                            start(b, wait, lock, flags);
+                            b.goto(done);
+                        },
+                    );
                 }
                 b.lose(&NOT_TIMED);
             }
@@ -182,14 +209,20 @@ fn end(hooks: &Hooks<Probe>, context: Operand) {
     let (flags, spun, slept) = (b.read(flags), b.read(spun), b.read(slept));
     let fire = |probe, time: Operand| {
         let arguments = [lock, time, b.truth(b.and(flags, READ).nonzero())];
-        b.when(time.nonzero(), || hooks.fire(probe, context, &Acquired { probe, arguments }));
+        b.when(time.nonzero(), || {
+            hooks.fire(probe, context, &Acquired { probe, arguments })
+        });
     };
     b.when(b.and(flags, READ | WRITE).nonzero(), || {
         fire(RwSpin, spun);
         fire(RwBlock, slept);
         b.ret(0);
     });
-    b.either(b.and(flags, SPIN | MUTEX).is(SPIN), || fire(SpinSpin, spun), || fire(AdaptiveSpin, spun));
+    b.either(
+        b.and(flags, SPIN | MUTEX).is(SPIN),
+        || fire(SpinSpin, spun),
+        || fire(AdaptiveSpin, spun),
+    );
     fire(AdaptiveBlock, slept);
 }
 

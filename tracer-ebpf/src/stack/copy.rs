@@ -33,7 +33,10 @@ pub fn take(b: &Builder, task: Pointer, registers: Operand) {
         b.unless_memory_is_free(task, none);
         let before = b.cell(turn_off_cpu(b, task, none));
         let registers = b.pointer(b.scalar(registers), "pt_regs");
-        let start = b.and(b.field(registers, b.arch().stack_pointer), -i64::from(CHUNK));
+        let start = b.and(
+            b.field(registers, b.arch().stack_pointer),
+            -i64::from(CHUNK),
+        );
         let mapping = vma::find(b, mm, start);
         b.goto_if(mapping.zero(), none);
         let end = b.cell(b.field(b.pointer(mapping, "vm_area_struct"), "vm_end"));
@@ -45,7 +48,10 @@ pub fn take(b: &Builder, task: Pointer, registers: Operand) {
             b.goto_if(!from.below(b.get(end)), turn.stop);
             let to = b.add(b.add(buffer(b), BYTES), offset);
             let arguments = [to, CHUNK.into(), from, task.operand(), 0.into()];
-            b.goto_if(b.call(helpers::COPY_FROM_USER_TASK, &arguments).nonzero(), turn.stop);
+            b.goto_if(
+                b.call(helpers::COPY_FROM_USER_TASK, &arguments).nonzero(),
+                turn.stop,
+            );
             b.set(copied, b.add(offset, CHUNK));
         });
         // If it has run meanwhile, the copy may be of two different stacks.

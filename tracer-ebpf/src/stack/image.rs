@@ -67,7 +67,11 @@ pub fn frame_of_variable(b: &Builder, task: Pointer, address: Operand) -> Operan
     let frame = frame_of(b, task, inside);
     let distance = b.sub(address, inside);
     let is_far = b.or(b.truth(frame.less(0)), b.lshr(distance, 32));
-    b.select(is_far.nonzero(), b.or(address, UserFrame::BARE), b.add(frame, distance))
+    b.select(
+        is_far.nonzero(),
+        b.or(address, UserFrame::BARE),
+        b.add(frame, distance),
+    )
 }
 
 /// The number of the image at an address, or 0.

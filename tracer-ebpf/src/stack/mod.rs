@@ -1,7 +1,7 @@
 //! Taking stacks when a probe fires. [`tracer_common::stack`] is the contract with the consumer.
 
-pub mod image;
 mod copy;
+pub mod image;
 mod intern;
 pub mod kernel;
 mod step;

@@ -58,7 +58,13 @@ impl Cursor {
     const SIZE: u32 = 8 * (CursorField::Guessed as u32 + 1);
 
     /// At the place where `task` entered the kernel. `registers` is the address of a `pt_regs`.
-    pub fn start(b: &Builder, arch: &Unwinding, task: Pointer, registers: Operand, memory: Memory) -> Self {
+    pub fn start(
+        b: &Builder,
+        arch: &Unwinding,
+        task: Pointer,
+        registers: Operand,
+        memory: Memory,
+    ) -> Self {
         let cursor = Self(b.scratch(Self::SIZE), memory);
         let saved = b.scratch(b.size_of("pt_regs"));
         b.read_kernel(saved, b.size_of("pt_regs"), registers);
@@ -122,7 +128,9 @@ impl Cursor {
         };
         match self.1 {
             Memory::Current => directly(),
-            Memory::MaybeCopied => b.either(copy::length(b).zero(), directly, || copy::read(b, to, size, address)),
+            Memory::MaybeCopied => b.either(copy::length(b).zero(), directly, || {
+                copy::read(b, to, size, address)
+            }),
         }
     }
 
@@ -136,32 +144,36 @@ impl Cursor {
 /// Moves the cursor and yields 1, or yields 0.
 pub fn by_frame_pointer(b: &Builder, cursor: Cursor) -> Operand {
     let memory = cursor.1;
-    b.routine(&memory.routine("step_by_pointer"), [cursor.0], |[cursor]| {
-        let cursor = Cursor(b.scratch_at(cursor, Cursor::SIZE), memory);
-        let [bp, sp] = [CursorField::Bp, CursorField::Sp].map(|it| cursor.get(b, it));
-        b.rarely(bp.below(sp), || {
-            // The dynamic loader's entry point has no unwind information, and pushes nothing.
-            let is_first = b.sub(cursor.get(b, CursorField::FirstSp), sp).below(16);
-            b.when(is_first, || cursor.finish(b));
-            b.return_if(bp.nonzero(), 0);
-            b.return_if(cursor.get(b, CursorField::Chained).zero(), 0);
-            cursor.finish(b);
-        });
-        let link = b.scratch(16);
-        let follow = |width: Width| {
-            let size = width as u32;
-            b.return_if(b.and(bp, size - 1).nonzero(), 0);
-            cursor.read(b, link, 2 * size, bp);
-            cursor.set(b, CursorField::Bp, b.load(link, 0, width));
-            cursor.arrive(b, b.load(link, size, width), b.add(bp, 2 * size), 1);
-            b.ret(1);
-        };
-        b.rarely(cursor.get(b, CursorField::Narrow).nonzero(), || {
-            follow(Width::W32)
-        });
-        follow(Width::W64);
-        1.into()
-    })
+    b.routine(
+        &memory.routine("step_by_pointer"),
+        [cursor.0],
+        |[cursor]| {
+            let cursor = Cursor(b.scratch_at(cursor, Cursor::SIZE), memory);
+            let [bp, sp] = [CursorField::Bp, CursorField::Sp].map(|it| cursor.get(b, it));
+            b.rarely(bp.below(sp), || {
+                // The dynamic loader's entry point has no unwind information, and pushes nothing.
+                let is_first = b.sub(cursor.get(b, CursorField::FirstSp), sp).below(16);
+                b.when(is_first, || cursor.finish(b));
+                b.return_if(bp.nonzero(), 0);
+                b.return_if(cursor.get(b, CursorField::Chained).zero(), 0);
+                cursor.finish(b);
+            });
+            let link = b.scratch(16);
+            let follow = |width: Width| {
+                let size = width as u32;
+                b.return_if(b.and(bp, size - 1).nonzero(), 0);
+                cursor.read(b, link, 2 * size, bp);
+                cursor.set(b, CursorField::Bp, b.load(link, 0, width));
+                cursor.arrive(b, b.load(link, size, width), b.add(bp, 2 * size), 1);
+                b.ret(1);
+            };
+            b.rarely(cursor.get(b, CursorField::Narrow).nonzero(), || {
+                follow(Width::W32)
+            });
+            follow(Width::W64);
+            1.into()
+        },
+    )
 }
 
 /// As [`by_frame_pointer`], by what `table` says of the code at the [`UserFrame`] `place`.
@@ -174,60 +186,65 @@ pub fn by_table(
 ) -> Operand {
     let arguments = [cursor.0, table, place];
     let memory = cursor.1;
-    b.routine(&memory.routine("step_by_table"), arguments, |[cursor, table, place]| {
-        let cursor = Cursor(b.scratch_at(cursor, Cursor::SIZE), memory);
-        b.rarely(table.below(Table::NONE.0), || {
-            cursor.set(b, CursorField::Guessed, 1);
-        });
-        let offset = b.bits(place, 0, UserFrame::IMAGE_SHIFT as u8, false);
-        let rule = find_rule(b, table, offset);
-        let byte = |index: u8| b.bits(rule, 8 * index, 8, false);
-        let (step, distance) = (byte(0), b.ashr(rule, 32));
-        let sp = || cursor.get(b, CursorField::Sp);
-        let base = || b.add(cursor.register(b, byte(1)), distance);
-        let cfa = b.cell(0);
-        b.block(|known| {
-            let on = |which: Step, body: &dyn Fn()| {
-                b.when(step.is(which as u32), || {
-                    body();
-                    b.goto(known);
+    b.routine(
+        &memory.routine("step_by_table"),
+        arguments,
+        |[cursor, table, place]| {
+            let cursor = Cursor(b.scratch_at(cursor, Cursor::SIZE), memory);
+            b.rarely(table.below(Table::NONE.0), || {
+                cursor.set(b, CursorField::Guessed, 1);
+            });
+            let offset = b.bits(place, 0, UserFrame::IMAGE_SHIFT as u8, false);
+            let rule = find_rule(b, table, offset);
+            let byte = |index: u8| b.bits(rule, 8 * index, 8, false);
+            let (step, distance) = (byte(0), b.ashr(rule, 32));
+            let sp = || cursor.get(b, CursorField::Sp);
+            let base = || b.add(cursor.register(b, byte(1)), distance);
+            let cfa = b.cell(0);
+            b.block(|known| {
+                let on = |which: Step, body: &dyn Fn()| {
+                    b.when(step.is(which as u32), || {
+                        body();
+                        b.goto(known);
+                    });
+                };
+                on(Step::Offset, &|| b.set(cfa, base()));
+                on(Step::FramePointer, &|| b.ret(by_frame_pointer(b, cursor)));
+                on(Step::Guess, &|| {
+                    let moved = by_frame_pointer(b, cursor);
+                    let guessed = b.or(cursor.get(b, CursorField::Guessed), moved);
+                    cursor.set(b, CursorField::Guessed, guessed);
+                    b.ret(moved);
                 });
-            };
-            on(Step::Offset, &|| b.set(cfa, base()));
-            on(Step::FramePointer, &|| b.ret(by_frame_pointer(b, cursor)));
-            on(Step::Guess, &|| {
-                let moved = by_frame_pointer(b, cursor);
-                let guessed = b.or(cursor.get(b, CursorField::Guessed), moved);
-                cursor.set(b, CursorField::Guessed, guessed);
-                b.ret(moved);
+                on(Step::Outermost, &|| cursor.finish(b));
+                on(Step::Plt, &|| {
+                    let pushed =
+                        b.truth(!b.and(cursor.get(b, CursorField::Pc), 15).below(distance));
+                    b.set(cfa, b.add(b.add(sp(), 8), b.shl(pushed, 3)));
+                });
+                on(Step::Indirect, &|| {
+                    b.set(cfa, b.add(cursor.read_word(b, base()), 8));
+                });
+                on(Step::Realigned, &|| {
+                    b.set(cfa, cursor.read_word(b, base()));
+                    let bp = cursor.read_word(b, cursor.get(b, CursorField::Bp));
+                    cursor.set(b, CursorField::Bp, bp);
+                });
+                on(Step::Popped, &|| {
+                    cursor.arrive(b, cursor.register(b, byte(1)), b.add(sp(), distance), 0);
+                    b.ret(1);
+                });
+                on(Step::Signal, &|| {
+                    leave_signal_handler(b, arch, cursor);
+                    b.ret(1);
+                });
+                b.ret(0);
             });
-            on(Step::Outermost, &|| cursor.finish(b));
-            on(Step::Plt, &|| {
-                let pushed = b.truth(!b.and(cursor.get(b, CursorField::Pc), 15).below(distance));
-                b.set(cfa, b.add(b.add(sp(), 8), b.shl(pushed, 3)));
-            });
-            on(Step::Indirect, &|| {
-                b.set(cfa, b.add(cursor.read_word(b, base()), 8));
-            });
-            on(Step::Realigned, &|| {
-                b.set(cfa, cursor.read_word(b, base()));
-                let bp = cursor.read_word(b, cursor.get(b, CursorField::Bp));
-                cursor.set(b, CursorField::Bp, bp);
-            });
-            on(Step::Popped, &|| {
-                cursor.arrive(b, cursor.register(b, byte(1)), b.add(sp(), distance), 0);
-                b.ret(1);
-            });
-            on(Step::Signal, &|| {
-                leave_signal_handler(b, arch, cursor);
-                b.ret(1);
-            });
-            b.ret(0);
-        });
-        b.return_if(!b.get(cfa).above(sp()), 0);
-        pop_frame(b, cursor, b.get(cfa), [byte(2), byte(3)]);
-        1.into()
-    })
+            b.return_if(!b.get(cfa).above(sp()), 0);
+            pop_frame(b, cursor, b.get(cfa), [byte(2), byte(3)]);
+            1.into()
+        },
+    )
 }
 
 /// Takes the return address and the saved `rbp` and `rbx` from below the CFA, in one read.

@@ -63,40 +63,48 @@ pub fn walk(l: &Lowerer, depth: Depth, wanted: Wanted) -> Operand {
         false => Memory::Current,
     };
     let body = |[task, registers, depth, wanted]: [Operand; 4]| {
-            let task = b.pointer(task, "task_struct");
-            return_unless_in_user_code(b, task);
-            let walk = Walk::new(b, arch, task, registers, b.and(depth, DEEPEST), tables, memory);
-            b.repeat(DEEPEST + 1, |turn| walk.frame(turn.stop));
+        let task = b.pointer(task, "task_struct");
+        return_unless_in_user_code(b, task);
+        let walk = Walk::new(
+            b,
+            arch,
+            task,
+            registers,
+            b.and(depth, DEEPEST),
+            tables,
+            memory,
+        );
+        b.repeat(DEEPEST + 1, |turn| walk.frame(turn.stop));
 
-            let count = b.get(walk.count);
-            let ending = walk.cursor.get(b, CursorField::Ending);
-            let satisfied = b.and(
-                b.truth(ending.is(Ending::Truncated as u32)),
-                b.truth(b.and(depth, CHOSEN_DEPTH).nonzero()),
-            );
-            let ending = b.select(satisfied.nonzero(), Ending::Whole as u32, ending);
-            // Frame pointers in code that may not keep them can skip callers unnoticed.
-            let guessed = walk.cursor.get(b, CursorField::Guessed);
-            let ending = b.select(guessed.nonzero(), Ending::Incomplete as u32, ending);
-            // A number has no room for a mark.
-            b.when(wanted.is(Wanted::Depth as u32), || {
-                b.tally(&SHORT_DEPTH);
-                b.rarely(ending.differs(Ending::Whole as u32), || {
-                    b.lose(&SHORT_DEPTH)
-                });
-                b.ret(count);
+        let count = b.get(walk.count);
+        let ending = walk.cursor.get(b, CursorField::Ending);
+        let satisfied = b.and(
+            b.truth(ending.is(Ending::Truncated as u32)),
+            b.truth(b.and(depth, CHOSEN_DEPTH).nonzero()),
+        );
+        let ending = b.select(satisfied.nonzero(), Ending::Whole as u32, ending);
+        // Frame pointers in code that may not keep them can skip callers unnoticed.
+        let guessed = walk.cursor.get(b, CursorField::Guessed);
+        let ending = b.select(guessed.nonzero(), Ending::Incomplete as u32, ending);
+        // A number has no room for a mark.
+        b.when(wanted.is(Wanted::Depth as u32), || {
+            b.tally(&SHORT_DEPTH);
+            b.rarely(ending.differs(Ending::Whole as u32), || {
+                b.lose(&SHORT_DEPTH)
             });
-            b.when(wanted.is(Wanted::Caller as u32), || {
-                let caller = b.get(walk.last_address);
-                let is_short = b.truth(ending.differs(Ending::Whole as u32));
-                b.tally(&NO_CALLER);
-                b.rarely(b.select(caller.zero(), is_short, 0).nonzero(), || {
-                    b.lose(&NO_CALLER)
-                });
-                b.ret(caller);
+            b.ret(count);
+        });
+        b.when(wanted.is(Wanted::Caller as u32), || {
+            let caller = b.get(walk.last_address);
+            let is_short = b.truth(ending.differs(Ending::Whole as u32));
+            b.tally(&NO_CALLER);
+            b.rarely(b.select(caller.zero(), is_short, 0).nonzero(), || {
+                b.lose(&NO_CALLER)
             });
-            count_ending(b, ending);
-            intern::handle(b, b.start_of(walk.message), count, ending)
+            b.ret(caller);
+        });
+        count_ending(b, ending);
+        intern::handle(b, b.start_of(walk.message), count, ending)
     };
     let name = memory.routine("user_stack");
     if memory == Memory::Current {
@@ -210,7 +218,10 @@ impl<'b> Walk<'b> {
     fn push(&self, frame: Operand) {
         let b = self.b;
         let count = b.get(self.count);
-        let at = b.add(b.start_of(self.message), b.shl(b.bound(count, MAX_USER_FRAMES - 1), 3));
+        let at = b.add(
+            b.start_of(self.message),
+            b.shl(b.bound(count, MAX_USER_FRAMES - 1), 3),
+        );
         b.store_word(at, intern::FRAMES_OFFSET, frame);
         b.set(self.count, b.add(count, 1));
         let is_last = b.add(count, 1).is(b.get(self.limit));

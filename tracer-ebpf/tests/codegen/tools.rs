@@ -16,7 +16,10 @@ pub fn all() -> Vec<Case> {
         let name = path.file_stem().unwrap().to_str().unwrap();
         let text = fs::read_to_string(&path).unwrap();
         let tool = || {
-            let macros = text.lines().filter_map(default_macro);
+            let macros = text
+                .lines()
+                .filter_map(default_macro)
+                .chain([("duration".into(), Macro::Int(0))]);
             Case::new(name, &text).with(|case| case.config.macros.extend(macros))
         };
         cases.extend([tool(), tool().filtered()]);
@@ -33,7 +36,10 @@ fn default_macro(line: &str) -> Option<(String, Macro)> {
         ["interval", period] => ("interval", text(period)),
         ["argument", name, ..] => (name, text("vfs_read")),
         ["option", name, "duration" | "size" | "integer", default, ..] => {
-            let number = default.replace("ms", "000000").parse();
+            let number = default
+                .replace("ms", "000000")
+                .replace('m', "000000")
+                .parse();
             (name, Macro::Int(number.expect(line)))
         }
         ["option", name, _, default, ..] => (name, text(default)),

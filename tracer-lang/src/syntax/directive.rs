@@ -129,7 +129,11 @@ impl Lexer<'_, '_> {
                 _ => length += line.len(),
             }
         }
-        bail!(D_PRAGMA_MALFORM, span, "expected `#pragma D endif` after this, and before the next `if`")
+        bail!(
+            D_PRAGMA_MALFORM,
+            span,
+            "expected `#pragma D endif` after this, and before the next `if`"
+        )
     }
 
     fn option(&mut self, setting: &str, span: Span) -> Result<()> {

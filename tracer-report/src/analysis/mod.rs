@@ -22,7 +22,13 @@ pub trait Analysis {
     /// Whether it takes the rows of this place in [`Outline::layouts`].
     fn takes(&self, layout: usize) -> bool;
 
-    fn row(&mut self, layout: usize, values: &[Value], names: Names, output: &mut Output) -> Result<()>;
+    fn row(
+        &mut self,
+        layout: usize,
+        values: &[Value],
+        names: Names,
+        output: &mut Output,
+    ) -> Result<()>;
 
     /// Reports on the rows since the last call.
     fn report(&mut self, at_end: bool, names: Names, output: &mut Output) -> Result<()>;

@@ -51,9 +51,18 @@ impl<Kind: Copy> Shapes<Kind> {
             let first = &columns.first()?.label;
             let &(_, kind) = kinds.iter().find(|(label, _)| label == first)?;
             let place = |at: usize| columns.iter().position(|it| it.label == LABELS[at]);
-            Some((kind, std::array::from_fn(|at| place(at).unwrap_or(usize::MAX))))
+            Some((
+                kind,
+                std::array::from_fn(|at| place(at).unwrap_or(usize::MAX)),
+            ))
         };
-        Self(outline.layouts.iter().map(|it| shape(&it.columns)).collect())
+        Self(
+            outline
+                .layouts
+                .iter()
+                .map(|it| shape(&it.columns))
+                .collect(),
+        )
     }
 
     pub fn has(&self, layout: usize) -> bool {
@@ -91,7 +100,9 @@ impl<'r> Row<'r> {
 
     pub fn number(self, label: Label) -> u64 {
         let value = self.values.get(self.places[label as usize]);
-        value.and_then(Value::bits).map_or(0, |(bits, _)| bits as u64)
+        value
+            .and_then(Value::bits)
+            .map_or(0, |(bits, _)| bits as u64)
     }
 
     pub fn is(self, label: Label) -> bool {

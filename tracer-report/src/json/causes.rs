@@ -100,9 +100,18 @@ fn part<'a>(group: &Group<'a>) -> PartObject<'a> {
     let mut detail = text(&part.detail);
     if part.cause == Cause::Runnable {
         let holders = group.split(|part| &part.detail);
-        let holders = holders.iter().filter_map(|it| it.largest().detail.strip_prefix(b"behind "));
+        let holders = holders
+            .iter()
+            .filter_map(|it| it.largest().detail.strip_prefix(b"behind "));
         let holders = Vec::from_iter(holders.take(HOLDERS)).join(&b", "[..]);
-        detail = Text(if holders.is_empty() { holders } else { [b"behind ", &*holders].concat() }.into());
+        detail = Text(
+            if holders.is_empty() {
+                holders
+            } else {
+                [b"behind ", &*holders].concat()
+            }
+            .into(),
+        );
     }
     PartObject {
         cause: part.cause.name(),
@@ -144,7 +153,11 @@ pub fn operation(operation: &Operation) -> CauseLine<'_> {
 }
 
 pub fn at_end(diagnosis: &Diagnosis) -> impl Iterator<Item = CauseLine<'_>> {
-    let waits = diagnosis.waiters.iter().flatten().map(|it| CauseLine::Wait(waiter(it)));
+    let waits = diagnosis
+        .waiters
+        .iter()
+        .flatten()
+        .map(|it| CauseLine::Wait(waiter(it)));
     let deadlocks = diagnosis.deadlocks.iter().map(|cycle| CauseLine::Deadlock {
         threads: cycle.iter().map(waiter).collect(),
     });

@@ -56,6 +56,7 @@ words! {
         Poll = "poll",
         Pipe = "pipe",
         Timer = "timer",
+        Timeout = "timeout",
         Idle = "idle",
         Disk = "disk",
         Network = "network",
@@ -78,7 +79,7 @@ impl Wait {
             Self::Lock => "a lock",
             Self::Poll => "its descriptors",
             Self::Pipe => "a pipe or local socket",
-            Self::Timer => "a timer",
+            Self::Timer | Self::Timeout => "a timer",
             Self::Idle => "work",
             Self::Disk => "a disk",
             Self::Network => "the network",
@@ -95,7 +96,7 @@ impl Wait {
     /// Whether such a wait is, as a rule, for some other thread to do its work or to hand some over.
     pub fn is_for_others(self) -> bool {
         use Wait::*;
-        matches!(self, Futex | Poll | Pipe | Idle | Child | Signal)
+        matches!(self, Futex | Poll | Timeout | Pipe | Idle | Child | Signal)
     }
 }
 
@@ -117,16 +118,23 @@ pub struct Stack {
 impl Stack {
     /// Innermost first, without the scheduler's own.
     pub fn frames(&self) -> impl Iterator<Item = &Frame> {
-        frames::past_scheduler(&self.kernel).iter().chain(&*self.user)
+        frames::past_scheduler(&self.kernel)
+            .iter()
+            .chain(&*self.user)
     }
 
     pub fn is_empty(&self) -> bool {
         self.kernel.is_empty() && self.user.is_empty()
     }
 
-    /// The function that best tells a reader where this is.
+    /// The function that best tells a reader where this is: the program's own, if that has a name.
     pub fn place(&self) -> Option<&str> {
-        frames::own_function(&self.user).or_else(|| self.frames().next()?.function.as_deref())
+        let frames = if self.user.is_empty() {
+            frames::past_scheduler(&self.kernel)
+        } else {
+            &self.user
+        };
+        frames::own_function(&self.user).or_else(|| frames.first()?.function.as_deref())
     }
 }
 
@@ -161,7 +169,10 @@ pub struct Group<'p> {
 
 impl<'p> Group<'p> {
     /// Largest first.
-    pub fn all<K: Hash + Eq>(parts: impl IntoIterator<Item = &'p Part>, key: impl Fn(&'p Part) -> K) -> Vec<Self> {
+    pub fn all<K: Hash + Eq>(
+        parts: impl IntoIterator<Item = &'p Part>,
+        key: impl Fn(&'p Part) -> K,
+    ) -> Vec<Self> {
         let mut groups = IndexMap::<K, Vec<&Part>>::new();
         for part in parts {
             groups.entry(key(part)).or_default().push(part);
@@ -186,7 +197,8 @@ impl<'p> Group<'p> {
 
     /// By the functions in their stacks. Running time that no sample fell in comes last.
     pub fn by_stack(&self) -> Vec<Self> {
-        let mut groups = self.split(|part| Vec::from_iter(part.stack.frames().map(|it| (&it.module, &it.function))));
+        let mut groups = self
+            .split(|part| Vec::from_iter(part.stack.frames().map(|it| (&it.module, &it.function))));
         groups.sort_by_key(|group| group.largest().stack.is_empty());
         groups
     }

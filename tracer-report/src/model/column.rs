@@ -39,6 +39,11 @@ pub enum Role {
     WakerTid,
     WakerPid,
     WakerComm,
+    /// In a profile: the thread's name, and `curwait->w_cause`.
+    Thread,
+    WaitedFor,
+    /// A row in which this is not 0 is only counted, in text.
+    DidNothing,
 }
 
 /// Usual widths, by the last word of a label.
@@ -50,7 +55,7 @@ const NUMBER_WIDTHS: &[(&str, usize)] = &[
 ];
 const TEXT_WIDTHS: &[(&str, usize)] = &[
     ("d dir rw", 1),
-    ("op state fs type", 7),
+    ("op state fs type for", 7),
     ("device dev disk error err errno user", 9),
     ("comm pcomm execname owner waker", 15),
     ("path pathname file args psargs", 40),
@@ -100,6 +105,7 @@ fn role(label: &str, unit: Option<Unit>, repr: Repr) -> Role {
         (_, "time_ns" | "timestamp" | "walltimestamp" | "at_ns") if is_time => Role::Timestamp,
         (Repr::Int(_), "start_ns") => Role::Start,
         (Repr::Int(_), "duration_ns") => Role::Duration,
+        (Repr::Int(_), "did_nothing") => Role::DidNothing,
         (Repr::Int(_), "tid") => Role::Tid,
         (Repr::Int(_), "pid") => Role::Pid,
         (Repr::Int(_), "waker") => Role::WakerTid,
@@ -107,6 +113,8 @@ fn role(label: &str, unit: Option<Unit>, repr: Repr) -> Role {
         (Repr::Int(_) | Repr::Pointer | Repr::Float { .. }, _) => Role::Plain,
         (_, "slice") => Role::Slice,
         (_, "track") => Role::Track,
+        (_, "thread") => Role::Thread,
+        (_, "waited_for") => Role::WaitedFor,
         (_, "comm") => Role::Comm,
         (_, "waker_comm") => Role::WakerComm,
         _ => Role::Plain,

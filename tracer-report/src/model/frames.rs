@@ -4,14 +4,38 @@ use tracer_common::frame::Frame;
 
 /// The kernel functions that every sleep and every preemption ends in.
 const SCHEDULER: [&str; 9] = [
-    "__schedule", "schedule", "io_schedule", "preempt_schedule", "__cond_resched",
-    "irqentry_exit", "exit_to_user_mode", "raw_irqentry_exit", "finish_task_switch",
+    "__schedule",
+    "schedule",
+    "io_schedule",
+    "preempt_schedule",
+    "__cond_resched",
+    "irqentry_exit",
+    "exit_to_user_mode",
+    "raw_irqentry_exit",
+    "finish_task_switch",
 ];
 /// The starts of the names of the files and functions of languages' runtimes.
-const RUNTIME_FILES: [&str; 7] = ["libc.", "libc-", "libpthread", "ld-", "libstdc++", "libc++", "libgomp"];
+const RUNTIME_FILES: [&str; 7] = [
+    "libc.",
+    "libc-",
+    "libpthread",
+    "ld-",
+    "libstdc++",
+    "libc++",
+    "libgomp",
+];
 const RUNTIME_FUNCTIONS: [&str; 11] = [
-    "std::", "<std::", "core::", "<core::", "alloc::", "__gthread", "__gnu_cxx::", "runtime.",
-    "syscall.", "internal/", "[",
+    "std::",
+    "<std::",
+    "core::",
+    "<core::",
+    "alloc::",
+    "__gthread",
+    "__gnu_cxx::",
+    "runtime.",
+    "syscall.",
+    "internal/",
+    "[",
 ];
 
 fn starts_with_any(name: &Option<std::sync::Arc<str>>, starts: &[&str]) -> bool {
@@ -30,10 +54,12 @@ pub fn past_scheduler(frames: &[Frame]) -> &[Frame] {
 /// The innermost function that the program's authors wrote.
 pub fn own_function(user: &[Frame]) -> Option<&str> {
     let is_own = |it: &&Frame| {
-        !starts_with_any(&it.module, &RUNTIME_FILES) && !starts_with_any(&it.function, &RUNTIME_FUNCTIONS)
+        !starts_with_any(&it.module, &RUNTIME_FILES)
+            && !starts_with_any(&it.function, &RUNTIME_FUNCTIONS)
     };
     // An inlined call has no offset. One that is followed by a runtime's frame is the runtime's.
     let functions = user.split_inclusive(|it| it.offset.is_some());
     let own = functions.filter(|calls| calls.last().is_some_and(|it| is_own(&it)));
-    own.filter_map(|calls| calls.last()?.function.as_deref()).next()
+    own.filter_map(|calls| calls.last()?.function.as_deref())
+        .next()
 }

@@ -102,7 +102,9 @@ impl Checked {
             ));
         }
         // Runs that differ only in their length, or in how often tracer prints, can be merged.
-        let matters = |name: &str| name != DURATION && (name != INTERVAL || compiled.used_macros.contains(INTERVAL));
+        let matters = |name: &str| {
+            name != DURATION && (name != INTERVAL || compiled.used_macros.contains(INTERVAL))
+        };
         let named = script.macros.iter().filter(|(name, _)| matters(name));
         let mut arguments = config.arguments;
         arguments.extend(named.map(|(name, value)| match value {

@@ -89,7 +89,10 @@ impl Tool {
             }
             ["together", one, other] => {
                 for name in [one, other] {
-                    ensure!(self.parameters.iter().any(|it| it.name == name), "`{name}` has not been declared");
+                    ensure!(
+                        self.parameters.iter().any(|it| it.name == name),
+                        "`{name}` has not been declared"
+                    );
                 }
                 self.pairs.push([one, other].map(String::from));
             }

@@ -40,7 +40,9 @@ impl Tool {
             .mut_arg("device", |arg| arg.hide(!self.filters_devices));
         for [one, other] in &self.pairs {
             for (name, needed) in [(one, other), (other, one)] {
-                command = command.mut_arg(Parameter::id(name), |arg| arg.requires(Parameter::id(needed)));
+                command = command.mut_arg(Parameter::id(name), |arg| {
+                    arg.requires(Parameter::id(needed))
+                });
             }
         }
         if let Some(interval) = self.interval {
@@ -94,8 +96,13 @@ impl Tool {
             let period = Macro::Text(format!("{}ns", interval.as_nanos()));
             request.script.macros.insert(INTERVAL.into(), period);
         }
-        let duration = request.duration.map_or(0, |it| it.as_nanos().try_into().unwrap_or(i64::MAX));
-        request.script.macros.insert(DURATION.into(), Macro::Int(duration));
+        let duration = request
+            .duration
+            .map_or(0, |it| it.as_nanos().try_into().unwrap_or(i64::MAX));
+        request
+            .script
+            .macros
+            .insert(DURATION.into(), Macro::Int(duration));
         request.script.options.quiet = true;
         request.destination.scope = scope(request);
 

@@ -63,7 +63,13 @@ impl<'t> Thread<'t> {
     }
 
     /// Fires a probe that is about a wait, or whose time is known.
-    pub fn fire_in(self, wait: Option<Wait>, time: Option<Operand>, probe: Probe, arguments: &dyn Event) {
+    pub fn fire_in(
+        self,
+        wait: Option<Wait>,
+        time: Option<Operand>,
+        probe: Probe,
+        arguments: &dyn Event,
+    ) {
         if !self.plan.any(&[probe]) {
             return;
         }
@@ -98,7 +104,11 @@ impl<'t> Thread<'t> {
             State::Unknown | State::Gone => return,
         };
         if self.plan.any(&[probe]) {
-            let Period { length, end, partial } = period();
+            let Period {
+                length,
+                end,
+                partial,
+            } = period();
             let b = self.plan.generator.b;
             let wait = match state {
                 State::Runnable => Some(Wait::Runnable(length)),
@@ -107,7 +117,12 @@ impl<'t> Thread<'t> {
                 _ => None,
             };
             // At a switch, the current thread is still the one that is leaving.
-            self.fire_in(wait, Some(end), probe, &[length, partial, b.address(b.current_task())]);
+            self.fire_in(
+                wait,
+                Some(end),
+                probe,
+                &[length, partial, b.address(b.current_task())],
+            );
         }
     }
 }

@@ -94,7 +94,12 @@ fn exited(plan: &Plan, context: Operand, done: Label) {
     let (reading, now) = (clock.stop(b), b.now());
     finish_running(thread, clock, reading, || now);
     let life = clock.life(b, now);
-    thread.fire_in(None, Some(life.end), ThreadEnd, &[life.length, life.partial]);
+    thread.fire_in(
+        None,
+        Some(life.end),
+        ThreadEnd,
+        &[life.length, life.partial],
+    );
 }
 
 /// A thread that the iterator has come to.
@@ -185,5 +190,10 @@ fn found_at_end(plan: &Plan, context: Operand, done: Label) {
         });
     }
     let life = unfinished(clock.life(b, end));
-    found.thread.fire_in(None, Some(life.end), ThreadEnd, &[life.length, life.partial]);
+    found.thread.fire_in(
+        None,
+        Some(life.end),
+        ThreadEnd,
+        &[life.length, life.partial],
+    );
 }

@@ -123,7 +123,8 @@ impl Plan<'_> {
     }
 
     fn explains_at(&self, probe: Probe) -> bool {
-        (self.hooks.id(probe)).is_some_and(|id| self.generator.uses_fact_at(WaitFact::NAMES, Some(id)))
+        (self.hooks.id(probe))
+            .is_some_and(|id| self.generator.uses_fact_at(WaitFact::NAMES, Some(id)))
     }
 
     /// Whether a probe reports periods. If so, the one under way must be ended when its thread

@@ -59,8 +59,17 @@ pub fn generate(plan: &Plan) {
             let task = woken(context);
             wait::note_waker(plan, task);
             if plan.any(&[Wakeup]) {
-                let arguments = [b.address(task), b.address(task), b.in_interrupt().unwrap_or(0.into())];
-                Thread::current(plan, context).fire_in(Some(Wait::Waking(task)), None, Wakeup, &arguments);
+                let arguments = [
+                    b.address(task),
+                    b.address(task),
+                    b.in_interrupt().unwrap_or(0.into()),
+                ];
+                Thread::current(plan, context).fire_in(
+                    Some(Wait::Waking(task)),
+                    None,
+                    Wakeup,
+                    &arguments,
+                );
             }
         });
     }

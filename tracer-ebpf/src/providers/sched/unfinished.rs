@@ -37,7 +37,12 @@ pub fn generate(plan: &Plan) {
             let is_running = b.truth(reading.is(b, State::Running));
             let partial = b.or(period.partial, b.read(flags));
             let wait = Some(Wait::Either(period.length));
-            thread.fire_in(wait, None, Unfinished, &[period.length, partial, is_running]);
+            thread.fire_in(
+                wait,
+                None,
+                Unfinished,
+                &[period.length, partial, is_running],
+            );
         });
     });
 }

@@ -173,6 +173,7 @@ impl History {
 
     /// `None` once it has been dropped.
     pub fn get(&self, place: Place) -> Option<&Entry> {
-        self.entries.get(place.get().checked_sub(self.dropped + 1)? as usize)
+        self.entries
+            .get(place.get().checked_sub(self.dropped + 1)? as usize)
     }
 }

@@ -89,7 +89,10 @@ struct State {
 
 impl Causes {
     pub fn new(history: u64, format: Format, outline: &mut Outline) -> Self {
-        let keys = ["cause", "comm", "detail"].map(text_column).into_iter().chain(row::stack_columns());
+        let keys = ["cause", "comm", "detail"]
+            .map(text_column)
+            .into_iter()
+            .chain(row::stack_columns());
         let schema = Schema::new("latency_ns", AggFunction::Sum, None, keys.collect());
         outline.aggregations.push(schema.clone());
         Self {
@@ -115,7 +118,13 @@ impl Analysis for Causes {
         self.shapes.has(layout)
     }
 
-    fn row(&mut self, layout: usize, values: &[Value], names: Names, output: &mut Output) -> Result<()> {
+    fn row(
+        &mut self,
+        layout: usize,
+        values: &[Value],
+        names: Names,
+        output: &mut Output,
+    ) -> Result<()> {
         let (Some((kind, row)), state) = (self.shapes.read(layout, values), &mut self.state) else {
             return Ok(());
         };
@@ -154,21 +163,43 @@ impl Analysis for Causes {
         output.each(|sink, page| sink.diagnosis(page, &diagnosis));
 
         let now_ns = monotonic_ns();
-        let mut sums = Aggregation::new(state.schema.clone(), std::mem::replace(&mut state.since_ns, now_ns));
+        let mut sums = Aggregation::new(
+            state.schema.clone(),
+            std::mem::replace(&mut state.since_ns, now_ns),
+        );
         for part in &diagnosis.parts {
-            let texts = [part.cause.name().as_bytes(), &part.who.comm, &part.detail].map(text_value);
-            let key = texts.into_iter().chain(row::stack_values(&part.stack)).collect();
-            sums.rows.entry(key).or_default().absorb(&Cell::new(1, part.ns as i64));
+            let texts =
+                [part.cause.name().as_bytes(), &part.who.comm, &part.detail].map(text_value);
+            let key = texts
+                .into_iter()
+                .chain(row::stack_values(&part.stack))
+                .collect();
+            sums.rows
+                .entry(key)
+                .or_default()
+                .absorb(&Cell::new(1, part.ns as i64));
         }
-        output.report_unless_text(&Report::new(vec![&sums], Layout::Table, Order::default(), now_ns))
+        output.report_unless_text(&Report::new(
+            vec![&sums],
+            Layout::Table,
+            Order::default(),
+            now_ns,
+        ))
     }
 }
 
 impl State {
-    fn operation(&mut self, row: Row, unfinished: bool, names: Names, output: &mut Output) -> Result<()> {
+    fn operation(
+        &mut self,
+        row: Row,
+        unfinished: bool,
+        names: Names,
+        output: &mut Output,
+    ) -> Result<()> {
         let (tid, end_ns) = (row.number(Label::Tid) as u32, row.number(Label::Time));
         if !unfinished {
-            self.threads.running(tid, row.number(Label::Switches), end_ns);
+            self.threads
+                .running(tid, row.number(Label::Switches), end_ns);
         }
         let live = self.threads.of(tid, row).0;
         let question = Question {
@@ -189,15 +220,22 @@ impl State {
     fn whole_command(&self) -> Option<Question> {
         let (pid, start_ns) = self.command?;
         let first = self.threads.live.get(&pid);
-        let process = first.map(|it| &it.thread.process).or(self.threads.processes.get(&pid))?;
+        let process = first
+            .map(|it| &it.thread.process)
+            .or(self.threads.processes.get(&pid))?;
         let ending = process.ending.get();
-        let (thread, place, end_ns, unfinished) = match ending.and_then(|it| self.threads.history.get(it)) {
-            Some(exit) => (&exit.thread, ending, exit.end_ns, false),
-            None => first.map(|it| {
-                let end_ns = if it.has_exited { it.latest_ns } else { self.end_ns.max(it.latest_ns) };
-                (&it.thread, it.latest, end_ns, !it.has_exited)
-            })?,
-        };
+        let (thread, place, end_ns, unfinished) =
+            match ending.and_then(|it| self.threads.history.get(it)) {
+                Some(exit) => (&exit.thread, ending, exit.end_ns, false),
+                None => first.map(|it| {
+                    let end_ns = if it.has_exited {
+                        it.latest_ns
+                    } else {
+                        self.end_ns.max(it.latest_ns)
+                    };
+                    (&it.thread, it.latest, end_ns, !it.has_exited)
+                })?,
+            };
         Some(Question {
             name: first.map_or(thread, |it| &it.thread).comm.clone(),
             thread: thread.clone(),
@@ -213,8 +251,15 @@ impl State {
         self.diagnosis.deadlocks = waiters::deadlocks(&self.threads, names);
         if self.wants_snapshot {
             let selected = waiters::selected(&self.threads);
-            let all = Vec::from_iter(selected.iter().map(|it| waiters::describe(&self.threads, it, names)));
-            let waiting = selected.iter().zip(&all).filter(|(_, it)| it.wait.is_some());
+            let all = Vec::from_iter(
+                selected
+                    .iter()
+                    .map(|it| waiters::describe(&self.threads, it, names)),
+            );
+            let waiting = selected
+                .iter()
+                .zip(&all)
+                .filter(|(_, it)| it.wait.is_some());
             questions.extend(waiting.map(|(live, waiter)| Question {
                 name: name("wait"),
                 thread: live.thread.clone(),
@@ -224,7 +269,9 @@ impl State {
             }));
             self.diagnosis.waiters = Some(all);
         }
-        questions.into_iter().try_for_each(|it| self.answer(it, names, output))
+        questions
+            .into_iter()
+            .try_for_each(|it| self.answer(it, names, output))
     }
 
     fn answer(&mut self, question: Question, names: Names, output: &mut Output) -> Result<()> {
@@ -241,7 +288,10 @@ impl State {
         walk.run(&question.thread, question.place, question.times);
         let hops = walk.hops;
         if has_timeline {
-            stretches.extend(hops.iter().map(|hop| stretch(&hop.entry.thread, hop.times, Err(hop.sleep.wait), None)));
+            stretches.extend(
+                hops.iter()
+                    .map(|hop| stretch(&hop.entry.thread, hop.times, Err(hop.sleep.wait), None)),
+            );
         }
 
         let [start_ns, end_ns] = question.times;

@@ -18,8 +18,16 @@ const MOST_KEYS: usize = 1 << 15;
 
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub enum Detail {
-    Text { text: Name, file: Name, device: Name },
-    Lock { space: u64, address: u64, variable: u64 },
+    Text {
+        text: Name,
+        file: Name,
+        device: Name,
+    },
+    Lock {
+        space: u64,
+        address: u64,
+        variable: u64,
+    },
     Behind(Name),
     Doubt(Doubt),
 }
@@ -87,7 +95,11 @@ impl Detail {
                 return (both, device.clone());
             }
             Self::Behind(comm) => name([b"behind ", &**comm].concat()),
-            &Self::Lock { space, address, variable } => name(lock_name(space, address, variable, names)),
+            &Self::Lock {
+                space,
+                address,
+                variable,
+            } => name(lock_name(space, address, variable, names)),
             Self::Doubt(doubt) => name(doubt.sentence()),
         };
         (text, Name::default())
@@ -99,9 +111,14 @@ impl Doubt {
         match self {
             Self::Forgotten => "it is older than the history that is kept; raise --history".into(),
             Self::Lost => "records of this thread were lost".into(),
-            Self::Exiting => "the thread had exited, and its waits after that are not reported".into(),
+            Self::Exiting => {
+                "the thread had exited, and its waits after that are not reported".into()
+            }
             Self::Unreported => "the kernel did not report what woke the thread".into(),
-            Self::StillWaiting(wait) => format!("it was still waiting for {} when tracing stopped", wait.object()),
+            Self::StillWaiting(wait) => format!(
+                "it was still waiting for {} when tracing stopped",
+                wait.object()
+            ),
             Self::Interrupt(wait) => format!("a device ended its wait for {}", wait.object()),
             Self::UnseenWaker => "a thread that tracer cannot see woke it".into(),
             Self::Deadlock => "deadlock".into(),
@@ -115,7 +132,13 @@ impl Tally {
         for hop in &hops[self.chains.len()..] {
             let mut hasher = DefaultHasher::new();
             let above = hop.above.map(|above| self.chains[above]);
-            (above, &hop.entry.thread.comm, hop.sleep.wait, hop.entry.stacks.user).hash(&mut hasher);
+            (
+                above,
+                &hop.entry.thread.comm,
+                hop.sleep.wait,
+                hop.entry.stacks.user,
+            )
+                .hash(&mut hasher);
             self.chains.push(hasher.finish());
         }
         let key = Key {
@@ -128,10 +151,15 @@ impl Tally {
             chain: piece.hop.map_or(0, |hop| self.chains[hop]),
         };
         self.insert(key, piece.times[1] - piece.times[0], piece.thread, || {
-            let hops = std::iter::successors(piece.hop, |&hop| hops[hop].above).map(|hop| &hops[hop]);
+            let hops =
+                std::iter::successors(piece.hop, |&hop| hops[hop].above).map(|hop| &hops[hop]);
             let mut chain = Vec::from_iter(hops);
             chain.reverse();
-            let middle = chain.len().min(KEPT_LINKS)..chain.len().saturating_sub(KEPT_LINKS).max(chain.len().min(KEPT_LINKS));
+            let middle = chain.len().min(KEPT_LINKS)
+                ..chain
+                    .len()
+                    .saturating_sub(KEPT_LINKS)
+                    .max(chain.len().min(KEPT_LINKS));
             let omitted = chain.drain(middle).count();
             let link = |hop: &Hop| (hop.entry.thread.clone(), hop.sleep.wait, hop.entry.stacks);
             (chain.into_iter().map(link).collect(), omitted)
@@ -153,7 +181,11 @@ impl Tally {
         }
         let has_chain = key.chain != 0;
         let share = self.shares.entry(key).or_insert_with(|| {
-            let (chain, omitted_links) = if has_chain { chain() } else { Default::default() };
+            let (chain, omitted_links) = if has_chain {
+                chain()
+            } else {
+                Default::default()
+            };
             Share {
                 ns: 0,
                 thread: thread.clone(),
@@ -168,13 +200,19 @@ impl Tally {
     pub fn absorb(&mut self, other: Self) {
         for (key, share) in other.shares {
             let key = Key { tid: 0, ..key };
-            self.insert(key, share.ns, &share.thread, || (share.chain, share.omitted_links));
+            self.insert(key, share.ns, &share.thread, || {
+                (share.chain, share.omitted_links)
+            });
         }
     }
 
     pub fn named(&self, names: Names) -> Vec<Part> {
         let part = |(key, share): (&Key, &Share)| {
-            let (detail, device) = key.detail.as_ref().map(|it| it.named(names)).unwrap_or_default();
+            let (detail, device) = key
+                .detail
+                .as_ref()
+                .map(|it| it.named(names))
+                .unwrap_or_default();
             let link = |(thread, wait, stacks): &(Rc<Thread>, Wait, Handles)| Link {
                 who: thread.who(),
                 wait: *wait,

@@ -6,7 +6,9 @@
 use std::collections::HashMap;
 use std::rc::Rc;
 
-use super::history::{Ending, Entry, Event, Gap, History, Object, Place, Process, Queued, Sleep, Thread};
+use super::history::{
+    Ending, Entry, Event, Gap, History, Object, Place, Process, Queued, Sleep, Thread,
+};
 use crate::analysis::row::{EARLIER, Handles, Label, Row, UNFINISHED, name, space};
 use crate::model::causes::Wait;
 
@@ -61,7 +63,14 @@ impl Live {
         }
     }
 
-    fn add(&mut self, history: &mut History, [start_ns, end_ns]: [u64; 2], stacks: Handles, event: Event, extra: usize) -> Place {
+    fn add(
+        &mut self,
+        history: &mut History,
+        [start_ns, end_ns]: [u64; 2],
+        stacks: Handles,
+        event: Event,
+        extra: usize,
+    ) -> Place {
         let entry = Entry {
             start_ns,
             end_ns,
@@ -75,7 +84,11 @@ impl Live {
     }
 
     fn add_gap(&mut self, history: &mut History, until_ns: u64) {
-        let gap = if self.has_exited { Gap::Exiting } else { Gap::Lost };
+        let gap = if self.has_exited {
+            Gap::Exiting
+        } else {
+            Gap::Lost
+        };
         let times = [self.latest_ns.min(until_ns), until_ns];
         self.add(history, times, Handles::default(), Event::Gap(gap), 0);
     }
@@ -93,7 +106,8 @@ impl Live {
     /// Also yields the bytes that it takes, if it is new.
     fn object(&mut self, row: Row) -> (Option<Rc<Object>>, usize) {
         let texts = [Label::Detail, Label::File, Label::Device].map(|it| row.text(it));
-        let numbers = [Label::Space, Label::Address, Label::Variable, Label::Owner].map(|it| row.number(it));
+        let numbers =
+            [Label::Space, Label::Address, Label::Variable, Label::Owner].map(|it| row.number(it));
         let length: usize = texts.iter().map(|text| text.len()).sum();
         if length == 0 && numbers == [0; 4] {
             return (None, 0);
@@ -105,7 +119,8 @@ impl Live {
         if self.object.as_ref().is_some_and(is_same) {
             return (self.object.clone(), 0);
         }
-        let ([detail, file, device], [space, address, variable, owner]) = (texts.map(name), numbers);
+        let ([detail, file, device], [space, address, variable, owner]) =
+            (texts.map(name), numbers);
         let object = Object {
             detail,
             file,
@@ -145,7 +160,10 @@ impl Threads {
             let thread = Thread {
                 tid,
                 comm: name(row.text(Label::Comm)),
-                process: processes.entry(pid).or_insert_with(|| new_process(pid).into()).clone(),
+                process: processes
+                    .entry(pid)
+                    .or_insert_with(|| new_process(pid).into())
+                    .clone(),
                 is_selected: row.is(Label::Selected),
                 is_kernels: row.is(Label::System),
                 birth: None,
@@ -186,13 +204,24 @@ impl Threads {
             ..*live.thread
         });
         if !is_known {
-            live.add(history, times(row), Handles::default(), Event::Found, THREAD_BYTES);
+            live.add(
+                history,
+                times(row),
+                Handles::default(),
+                Event::Found,
+                THREAD_BYTES,
+            );
         }
     }
 
     /// The row is its creator's, and its `pid` is the new thread's.
     pub fn born(&mut self, row: Row) {
-        let [tid, pid, creator] = [row.subject(), row.number(Label::Pid), row.number(Label::Tid)].map(|it| it as u32);
+        let [tid, pid, creator] = [
+            row.subject(),
+            row.number(Label::Pid),
+            row.number(Label::Tid),
+        ]
+        .map(|it| it as u32);
         let now_ns = row.number(Label::Time);
         let latest = self.running(creator, row.number(Label::Switches), now_ns);
         let Some(parent) = self.live.get(&creator).map(|it| it.thread.clone()) else {
@@ -217,7 +246,13 @@ impl Threads {
             birth: Some((now_ns, creator)),
         };
         let mut live = Live::new(thread, 0);
-        live.add(&mut self.history, [now_ns; 2], Handles::default(), Event::Birth(latest), THREAD_BYTES);
+        live.add(
+            &mut self.history,
+            [now_ns; 2],
+            Handles::default(),
+            Event::Birth(latest),
+            THREAD_BYTES,
+        );
         self.live.insert(tid, live);
         self.sweep(now_ns);
     }
@@ -236,13 +271,19 @@ impl Threads {
 
     pub fn described(&mut self, row: Row) {
         if let Some(live) = self.live.get(&(row.subject() as u32)) {
-            live.thread.process.arguments.replace(name(row.text(Label::Arguments)));
+            live.thread
+                .process
+                .arguments
+                .replace(name(row.text(Label::Arguments)));
         }
     }
 
     pub fn slept(&mut self, row: Row) {
         let ([start_ns, end_ns], switches) = (times(row), row.number(Label::Switches));
-        let (wait, partial) = (Wait::named(row.text(Label::Cause)), row.number(Label::Partial));
+        let (wait, partial) = (
+            Wait::named(row.text(Label::Cause)),
+            row.number(Label::Partial),
+        );
         let ending = match row.text(Label::EndedBy) {
             _ if partial & UNFINISHED != 0 => Ending::NotYet,
             b"" => Ending::Unreported,
@@ -251,29 +292,51 @@ impl Threads {
             b"timer" => Ending::Timer,
             other => Ending::Interrupt(Wait::named(other)),
         };
-        let waker = self.running(row.number(Label::Waker) as u32, row.number(Label::WakerSwitches), end_ns);
+        let waker = self.running(
+            row.number(Label::Waker) as u32,
+            row.number(Label::WakerSwitches),
+            end_ns,
+        );
         let (live, history) = self.of(row.subject() as u32, row);
         let is_behind = switches > live.switches + 1 || live.woken_at.is_some();
         if is_behind && ending != Ending::NotYet {
             live.add_gap(history, start_ns);
         }
         // Where the kernel left out the wake-up, it gives no wait for a CPU either.
-        live.woken_at = (ending != Ending::Unreported && ending != Ending::NotYet).then_some(switches);
+        live.woken_at =
+            (ending != Ending::Unreported && ending != Ending::NotYet).then_some(switches);
         live.switches = switches;
         let (object, extra) = live.object(row);
         let is_private = row.number(Label::Space) == space::PROCESS;
-        let lock = (if is_private { live.thread.process.pid } else { 0 }, row.number(Label::Address));
+        let lock = (
+            if is_private {
+                live.thread.process.pid
+            } else {
+                0
+            },
+            row.number(Label::Address),
+        );
         let sleep = Sleep {
             wait,
             ending,
             is_direct: row.is(Label::Direct),
             began_earlier: partial & EARLIER != 0,
             waker,
-            earlier_on_lock: (wait == Wait::Lock).then(|| self.locks.get(&lock).copied()).flatten(),
+            earlier_on_lock: (wait == Wait::Lock)
+                .then(|| self.locks.get(&lock).copied())
+                .flatten(),
             object,
         };
-        let Some(live) = self.live.get_mut(&(row.subject() as u32)) else { return };
-        let place = live.add(&mut self.history, [start_ns, end_ns], row.stacks(), Event::Sleep(sleep), extra);
+        let Some(live) = self.live.get_mut(&(row.subject() as u32)) else {
+            return;
+        };
+        let place = live.add(
+            &mut self.history,
+            [start_ns, end_ns],
+            row.stacks(),
+            Event::Sleep(sleep),
+            extra,
+        );
         if wait == Wait::Lock && waker.is_some() {
             self.locks.insert(lock, place);
             self.sweep(end_ns);
@@ -298,11 +361,18 @@ impl Threads {
         let queued = Queued {
             throttled_ns: row.number(Label::Throttled),
             earlier_on_cpu: earlier.map(|it| it.0).filter(|_| !is_unfinished),
-            follows_directly: earlier.is_some_and(|it| u64::from(it.1) == row.number(Label::Previous)),
+            follows_directly: earlier
+                .is_some_and(|it| u64::from(it.1) == row.number(Label::Previous)),
             is_unfinished,
             object,
         };
-        let place = live.add(history, times(row), row.stacks(), Event::Queued(queued), extra);
+        let place = live.add(
+            history,
+            times(row),
+            row.stacks(),
+            Event::Queued(queued),
+            extra,
+        );
         self.cpus.insert(cpu, (place, tid));
     }
 
@@ -310,7 +380,13 @@ impl Threads {
         if let Some(live) = self.live.get_mut(&(row.subject() as u32)) {
             // A sample does not show that the thread has been running since its last entry.
             let latest_ns = live.latest_ns;
-            live.add(&mut self.history, times(row), row.stacks(), Event::Sample, 0);
+            live.add(
+                &mut self.history,
+                times(row),
+                row.stacks(),
+                Event::Sample,
+                0,
+            );
             live.latest_ns = latest_ns;
         }
     }
@@ -331,9 +407,12 @@ impl Threads {
         if self.live.len() + self.locks.len() < self.sweep_at {
             return;
         }
-        self.live.retain(|_, it| !it.has_exited || it.latest_ns + AFTERLIFE_NS > now_ns);
-        self.locks.retain(|_, place| self.history.get(*place).is_some());
-        self.processes.retain(|_, process| Rc::strong_count(process) > 1);
+        self.live
+            .retain(|_, it| !it.has_exited || it.latest_ns + AFTERLIFE_NS > now_ns);
+        self.locks
+            .retain(|_, place| self.history.get(*place).is_some());
+        self.processes
+            .retain(|_, process| Rc::strong_count(process) > 1);
         self.sweep_at = 2 * (self.live.len() + self.locks.len()) + 1024;
     }
 }

@@ -13,8 +13,13 @@ use crate::model::causes::{Wait, Waiter, Who};
 /// Whether the owner that a lock names is the very thread that holds it. A lock on a file names only
 /// a process.
 pub fn is_sole_holder(all: &HashMap<u32, Live>, sleep: &Sleep, owner: &Live) -> bool {
-    let is_sibling = |it: &&Live| !it.has_exited && it.thread.process.pid == owner.thread.process.pid;
-    sleep.object.as_ref().is_none_or(|it| it.space != space::FILE) || all.values().filter(is_sibling).count() == 1
+    let is_sibling =
+        |it: &&Live| !it.has_exited && it.thread.process.pid == owner.thread.process.pid;
+    sleep
+        .object
+        .as_ref()
+        .is_none_or(|it| it.space != space::FILE)
+        || all.values().filter(is_sibling).count() == 1
 }
 
 fn open_sleep<'t>(threads: &'t Threads, live: &Live) -> Option<&'t Sleep> {
@@ -56,7 +61,9 @@ pub fn describe(threads: &Threads, live: &Live, names: Names) -> Waiter {
     };
     waiter.age_ns = entry.end_ns - entry.start_ns;
     if let Some(object) = object {
-        waiter.detail = Detail::of(&About::Object(object)).map(|it| it.named(names).0).unwrap_or_default();
+        waiter.detail = Detail::of(&About::Object(object))
+            .map(|it| it.named(names).0)
+            .unwrap_or_default();
         waiter.owner = (object.owner != 0).then(|| match threads.live.get(&object.owner) {
             Some(owner) if !owner.has_exited => owner.thread.who(),
             _ => Who {
@@ -70,7 +77,10 @@ pub fn describe(threads: &Threads, live: &Live, names: Names) -> Waiter {
 
 /// The selected threads, in order of ID.
 pub fn selected(threads: &Threads) -> Vec<&Live> {
-    let all = threads.live.values().filter(|it| it.thread.is_selected && !it.has_exited);
+    let all = threads
+        .live
+        .values()
+        .filter(|it| it.thread.is_selected && !it.has_exited);
     let mut all = Vec::from_iter(all);
     all.sort_by_key(|it| it.thread.tid);
     all
@@ -90,9 +100,15 @@ pub fn deadlocks(threads: &Threads, names: Names) -> Vec<Vec<Waiter>> {
             path.push(live);
             next = holder(live);
         }
-        let start = next.and_then(|next| path.iter().position(|it| it.thread.tid == next.thread.tid));
+        let start =
+            next.and_then(|next| path.iter().position(|it| it.thread.tid == next.thread.tid));
         if let Some(start) = start {
-            cycles.push(path[start..].iter().map(|it| describe(threads, it, names)).collect());
+            cycles.push(
+                path[start..]
+                    .iter()
+                    .map(|it| describe(threads, it, names))
+                    .collect(),
+            );
         }
     }
     cycles

@@ -11,6 +11,9 @@ use super::threads::Live;
 use crate::analysis::row::Handles;
 use crate::model::causes::{Cause, Name, Wait};
 
+/// How many entries may lie between a wait that ran out of time and its repetition.
+const MOST_BETWEEN_WAITS: u32 = 16;
+
 /// A thread that waits while the walk is in another.
 pub struct Hop<'h> {
     pub entry: &'h Entry,
@@ -75,7 +78,11 @@ pub struct Walk<'h, 'p> {
 }
 
 impl<'h, 'p> Walk<'h, 'p> {
-    pub fn new(history: &'h History, live: &'h HashMap<u32, Live>, take: &'p mut dyn FnMut(&[Hop<'h>], Piece<'h>)) -> Self {
+    pub fn new(
+        history: &'h History,
+        live: &'h HashMap<u32, Live>,
+        take: &'p mut dyn FnMut(&[Hop<'h>], Piece<'h>),
+    ) -> Self {
         Self {
             history,
             live,
@@ -116,10 +123,18 @@ impl<'h, 'p> Walk<'h, 'p> {
         let mut samples = Vec::new();
         while span.from < span.to {
             let Some(entry) = span.place.and_then(|place| self.history.get(place)) else {
-                let known_from = span.place.map_or(0, |_| self.history.forgotten_ns).clamp(span.from, span.to);
+                let known_from = span
+                    .place
+                    .map_or(0, |_| self.history.forgotten_ns)
+                    .clamp(span.from, span.to);
                 self.ran(span.since(known_from), &samples, About::Nothing);
                 let rest = span.until(known_from);
-                return self.emit(rest, Cause::Unknown, Handles::default(), About::Doubt(Doubt::Forgotten));
+                return self.emit(
+                    rest,
+                    Cause::Unknown,
+                    Handles::default(),
+                    About::Doubt(Doubt::Forgotten),
+                );
             };
             span.place = entry.previous;
             if entry.start_ns >= span.to && !matches!(entry.event, Event::Birth(_)) {
@@ -131,7 +146,11 @@ impl<'h, 'p> Walk<'h, 'p> {
                 continue;
             }
             let end = entry.end_ns.clamp(span.from, span.to);
-            let about = if matches!(entry.event, Event::Exit) { About::Exit } else { About::Nothing };
+            let about = if matches!(entry.event, Event::Exit) {
+                About::Exit
+            } else {
+                About::Nothing
+            };
             self.ran(span.since(end), &samples, about);
             samples.clear();
             (span.to, span.thread) = (end, &entry.thread);
@@ -167,33 +186,58 @@ impl<'h, 'p> Walk<'h, 'p> {
         let edge = |index: u128| span.to - (u128::from(span.to - span.from) * index / count) as u64;
         for index in 0..count {
             let stacks = samples.get(index as usize).copied().unwrap_or_default();
-            self.emit(span.since(edge(index + 1)).until(edge(index)), Cause::Running, stacks, about.clone());
+            self.emit(
+                span.since(edge(index + 1)).until(edge(index)),
+                Cause::Running,
+                stacks,
+                about.clone(),
+            );
         }
     }
 
     fn queued(&mut self, entry: &'h Entry, queued: &'h Queued, span: Span<'h>) {
         let whole = u128::from(entry.end_ns - entry.start_ns);
-        let throttled = (u128::from(queued.throttled_ns).min(whole) * u128::from(span.to - span.from) / whole) as u64;
+        let throttled = (u128::from(queued.throttled_ns).min(whole)
+            * u128::from(span.to - span.from)
+            / whole) as u64;
         let about = queued.object.as_ref().map_or(About::Nothing, About::Object);
-        self.emit(span.until(span.from + throttled), Cause::Throttled, entry.stacks, about);
+        self.emit(
+            span.until(span.from + throttled),
+            Cause::Throttled,
+            entry.stacks,
+            about,
+        );
 
         let (mut span, mut later) = (span.since(span.from + throttled), queued);
         while span.from < span.to
-            && let Some(earlier) = later.earlier_on_cpu.and_then(|place| self.history.get(place))
+            && let Some(earlier) = later
+                .earlier_on_cpu
+                .and_then(|place| self.history.get(place))
             && let Event::Queued(queued) = &earlier.event
         {
             let about = match later.follows_directly {
                 true => About::Behind(&earlier.thread.comm),
                 false => About::Nothing,
             };
-            self.emit(span.since(earlier.end_ns), Cause::Runnable, entry.stacks, about);
+            self.emit(
+                span.since(earlier.end_ns),
+                Cause::Runnable,
+                entry.stacks,
+                about,
+            );
             (span, later) = (span.until(earlier.end_ns), queued);
         }
         self.emit(span, Cause::Runnable, entry.stacks, About::Nothing);
     }
 
     /// `rest` is the thread's time before the sleep, of which this can take more.
-    fn slept(&mut self, entry: &'h Entry, sleep: &'h Sleep, mut span: Span<'h>, rest: &mut Span<'h>) {
+    fn slept(
+        &mut self,
+        entry: &'h Entry,
+        sleep: &'h Sleep,
+        mut span: Span<'h>,
+        rest: &mut Span<'h>,
+    ) {
         let is_leaf = sleep.wait == Wait::Memory || (sleep.wait == Wait::Disk && sleep.is_direct);
         if sleep.ending == Ending::NotYet && !is_leaf && self.follow_owner(entry, sleep, span) {
             return;
@@ -201,7 +245,9 @@ impl<'h, 'p> Walk<'h, 'p> {
         let Some(waker) = sleep.waker.filter(|_| !is_leaf) else {
             return self.leaf(entry, sleep, span);
         };
-        let child = self.child_that_ended(entry, sleep, waker).filter(|it| it.0 >= rest.from && it.0 < span.from);
+        let child = self
+            .child_that_ended(entry, sleep, waker)
+            .filter(|it| it.0 >= rest.from && it.0 < span.from);
         if let Some((birth_ns, _)) = child {
             span.from = birth_ns;
         } else {
@@ -225,7 +271,9 @@ impl<'h, 'p> Walk<'h, 'p> {
         }
         // Between two wake-ups on one lock, the second waker held it.
         let mut later = sleep;
-        while let Some(earlier) = later.earlier_on_lock.and_then(|place| self.history.get(place))
+        while let Some(earlier) = later
+            .earlier_on_lock
+            .and_then(|place| self.history.get(place))
             && let Event::Sleep(sleep) = &earlier.event
             && earlier.end_ns > span.from
         {
@@ -248,8 +296,17 @@ impl<'h, 'p> Walk<'h, 'p> {
     fn follow(&mut self, place: Option<Place>, span: Span<'h>) {
         match self.thread_at(place) {
             _ if span.from == span.to => {}
-            Some(thread) => self.pending.push(Span { place, thread, ..span }),
-            None => self.emit(span, Cause::Unknown, Handles::default(), About::Doubt(Doubt::Forgotten)),
+            Some(thread) => self.pending.push(Span {
+                place,
+                thread,
+                ..span
+            }),
+            None => self.emit(
+                span,
+                Cause::Unknown,
+                Handles::default(),
+                About::Doubt(Doubt::Forgotten),
+            ),
         }
     }
 
@@ -266,43 +323,70 @@ impl<'h, 'p> Walk<'h, 'p> {
     /// A thread that waits on a futex with a time limit, and at once waits there again, has been
     /// waiting all along for whoever wakes it in the end.
     fn absorb_time_outs(&self, entry: &Entry, sleep: &Sleep, rest: &mut Span<'h>) {
-        let Some(address) = sleep.object.as_ref().map(|it| it.address).filter(|&it| it != 0) else {
+        let Some(address) = sleep
+            .object
+            .as_ref()
+            .map(|it| it.address)
+            .filter(|&it| it != 0)
+        else {
             return;
         };
-        let (mut place, mut queued_ns) = (rest.place, 0);
+        let (mut place, mut queued_ns, mut between) = (rest.place, 0, 0);
         while rest.from < rest.to
+            && between < MOST_BETWEEN_WAITS
             && let Some(earlier) = place.and_then(|place| self.history.get(place))
         {
-            place = earlier.previous;
+            (place, between) = (earlier.previous, between + 1);
             let length = earlier.end_ns - earlier.start_ns;
             match &earlier.event {
-                Event::Sample => {}
+                Event::Birth(_) => return,
                 Event::Queued(_) => queued_ns += length,
                 // A condition variable has two futexes, side by side.
                 Event::Sleep(it)
-                    if it.ending == Ending::Timer
-                        && earlier.stacks.user == entry.stacks.user
-                        && it.object.as_ref().is_some_and(|it| it.address.abs_diff(address) <= 4)
-                        && rest.to.saturating_sub(earlier.end_ns + queued_ns) < length / 10 =>
+                    if earlier.stacks.user == entry.stacks.user
+                        && it
+                            .object
+                            .as_ref()
+                            .is_some_and(|it| it.address.abs_diff(address) <= 4) =>
                 {
-                    (rest.to, rest.place, queued_ns) = (earlier.start_ns.max(rest.from), place, 0);
+                    let pause = rest.to.saturating_sub(earlier.end_ns + queued_ns);
+                    if it.ending != Ending::Timer || pause >= length / 10 {
+                        return;
+                    }
+                    (rest.to, rest.place) = (earlier.start_ns.clamp(rest.from, rest.to), place);
+                    (queued_ns, between) = (0, 0);
                 }
-                _ => return,
+                _ => {}
             }
         }
     }
 
     /// For a lock that has not been released. Tells whether the span has been dealt with.
     fn follow_owner(&mut self, entry: &'h Entry, sleep: &'h Sleep, mut span: Span<'h>) -> bool {
-        let Some(owner) = sleep.object.as_ref().map(|it| it.owner).filter(|&it| it != 0) else {
+        let Some(owner) = sleep
+            .object
+            .as_ref()
+            .map(|it| it.owner)
+            .filter(|&it| it != 0)
+        else {
             return false;
         };
         let chain = std::iter::successors(span.hop, |&hop| self.hops[hop].above);
         let mut waiting = chain.map(|hop| self.hops[hop].entry).chain([entry]);
         let is_cycle = waiting.any(|it| it.thread.tid == owner);
         match self.live.get(&owner).filter(|it| !it.has_exited) {
-            _ if is_cycle => self.emit(span, Cause::Lock, entry.stacks, About::Doubt(Doubt::Deadlock)),
-            None => self.emit(span, Cause::Unknown, entry.stacks, About::Doubt(Doubt::DeadOwner(owner))),
+            _ if is_cycle => self.emit(
+                span,
+                Cause::Lock,
+                entry.stacks,
+                About::Doubt(Doubt::Deadlock),
+            ),
+            None => self.emit(
+                span,
+                Cause::Unknown,
+                entry.stacks,
+                About::Doubt(Doubt::DeadOwner(owner)),
+            ),
             Some(live) if !super::is_sole_holder(self.live, sleep, live) => return false,
             Some(live) => {
                 span.hop = Some(self.hop(entry, sleep, span));
@@ -322,7 +406,9 @@ impl<'h, 'p> Walk<'h, 'p> {
             (Wait::Disk, _) => Cause::Disk,
             (Wait::Memory, _) => Cause::Memory,
             (Wait::Lock, _) => Cause::Lock,
-            (_, Ending::Thread | Ending::ExitingThread) => doubt(Cause::Outside, Doubt::UnseenWaker),
+            (_, Ending::Thread | Ending::ExitingThread) => {
+                doubt(Cause::Outside, Doubt::UnseenWaker)
+            }
             (Wait::Network, _) | (_, Ending::Interrupt(Wait::Network)) => Cause::Network,
             (Wait::Timer, _) | (_, Ending::Timer) => Cause::Timer,
             (_, Ending::Interrupt(Wait::Disk)) => Cause::Disk,
@@ -335,7 +421,11 @@ impl<'h, 'p> Walk<'h, 'p> {
             && matches!(cause, Cause::Disk | Cause::Timer | Cause::Outside)
         {
             cause = Cause::Disk;
-            about = client.object.as_ref().filter(|it| !it.file.is_empty()).map_or(about, About::Object);
+            about = client
+                .object
+                .as_ref()
+                .filter(|it| !it.file.is_empty())
+                .map_or(about, About::Object);
         }
         self.emit(span, cause, entry.stacks, about);
     }
@@ -343,7 +433,9 @@ impl<'h, 'p> Walk<'h, 'p> {
     /// The wait for a disk that this thread serves, if only kernel threads lie between.
     fn client(&self, entry: &Entry, hop: Option<usize>) -> Option<&'h Sleep> {
         let mut below = entry;
-        for hop in std::iter::successors(hop, |&hop| self.hops[hop].above).map(|hop| &self.hops[hop]) {
+        for hop in
+            std::iter::successors(hop, |&hop| self.hops[hop].above).map(|hop| &self.hops[hop])
+        {
             if !below.thread.is_kernels {
                 return None;
             } else if hop.sleep.wait == Wait::Disk && !hop.entry.thread.is_kernels {

@@ -16,7 +16,9 @@ use tracer_common::clock::monotonic_ns;
 use tracer_common::value::Unit;
 
 use self::purpose::Purpose;
-use super::row::{self, Handles, Label, Row, Shapes, UNFINISHED, lock_name, name, space, text_column, text_value};
+use super::row::{
+    self, Handles, Label, Row, Shapes, UNFINISHED, lock_name, name, space, text_column, text_value,
+};
 use super::{Analysis, Names};
 use crate::Output;
 use crate::model::causes::Name;
@@ -34,6 +36,7 @@ enum Kind {
     Blocked,
     Waking,
     Slept,
+    Exited,
 }
 
 const KINDS: &[(&str, Kind)] = &[
@@ -41,6 +44,7 @@ const KINDS: &[(&str, Kind)] = &[
     ("blocked", Kind::Blocked),
     ("waking", Kind::Waking),
     ("slept", Kind::Slept),
+    ("exited", Kind::Exited),
 ];
 
 /// A process or 0, and an address.
@@ -106,18 +110,37 @@ struct State {
     have_waited: HashSet<(u32, u64)>,
     waits: IndexMap<(Rc<Title>, Handles), Waits>,
     blame: IndexMap<(Rc<Title>, Name, Handles), i64>,
+    /// By thread, waiting that ran out of time. If it waits there again, whoever wakes it is to blame.
+    timed_out: HashMap<u32, (Rc<Title>, u64)>,
     for_work_ns: u64,
 }
 
 impl Locks {
     pub fn new(outline: &mut Outline) -> Self {
-        let summary = || vec![text_column("lock"), text_column("kind"), row::number_column("pid")];
-        let by_stack = |labels: &[&str]| labels.iter().map(|it| text_column(it)).chain(row::stack_columns()).collect();
+        let summary = || {
+            vec![
+                text_column("lock"),
+                text_column("kind"),
+                row::number_column("pid"),
+            ]
+        };
+        let by_stack = |labels: &[&str]| {
+            labels
+                .iter()
+                .map(|it| text_column(it))
+                .chain(row::stack_columns())
+                .collect()
+        };
         let schemas = vec![
             Schema::new("wait_ns", AggFunction::Sum, None, summary()),
             Schema::new("waits", AggFunction::Count, None, summary()),
             Schema::new("longest_ns", AggFunction::Max, None, summary()),
-            Schema::new("blamed_ns", AggFunction::Sum, None, by_stack(&["lock", "holder"])),
+            Schema::new(
+                "blamed_ns",
+                AggFunction::Sum,
+                None,
+                by_stack(&["lock", "holder"]),
+            ),
             Schema::new("waited_at_ns", AggFunction::Sum, None, by_stack(&["lock"])),
         ];
         outline.aggregations.extend(schemas.clone());
@@ -147,17 +170,37 @@ impl State {
         if self.purposes.len() + self.titles.len() + self.have_waited.len() > 4 * MOST {
             (self.purposes, self.titles, self.have_waited) = Default::default();
         }
+        let comm = row.text(Label::Comm);
+        if self.names.get(&tid).is_none_or(|known| **known != *comm) {
+            self.names.insert(tid, name(comm));
+        }
         let looks_like_lock = row.text(Label::Cause) == b"lock";
         let purpose = match space {
             space::FILE | space::KERNEL => Purpose::Shared,
             _ => (self.purposes.entry((stacks.user, looks_like_lock)))
-                .or_insert_with(|| purpose::of(&Handles { kernel: 0, ..stacks }.named(names), looks_like_lock))
+                .or_insert_with(|| {
+                    purpose::of(
+                        &Handles {
+                            kernel: 0,
+                            ..stacks
+                        }
+                        .named(names),
+                        looks_like_lock,
+                    )
+                })
                 .clone(),
         };
         // glibc's read-write lock has its futexes in its second eight bytes.
         let word = row.number(Label::Address);
-        let back = if purpose == Purpose::ReadWrite { word % 8 + 8 } else { 0 };
-        let address = (if space == space::PROCESS { pid } else { 0 }, word.wrapping_sub(back));
+        let back = if purpose == Purpose::ReadWrite {
+            word % 8 + 8
+        } else {
+            0
+        };
+        let address = (
+            if space == space::PROCESS { pid } else { 0 },
+            word.wrapping_sub(back),
+        );
         let doubtful = match &purpose {
             Purpose::Either(Some(_)) => Some(stacks.user),
             Purpose::Either(None) => Some(word),
@@ -165,16 +208,25 @@ impl State {
         };
         self.have_waited.extend(doubtful.map(|place| (tid, place)));
         let title = (purpose != Purpose::Work).then(|| {
-            let title = self.titles.entry((address, stacks.user ^ stacks.kernel)).or_insert_with(|| {
-                let variable = row.number(Label::Variable).wrapping_sub(back);
-                let (name, kind) = match (&purpose, space) {
-                    (_, space::FILE) => (name(row.text(Label::File)), "file"),
-                    (_, space::KERNEL) => (name(kernel_lock(row, names)), "kernel"),
-                    (Purpose::OwnFutex(title) | Purpose::Either(Some(title)), _) => (name(title), "by stack"),
-                    _ => (name(lock_name(space, address.1, variable, names)), "futex"),
-                };
-                Rc::new(Title { name, kind, pid: address.0 })
-            });
+            let title = self
+                .titles
+                .entry((address, stacks.user ^ stacks.kernel))
+                .or_insert_with(|| {
+                    let variable = row.number(Label::Variable).wrapping_sub(back);
+                    let (name, kind) = match (&purpose, space) {
+                        (_, space::FILE) => (name(row.text(Label::File)), "file"),
+                        (_, space::KERNEL) => (name(kernel_lock(row, names)), "kernel"),
+                        (Purpose::OwnFutex(title) | Purpose::Either(Some(title)), _) => {
+                            (name(title), "by stack")
+                        }
+                        _ => (name(lock_name(space, address.1, variable, names)), "futex"),
+                    };
+                    Rc::new(Title {
+                        name,
+                        kind,
+                        pid: address.0,
+                    })
+                });
             title.clone()
         });
         let start_ns = row.number(Label::Time);
@@ -188,17 +240,31 @@ impl State {
             queue.waiters += 1;
             queue.unblamed_ns += queue.since_ns - start_ns;
         }
-        self.waiters.insert(tid, Waiter { address, title, doubtful, stacks, start_ns });
+        self.waiters.insert(
+            tid,
+            Waiter {
+                address,
+                title,
+                doubtful,
+                stacks,
+                start_ns,
+            },
+        );
     }
 
     /// Yields the waiting on its lock that nobody had been blamed for.
     fn leave(&mut self, waiter: &Waiter, now_ns: u64) -> u64 {
-        let Some(queue) = waiter.title.as_ref().and(self.queues.get_mut(&waiter.address)) else {
+        let Some(queue) = waiter
+            .title
+            .as_ref()
+            .and(self.queues.get_mut(&waiter.address))
+        else {
             return 0;
         };
         queue.advance(now_ns);
         queue.waiters -= 1;
-        let unblamed = std::mem::take(&mut queue.unblamed_ns).saturating_sub(queue.since_ns - now_ns);
+        let unblamed =
+            std::mem::take(&mut queue.unblamed_ns).saturating_sub(queue.since_ns - now_ns);
         if queue.waiters == 0 {
             self.queues.remove(&waiter.address);
         }
@@ -208,38 +274,83 @@ impl State {
     fn slept(&mut self, row: Row) {
         let (tid, end_ns) = (row.subject() as u32, row.number(Label::Time));
         let is_woken = row.number(Label::Partial) & UNFINISHED == 0;
-        let waker = self.wakers.remove(&tid).filter(|it| is_woken && u64::from(it.tid) == row.number(Label::Waker));
-        let Some(waiter) = self.waiters.remove(&tid) else { return };
+        let waker = self
+            .wakers
+            .remove(&tid)
+            .filter(|it| is_woken && u64::from(it.tid) == row.number(Label::Waker));
+        let Some(waiter) = self.waiters.remove(&tid) else {
+            return;
+        };
         let end_ns = end_ns.max(waiter.start_ns);
-        let (blamed_ns, length) = (self.leave(&waiter, end_ns), end_ns - waiter.start_ns);
-        let is_peer = |place| waker.as_ref().is_some_and(|it| self.have_waited.contains(&(it.tid, place)));
+        let (mut blamed_ns, length) = (self.leave(&waiter, end_ns), end_ns - waiter.start_ns);
+        let is_peer = |place| {
+            waker
+                .as_ref()
+                .is_some_and(|it| self.have_waited.contains(&(it.tid, place)))
+        };
         let Some(mut title) = waiter.title.filter(|_| waiter.doubtful.is_none_or(is_peer)) else {
             self.for_work_ns += length;
             return;
         };
         let owner = self.names.get(&(row.number(Label::Owner) as u32));
+        let has_timed_out = is_woken && waker.is_none();
         let (holder, mut holder_stacks) = match waker {
             Some(waker) => (waker.comm, waker.stacks),
-            None => (owner.cloned().unwrap_or_else(|| name(UNKNOWN)), Handles::default()),
+            None => (
+                owner.cloned().unwrap_or_else(|| name(UNKNOWN)),
+                Handles::default(),
+            ),
         };
         let mut stacks = waiter.stacks;
-        if self.waits.len() + self.blame.len() > MOST && !self.waits.contains_key(&(title.clone(), stacks)) {
-            title = Rc::new(Title { name: name("<others>"), kind: "", pid: 0 });
+        if self.waits.len() + self.blame.len() > MOST
+            && !self.waits.contains_key(&(title.clone(), stacks))
+        {
+            title = Rc::new(Title {
+                name: name("<others>"),
+                kind: "",
+                pid: 0,
+            });
             (stacks, holder_stacks) = Default::default();
         }
         let waits = self.waits.entry((title.clone(), stacks)).or_default();
         waits.count += 1;
         waits.total_ns += length as i64;
         waits.longest_ns = waits.longest_ns.max(length as i64);
-        *self.blame.entry((title, holder, holder_stacks)).or_default() += blamed_ns as i64;
+        match self.timed_out.remove(&tid) {
+            Some((earlier, ns)) if earlier == title => blamed_ns += ns,
+            other => other.into_iter().for_each(|it| self.blame_nobody(it)),
+        }
+        if has_timed_out {
+            self.timed_out.insert(tid, (title, blamed_ns));
+        } else {
+            *self
+                .blame
+                .entry((title, holder, holder_stacks))
+                .or_default() += blamed_ns as i64;
+        }
+    }
+
+    fn blame_nobody(&mut self, (title, ns): (Rc<Title>, u64)) {
+        *self
+            .blame
+            .entry((title, name(UNKNOWN), Handles::default()))
+            .or_default() += ns as i64;
     }
 }
 
 /// Most of the kernel's locks are in objects that it allocates, and are known by who takes them.
 fn kernel_lock(row: Row, names: Names) -> String {
     let name = lock_name(space::KERNEL, row.number(Label::Address), 0, names);
-    let stack = Handles { user: 0, ..row.stacks() }.named(names);
-    let is_part_of_lock = |name: &&str| ["mutex", "rwsem", "down", "percpu_", "rt_"].iter().any(|it| name.contains(it));
+    let stack = Handles {
+        user: 0,
+        ..row.stacks()
+    }
+    .named(names);
+    let is_part_of_lock = |name: &&str| {
+        ["mutex", "rwsem", "down", "percpu_", "rt_"]
+            .iter()
+            .any(|it| name.contains(it))
+    };
     let mut functions = stack.frames().filter_map(|it| it.function.as_deref());
     match functions.find(|it| !is_part_of_lock(it)) {
         Some(function) if name.starts_with("0x") => format!("{name} in {function}"),
@@ -259,6 +370,7 @@ impl Analysis for Locks {
         let (tid, comm) = (row.subject() as u32, || name(row.text(Label::Comm)));
         match kind {
             Kind::Thread => _ = state.names.insert(tid, comm()),
+            Kind::Exited => _ = state.names.remove(&tid),
             Kind::Blocked => state.blocked(row, names),
             Kind::Slept => state.slept(row),
             Kind::Waking => {
@@ -278,12 +390,23 @@ impl Analysis for Locks {
         let since_ns = std::mem::replace(&mut state.since_ns, now_ns);
         let [mut total, mut count, mut longest, mut blamed, mut waited] =
             std::array::from_fn(|at| Aggregation::new(state.schemas[at].clone(), since_ns));
+        std::mem::take(&mut state.timed_out)
+            .into_values()
+            .for_each(|it| state.blame_nobody(it));
         let mut with_stacks = |texts: &[&Name], stacks: Handles| -> Key {
-            texts.iter().map(text_value).chain(row::stack_values(&stacks.named(names))).collect()
+            texts
+                .iter()
+                .map(text_value)
+                .chain(row::stack_values(&stacks.named(names)))
+                .collect()
         };
         for ((title, stacks), waits) in std::mem::take(&mut state.waits) {
             let mut cell = Cell::new(waits.count, waits.total_ns);
-            waited.rows.entry(with_stacks(&[&title.name], stacks)).or_default().absorb(&cell);
+            waited
+                .rows
+                .entry(with_stacks(&[&title.name], stacks))
+                .or_default()
+                .absorb(&cell);
             cell.spread_mut().max = waits.longest_ns;
             let pid = Value::Int(title.pid.into(), tracer_common::value::IntType::U64);
             let key: Key = [text_value(&title.name), text_value(title.kind), pid].into();
@@ -293,7 +416,11 @@ impl Analysis for Locks {
         }
         for ((title, holder, stacks), ns) in std::mem::take(&mut state.blame) {
             let key = with_stacks(&[&title.name, &holder], stacks);
-            blamed.rows.entry(key).or_default().absorb(&Cell::new(1, ns));
+            blamed
+                .rows
+                .entry(key)
+                .or_default()
+                .absorb(&Cell::new(1, ns));
         }
         let report = |all| Report::new(all, Layout::Table, Order::default(), now_ns);
         output.report(&report(vec![&total, &count, &longest]))?;
@@ -302,7 +429,9 @@ impl Analysis for Locks {
         if let for_work @ 1.. = std::mem::take(&mut state.for_work_ns) {
             output.flush()?;
             let time = Human(for_work.into(), Some(Unit::Nanoseconds));
-            let message = format!("{time} of waiting on other futexes, as for work or a condition, is left out");
+            let message = format!(
+                "{time} of waiting on other futexes, as for work or a condition, is left out"
+            );
             output.page.notices.send(Topic::Status, message);
         }
         Ok(())

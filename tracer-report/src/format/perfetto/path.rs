@@ -18,8 +18,18 @@ impl Perfetto {
 
     pub(super) fn write_operation(&mut self, out: &mut Vec<u8>, operation: &Operation) {
         let end_ns = operation.start_ns + operation.latency_ns;
-        let track = self.lane(out, &operation.who, "operations", [operation.start_ns, end_ns]);
-        TrackEvent::named(text_of(&operation.name)).write_slice(out, track, operation.start_ns, end_ns);
+        let track = self.lane(
+            out,
+            &operation.who,
+            "operations",
+            [operation.start_ns, end_ns],
+        );
+        TrackEvent::named(text_of(&operation.name)).write_slice(
+            out,
+            track,
+            operation.start_ns,
+            end_ns,
+        );
 
         let mut stretches = Vec::from_iter(&operation.stretches);
         stretches.sort_by_key(|it| it.start_ns);
@@ -33,11 +43,15 @@ impl Perfetto {
             let track = self.lane(out, &stretch.who, lane, times);
             let mut event = TrackEvent::named(title.into());
             if !stretch.detail.is_empty() {
-                event.debug_annotations.push(annotation("detail", &Value::Text((*stretch.detail).into())));
+                event
+                    .debug_annotations
+                    .push(annotation("detail", &Value::Text((*stretch.detail).into())));
             }
             // An arrow shows each move of the path to another thread.
             if stretch.what.is_ok()
-                && let Some((_, from)) = last.replace((stretch.who.tid, track)).filter(|it| it.0 != stretch.who.tid)
+                && let Some((_, from)) = last
+                    .replace((stretch.who.tid, track))
+                    .filter(|it| it.0 != stretch.who.tid)
             {
                 self.last_flow += 1;
                 let origin = TrackEvent {

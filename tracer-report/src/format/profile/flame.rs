@@ -2,9 +2,10 @@
 
 use std::io;
 
-use inferno::flamegraph::color::{BasicPalette, Palette};
 use inferno::flamegraph::{self, Options, TextTruncateDirection};
+use tracer_common::value::Unit;
 
+use super::colours::{self, Colours};
 use super::{Collection, collector, folded, format};
 use crate::sink::Descriptor;
 
@@ -15,17 +16,25 @@ fn draw(collection: &Collection, out: &mut Vec<u8>) -> io::Result<()> {
     let remarks = [collection.scope()]
         .into_iter()
         .chain(collection.warnings());
+    let mut colours = Colours::default();
+    let lines = folded::lines(collection, Some(&mut colours));
     let mut options = Options::default();
     options.title = collection.totals();
     options.subtitle = Some(remarks.collect::<Vec<_>>().join("; "));
     options.count_name = folded::unit(collection).into();
     options.text_truncate_direction = TextTruncateDirection::Right;
     options.deterministic = true;
-    // By custom, time off a CPU is blue.
-    if !collection.profiles.iter().all(|profile| profile.sampled) {
-        options.colors = Palette::Basic(BasicPalette::Aqua);
+    options.palette_map = Some(&mut colours.0);
+    if collection
+        .profiles
+        .iter()
+        .any(|it| it.unit == Some(Unit::Nanoseconds))
+    {
+        options
+            .subtitle
+            .iter_mut()
+            .for_each(|text| *text += &format!("; {}", colours::KEY));
     }
-    let lines = folded::lines(collection);
     let drawn = flamegraph::from_lines(&mut options, lines.iter().map(String::as_str), out);
     // With no stacks inferno draws a picture that says so, and also fails.
     if lines.is_empty() { Ok(()) } else { drawn }

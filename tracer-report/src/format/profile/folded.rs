@@ -4,15 +4,17 @@ use std::collections::BTreeMap;
 
 use tracer_common::value::{Repr, Unit};
 
+use super::colours::{Colours, State, in_kernel};
 use super::weights::Path;
 use super::{Collection, Profile, collector, format, functions};
+use crate::model::{Column, Role};
 use crate::page::put;
 use crate::sink::Descriptor;
 
 pub const FORMAT: Descriptor = format(|outline, page| {
     collector(outline, page, |collection, out| {
         collection.announce(&format!("; weights in {}", unit(collection)));
-        for line in lines(collection) {
+        for line in lines(collection, None) {
             put!(out, "{line}\n");
         }
         Ok(())
@@ -28,7 +30,7 @@ pub fn unit(collection: &Collection) -> &str {
     })
 }
 
-pub fn lines(collection: &Collection) -> Vec<String> {
+pub fn lines(collection: &Collection, mut colours: Option<&mut Colours>) -> Vec<String> {
     let mut weights = BTreeMap::<String, i128>::new();
     let mut scale = 1;
     for profile in &collection.profiles {
@@ -36,7 +38,12 @@ pub fn lines(collection: &Collection) -> Vec<String> {
             scale = 1000;
         }
         for (path, weight) in profile.weighted() {
-            let stack = fold(profile, path, collection.profiles.len() > 1);
+            let stack = fold(
+                profile,
+                path,
+                collection.profiles.len() > 1,
+                colours.as_deref_mut(),
+            );
             *weights.entry(stack).or_default() += weight;
         }
     }
@@ -47,23 +54,47 @@ pub fn lines(collection: &Collection) -> Vec<String> {
     weights.into_iter().filter_map(line).collect()
 }
 
-fn fold(profile: &Profile, path: &Path, one_of_several: bool) -> String {
-    let labels = profile.label_columns.iter().zip(&path.labels);
-    let mut names: Vec<_> = labels
-        .filter(|(_, label)| !label.is_empty())
-        .map(|(column, label)| match column.repr {
-            Repr::Int(_) => format!("{}={label}", column.label),
-            _ => label.clone(),
-        })
-        .collect();
+fn fold(
+    profile: &Profile,
+    path: &Path,
+    one_of_several: bool,
+    colours: Option<&mut Colours>,
+) -> String {
+    let label = |(column, label): (&Column, &String)| match column.repr {
+        Repr::Int(_) => format!("{}={label}", column.label),
+        _ if column.role == Role::WaitedFor => format!("[{label}]"),
+        _ => label.clone(),
+    };
+    let (causes, others): (Vec<_>, Vec<_>) = profile
+        .shown_labels(path)
+        .partition(|it| it.0.role == Role::WaitedFor);
+    let mut names: Vec<_> = others.into_iter().map(label).collect();
+    let plain = names.len();
     if one_of_several {
         names.push(format!("[{}]", profile.name));
     }
+    names.extend(causes.into_iter().map(label));
+    let first_frame = names.len();
     names.extend(path.frames.iter().map(functions::name));
     if names.is_empty() {
         names.push("[unknown]".into());
     }
-    let names: Vec<_> = names.iter().map(|name| name.replace(';', ":")).collect();
+    let mut names: Vec<_> = names.iter().map(|name| name.replace(';', ":")).collect();
+    if let Some(colours) = colours {
+        let mut state = State::of(profile, path);
+        names[..plain].iter().for_each(|name| colours.plain(name));
+        names[plain..first_frame]
+            .iter_mut()
+            .for_each(|name| colours.paint(name, state, false));
+        for ((name, frame), is_kernels) in names[first_frame..]
+            .iter_mut()
+            .zip(&path.frames)
+            .zip(in_kernel(path))
+        {
+            state = state.at(frame);
+            colours.paint(name, state, is_kernels);
+        }
+    }
     let mut stack = names.join(";");
     // Readers would take a number after the last space for a second weight, and a line that
     // starts with `#` for a comment.

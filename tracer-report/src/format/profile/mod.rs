@@ -3,12 +3,14 @@
 //! A `count()` or `sum()` with a stack among its keys is a profile, and so is a count whose name
 //! ends in `samples`.
 
+mod colours;
 mod flame;
 mod folded;
 mod functions;
 mod pprof;
 #[cfg(test)]
 mod tests;
+mod threads;
 mod views;
 mod weights;
 

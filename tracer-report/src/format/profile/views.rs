@@ -6,11 +6,12 @@ use std::io;
 use indexmap::IndexMap;
 
 use super::functions::{self, Tallies, library, name};
-use super::{Collection, Profile, collector, format};
+use super::weights::Path;
+use super::{Collection, Profile, collector, format, threads};
 use crate::display::table::Table;
 use crate::display::value;
 use crate::escape::Escape;
-use crate::model::Outline;
+use crate::model::{Outline, Role, frames};
 use crate::page::put;
 use crate::sink::Descriptor;
 
@@ -36,7 +37,7 @@ pub fn scope(outline: &Outline) -> String {
     Escape::one_line(format!("{} on {}", outline.scope, outline.host))
 }
 
-fn share(part: i128, whole: i128) -> String {
+pub fn share(part: i128, whole: i128) -> String {
     format!("{:.1}%", 100.0 * part as f64 / whole.max(1) as f64)
 }
 
@@ -73,7 +74,7 @@ pub fn overview(out: &mut Vec<u8>, mut profiles: Vec<Profile>, outline: &Outline
     let comparable = |pair: &[Profile]| pair[0].unit.is_some() && pair[0].unit == pair[1].unit;
     let ranked = profiles.len() > 1 && profiles.windows(2).all(comparable);
     if ranked {
-        profiles.sort_by_key(|profile| Reverse(profile.total()));
+        profiles.sort_by_key(|profile| Reverse(threads::held_up(profile)));
     }
     for (index, profile) in profiles.iter().enumerate() {
         let is_largest = ranked && index == 0;
@@ -83,7 +84,14 @@ pub fn overview(out: &mut Vec<u8>, mut profiles: Vec<Profile>, outline: &Outline
             continue;
         }
         out.push(b'\n');
-        if !profile.weighs_samples() {
+        if profile
+            .label_columns
+            .iter()
+            .any(|it| it.role == Role::Thread)
+            && !profile.weighs_samples()
+        {
+            threads::write(out, profile, (TOP_STACKS / profiles.len()).max(1));
+        } else if !profile.weighs_samples() {
             stacks(out, profile, (TOP_STACKS / profiles.len()).max(1));
         } else if profile.paths.keys().all(|path| path.frames.is_empty()) {
             keys(out, profile, TOP_ROWS);
@@ -98,7 +106,12 @@ pub fn overview(out: &mut Vec<u8>, mut profiles: Vec<Profile>, outline: &Outline
 }
 
 /// Says how much of a list is left out, and which format has it all.
-fn rest(out: &mut Vec<u8>, profile: &Profile, weights: impl Iterator<Item = i128>, format: &str) {
+pub fn rest(
+    out: &mut Vec<u8>,
+    profile: &Profile,
+    weights: impl Iterator<Item = i128>,
+    format: &str,
+) {
     let (count, sum) = weights.fold((0, 0), |(count, sum), weight| (count + 1, sum + weight));
     if count > 0 {
         let share = share(sum, profile.total());
@@ -193,6 +206,31 @@ fn graph(out: &mut Vec<u8>, profile: &Profile, most: usize) {
     table.write(out, &[0, 1, 2]);
 }
 
+/// One path: its weight and its labels, and then its frames.
+pub fn stack(out: &mut Vec<u8>, profile: &Profile, path: &Path, numbers: &[i128], total: i128) {
+    put!(
+        out,
+        "{:>6}  {}",
+        share(numbers[0], total),
+        profile.human(numbers[0])
+    );
+    for (extra, &number) in profile.extras.iter().zip(&numbers[1..]) {
+        out.extend(extra.remark(number).as_bytes());
+    }
+    for (column, label) in profile.shown_labels(path) {
+        put!(out, "  {} = {label}", column.label);
+    }
+    out.push(b'\n');
+    // Every sleep ends in the scheduler. A sample that is there has caught it at work.
+    let mut is_hidden = false;
+    let shown = path.frames.iter().rev().filter(|frame| {
+        is_hidden = frames::is_scheduler(frame)
+            && (is_hidden || frame.function.as_deref() == Some("__schedule"));
+        profile.sampled || !is_hidden
+    });
+    value::frames(out, FRAME_INDENT, &Vec::from_iter(shown.cloned()));
+}
+
 fn stacks(out: &mut Vec<u8>, profile: &Profile, most: usize) {
     let mut ranked: Vec<_> = profile.paths.iter().collect();
     ranked.sort_by_key(|&(path, numbers)| (Reverse(numbers[0]), &path.labels));
@@ -201,23 +239,7 @@ fn stacks(out: &mut Vec<u8>, profile: &Profile, most: usize) {
         if index > 0 {
             out.push(b'\n');
         }
-        put!(
-            out,
-            "{:>6}  {}",
-            share(numbers[0], total),
-            profile.human(numbers[0])
-        );
-        for (extra, &number) in profile.extras.iter().zip(&numbers[1..]) {
-            out.extend(extra.remark(number).as_bytes());
-        }
-        for (column, label) in profile.label_columns.iter().zip(&path.labels) {
-            if !label.is_empty() {
-                put!(out, "  {} = {label}", column.label);
-            }
-        }
-        out.push(b'\n');
-        let innermost_first: Vec<_> = path.frames.iter().rev().cloned().collect();
-        value::frames(out, FRAME_INDENT, &innermost_first);
+        stack(out, profile, path, numbers, total);
     }
     let others = ranked.iter().skip(most).map(|(_, numbers)| numbers[0]);
     rest(out, profile, others, "stacks");

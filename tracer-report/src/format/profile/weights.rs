@@ -187,6 +187,23 @@ impl Profile {
         }
     }
 
+    /// The text of the path's key that has this role.
+    pub fn label<'p>(&self, path: &'p Path, role: Role) -> Option<&'p str> {
+        Some(&path.labels[self.label_columns.iter().position(|it| it.role == role)?])
+    }
+
+    /// The labels that are worth showing: not an empty one, nor a thread's name that is its process's.
+    pub fn shown_labels<'p>(
+        &'p self,
+        path: &'p Path,
+    ) -> impl Iterator<Item = (&'p Column, &'p String)> {
+        let is_repeated = |column: &Column, label: &str| {
+            column.role == Role::Thread && self.label(path, Role::Comm) == Some(label)
+        };
+        let labels = self.label_columns.iter().zip(&path.labels);
+        labels.filter(move |(column, label)| !label.is_empty() && !is_repeated(column, label))
+    }
+
     pub fn weighted(&self) -> impl Iterator<Item = (&Path, i128)> {
         self.paths.iter().map(|(path, numbers)| (path, numbers[0]))
     }

@@ -31,12 +31,21 @@ pub fn thread(who: &Who) -> String {
 
 /// Such as `, in main`; or nothing.
 pub fn place(stack: &Stack) -> String {
-    stack.place().map_or_else(String::new, |it| format!(", in {}", Escape::one_line(it)))
+    stack
+        .place()
+        .map_or_else(String::new, |it| format!(", in {}", Escape::one_line(it)))
 }
 
 pub fn write_stack(out: &mut Vec<u8>, indent: usize, stack: &Stack) {
-    let most = if stack.user.is_empty() { MOST_USER_FRAMES } else { MOST_KERNEL_FRAMES };
-    for (frames, most) in [(past_scheduler(&stack.kernel), most), (&stack.user, MOST_USER_FRAMES)] {
+    let most = if stack.user.is_empty() {
+        MOST_USER_FRAMES
+    } else {
+        MOST_KERNEL_FRAMES
+    };
+    for (frames, most) in [
+        (past_scheduler(&stack.kernel), most),
+        (&stack.user, MOST_USER_FRAMES),
+    ] {
         value::frames(out, indent, &frames[..frames.len().min(most)]);
         if frames.len() > most {
             put!(out, "{:indent$}...\n", "");
@@ -45,7 +54,10 @@ pub fn write_stack(out: &mut Vec<u8>, indent: usize, stack: &Stack) {
 }
 
 fn detail(part: &Part) -> String {
-    let (detail, device) = (Escape::one_line(&part.detail), Escape::one_line(&part.device));
+    let (detail, device) = (
+        Escape::one_line(&part.detail),
+        Escape::one_line(&part.device),
+    );
     match (detail.is_empty(), device.is_empty()) {
         (false, false) => format!("{detail} on {device}"),
         _ => detail + &device,
@@ -72,11 +84,22 @@ fn threads(group: &Group) -> String {
 /// What a person should know first.
 fn sentence(group: &Group, share: f64) -> String {
     let details = group.split(|part| (&part.detail, &part.device));
-    let named = details.iter().find(|it| !detail(it.largest()).is_empty() && it.ns >= group.ns / 5);
+    let named = details
+        .iter()
+        .find(|it| !detail(it.largest()).is_empty() && it.ns >= group.ns / 5);
     let part = named.unwrap_or(&details[0]).by_stack()[0].largest();
     let (mut who, detail) = (threads(group), detail(part));
-    let with = |word: &str| if detail.is_empty() { String::new() } else { format!("{word}{detail}") };
-    let is_another_process = part.chain.first().is_some_and(|it| it.who.pid != part.who.pid);
+    let with = |word: &str| {
+        if detail.is_empty() {
+            String::new()
+        } else {
+            format!("{word}{detail}")
+        }
+    };
+    let is_another_process = part
+        .chain
+        .first()
+        .is_some_and(|it| it.who.pid != part.who.pid);
     if let Some(arguments) = arguments(&part.who).filter(|_| is_another_process) {
         who = format!("`{arguments}` ({})", part.who.tid);
     }
@@ -96,45 +119,70 @@ fn sentence(group: &Group, share: f64) -> String {
     };
     let through = match part.chain.last() {
         Some(last) if last.wait == Wait::Lock => {
-            format!(", while it held a lock that {} wanted", Escape::one_line(&last.who.comm))
+            format!(
+                ", while it held a lock that {} wanted",
+                Escape::one_line(&last.who.comm)
+            )
         }
-        Some(_) => format!(", while {} waited for it", Escape::one_line(&part.chain[0].who.comm)),
+        Some(_) => format!(
+            ", while {} waited for it",
+            Escape::one_line(&part.chain[0].who.comm)
+        ),
         None => String::new(),
     };
-    format!("{share:.0}% of the time, {who} was {what}{}{through}.", place(&part.stack))
+    format!(
+        "{share:.0}% of the time, {who} was {what}{}{through}.",
+        place(&part.stack)
+    )
 }
 
 fn extent(diagnosis: &Diagnosis, total: u64) -> String {
     let name = Escape::one_line(&diagnosis.name);
-    let more = if diagnosis.has_several_names { " and others" } else { "" };
-    let (count, total, longest) = (diagnosis.operations, time(total), time(diagnosis.longest_ns));
+    let more = if diagnosis.has_several_names {
+        " and others"
+    } else {
+        ""
+    };
+    let (count, total, longest) = (
+        diagnosis.operations,
+        time(total),
+        time(diagnosis.longest_ns),
+    );
     let unfinished = match diagnosis.unfinished {
         0 => String::new(),
         count => format!(" {count} had not ended when tracing stopped."),
     };
     match diagnosis.seen.filter(|&seen| seen > count) {
-        None if count == 1 && diagnosis.unfinished == 1 => format!("{name} had not ended after {total}."),
+        None if count == 1 && diagnosis.unfinished == 1 => {
+            format!("{name} had not ended after {total}.")
+        }
         None if count == 1 => format!("{name} took {total}."),
-        None => format!("{name}{more}: {count} times, {total} in all, the longest {longest}.{unfinished}"),
-        Some(seen) => format!("{name}{more}: {count} slow of {seen}, {total} in all, the longest {longest}.{unfinished}"),
+        None => format!(
+            "{name}{more}: {count} times, {total} in all, the longest {longest}.{unfinished}"
+        ),
+        Some(seen) => format!(
+            "{name}{more}: {count} slow of {seen}, {total} in all, the longest {longest}.{unfinished}"
+        ),
     }
 }
 
-fn write_chain(out: &mut Vec<u8>, part: &Part) {
+/// Yields the indent of what goes under it.
+fn write_chain(out: &mut Vec<u8>, part: &Part) -> usize {
     let mut indent = INDENT + 2;
     for (at, link) in part.chain.iter().enumerate() {
         if part.omitted_links > 0 && at == part.chain.len() / 2 {
             put!(out, "{:indent$}... {} more\n", "", part.omitted_links);
         }
         let (who, object) = (thread(&link.who), link.wait.object());
-        put!(out, "{:indent$}{who} waits for {object}{}\n", "", place(&link.stack));
+        put!(
+            out,
+            "{:indent$}{who} waits for {object}{}\n",
+            "",
+            place(&link.stack)
+        );
         indent += 2;
     }
-    if !part.chain.is_empty() {
-        put!(out, "{:indent$}{}\n", "", thread(&part.who));
-        indent += 2;
-    }
-    write_stack(out, indent, &part.stack);
+    indent
 }
 
 pub fn write(out: &mut Vec<u8>, diagnosis: &Diagnosis) {
@@ -146,20 +194,41 @@ pub fn write(out: &mut Vec<u8>, diagnosis: &Diagnosis) {
         repeat(out, b' ', 2 * depth);
         put!(out, "{text}\n");
     };
-    let causes = Group::all(&diagnosis.parts, |part| (part.cause, &part.who.comm, &part.who.arguments));
+    let causes = Group::all(&diagnosis.parts, |part| {
+        (part.cause, &part.who.comm, &part.who.arguments)
+    });
     let Some(first) = causes.first() else {
         return match diagnosis.seen {
-            Some(seen @ 1..) => put!(out, "None of {} was slow enough to explain.\n", counted(seen, "operation")),
+            Some(seen @ 1..) => put!(
+                out,
+                "None of {} was slow enough to explain.\n",
+                counted(seen, "operation")
+            ),
             _ => put!(out, "There was no operation to explain.\n"),
         };
     };
-    put!(out, "{}\n{}\n", sentence(first, percent(first.ns)), extent(diagnosis, total));
+    put!(
+        out,
+        "{}\n{}\n",
+        sentence(first, percent(first.ns)),
+        extent(diagnosis, total)
+    );
 
-    let shown = causes.iter().take(MOST_CAUSES).take_while(|it| is_over(it, SHOWN)).count().max(1);
+    let shown = causes
+        .iter()
+        .take(MOST_CAUSES)
+        .take_while(|it| is_over(it, SHOWN))
+        .count()
+        .max(1);
     for group in &causes[..shown] {
         let part = group.largest();
         out.push(b'\n');
-        line(out, group.ns, 0, &format!("{}: {}", part.cause.name(), threads(group)));
+        line(
+            out,
+            group.ns,
+            0,
+            &format!("{}: {}", part.cause.name(), threads(group)),
+        );
         if let Some(arguments) = arguments(&part.who) {
             put!(out, "{:INDENT$}  $ {arguments}\n", "");
         }
@@ -169,22 +238,35 @@ pub fn write(out: &mut Vec<u8>, diagnosis: &Diagnosis) {
             if !text.is_empty() && (index == 0 || is_over(&one, SHOWN)) {
                 line(out, one.ns, 1, &text);
             }
+            let is_main = index == 0 && (is_over(&group, EXPLAINED) || std::ptr::eq(group, first));
+            if !is_main && !is_over(&one, EXPLAINED) {
+                continue;
+            }
             let stacks = one.by_stack();
-            let explained = stacks.iter().take(MOST_STACKS).enumerate();
-            let is_first = |at| at == 0 && index == 0 && (is_over(&group, EXPLAINED) || std::ptr::eq(group, first));
-            for (_, stack) in explained.filter(|(at, it)| is_first(*at) || is_over(it, EXPLAINED)) {
-                let part = stack.largest();
-                if stacks.len() > 1 {
-                    let place = part.stack.place().map(Escape::one_line);
-                    line(out, stack.ns, 1, &place.map_or("with no stack".into(), |it| format!("in {it}")));
+            let indent = write_chain(out, stacks[0].largest());
+            for (at, same) in stacks.iter().take(MOST_STACKS).enumerate() {
+                let stack = &same.largest().stack;
+                if at > 0 && !is_over(&same, EXPLAINED) || stack.is_empty() {
+                    break;
                 }
-                write_chain(out, part);
+                let heading = format!("{}{}", threads(same), place(stack));
+                if stacks.len() > 1 {
+                    line(out, same.ns, (indent - INDENT) / 2, &heading);
+                } else if indent > INDENT + 2 {
+                    put!(out, "{:indent$}{heading}\n", "");
+                }
+                write_stack(out, indent + 2, stack);
             }
         }
     }
     if shown < causes.len() {
         out.push(b'\n');
         let rest = causes[shown..].iter().map(|group| group.ns).sum();
-        line(out, rest, 0, &counted((causes.len() - shown) as u64, "smaller part"));
+        line(
+            out,
+            rest,
+            0,
+            &counted((causes.len() - shown) as u64, "smaller part"),
+        );
     }
 }

@@ -22,8 +22,10 @@ use super::profile::{self, Profile};
 use crate::display::printf::{self, Arguments};
 use crate::display::{self, histogram, value};
 use crate::model::causes::Diagnosis;
-use crate::model::{Backlog, Firing, Item, ItemKind, Layout, Outline, Readout, Report, Summary};
-use crate::notice::Topic;
+use crate::model::{
+    Backlog, Column, Firing, Item, ItemKind, Layout, Outline, Readout, Report, Role, Summary, Value,
+};
+use crate::notice::{Topic, counted};
 use crate::page::{Align, Page, padded, put, put_int};
 use crate::sink::{Coverage, Descriptor, Sink};
 
@@ -42,6 +44,7 @@ pub const FORMAT: Descriptor = Descriptor {
             periodic: false,
             dated_ns: None,
             has_results: false,
+            idle_rows: 0,
         }))
     },
     coverage: Coverage::AsScripted,
@@ -65,6 +68,8 @@ struct Text {
     /// The end of the last table that was given the time.
     dated_ns: Option<u64>,
     has_results: bool,
+    /// How many rows of threads that did nothing have been left out since that was last said.
+    idle_rows: u64,
 }
 
 impl Text {
@@ -88,6 +93,17 @@ impl Text {
             "{}\n",
             time.to_zoned(TimeZone::system()).strftime("%T")
         );
+    }
+
+    fn write_idle(&mut self, page: &mut Page) {
+        if let count @ 1.. = std::mem::take(&mut self.idle_rows) {
+            put!(
+                &mut page.bytes,
+                "({} slept throughout; --format csv has them all)\n",
+                counted(count, "thread")
+            );
+            self.crowded = true;
+        }
     }
 
     fn write_profiles(&mut self, page: &mut Page) {
@@ -117,7 +133,12 @@ impl Sink for Text {
     fn item(&mut self, page: &mut Page, data: &Item) {
         self.write_profiles(page);
         self.has_results = true;
-        if let ItemKind::Row = data.kind {
+        let is_idle = |(column, value): (&Column, &Value)| {
+            column.role == Role::DidNothing && value.number() != Some(0)
+        };
+        if data.columns.iter().zip(data.values).any(is_idle) {
+            self.idle_rows += 1;
+        } else if let ItemKind::Row = data.kind {
             self.rows
                 .write(&mut page.bytes, page.style, data, self.crowded);
             self.crowded = true;
@@ -139,6 +160,7 @@ impl Sink for Text {
 
     fn report(&mut self, page: &mut Page, report: &Report) -> io::Result<()> {
         self.has_results |= report.aggregations.iter().any(|each| !each.rows.is_empty());
+        self.write_idle(page);
         if let Layout::Table = report.layout
             && let Some(profile) = Profile::new(report, &self.outline)
         {
@@ -157,6 +179,13 @@ impl Sink for Text {
             Layout::Table => {
                 self.separate(page);
                 self.write_time(page, report.end_ns);
+                if report
+                    .keys()
+                    .first()
+                    .is_some_and(|it| it.role == Role::WaitedFor)
+                {
+                    return table::write_top(page, report, &self.screen);
+                }
                 return table::write(page, report, &joined, &self.screen);
             }
             _ => {}
@@ -211,6 +240,7 @@ impl Sink for Text {
     }
 
     fn finish(&mut self, page: &mut Page, _: &Summary) -> io::Result<()> {
+        self.write_idle(page);
         if self.outline.has_tables && !self.has_results {
             page.notices
                 .send(Topic::Status, "there were no events to show");

@@ -78,7 +78,14 @@ impl Rows {
     fn write_heading(&mut self, out: &mut Vec<u8>, columns: &[Column]) {
         let place = |column: &Column| {
             let width = column.usual_width.max(heading(&column.label).len());
-            Place(if column.is_stack() { 0 } else { width }, alignment(column))
+            Place(
+                if column.is_stack() || column.role == Role::DidNothing {
+                    0
+                } else {
+                    width
+                },
+                alignment(column),
+            )
         };
         self.places = columns.iter().map(place).collect();
         table::line(out, &self.places, |out, at| {

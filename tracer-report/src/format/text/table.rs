@@ -139,3 +139,23 @@ fn sections(
     }
     Ok(())
 }
+
+/// Only the largest rows of its first aggregation, for a table that accompanies a profile.
+pub fn write_top(page: &mut Page, report: &Report, screen: &Screen) -> io::Result<()> {
+    const ROWS: usize = 10;
+    let mut top = report.aggregations[0].clone();
+    let more = top.rows.len().saturating_sub(ROWS);
+    top.truncate(ROWS as i64, 0);
+    let report = Report {
+        aggregations: vec![&top],
+        ..report.clone()
+    };
+    write(page, &report, &report.joined(), screen)?;
+    if more > 0 {
+        crate::page::put!(
+            &mut page.bytes,
+            "({more} more; --format csv has them all)\n"
+        );
+    }
+    Ok(())
+}

@@ -17,12 +17,18 @@ fn state(waiter: &Waiter, plural: bool) -> String {
     let Some(wait) = waiter.wait else {
         return if plural { "are running" } else { "is running" }.into();
     };
-    let mut text = format!("{} for {}", if plural { "wait" } else { "waits" }, wait.object());
+    let mut text = format!(
+        "{} for {}",
+        if plural { "wait" } else { "waits" },
+        wait.object()
+    );
     if !waiter.detail.is_empty() {
         text += &format!(", {}", Escape::one_line(&waiter.detail));
     }
     match &waiter.owner {
-        Some(owner) if owner.comm.is_empty() => text + &format!(", whose owner ({}) has exited", owner.tid),
+        Some(owner) if owner.comm.is_empty() => {
+            text + &format!(", whose owner ({}) has exited", owner.tid)
+        }
         Some(owner) => text + &format!(", which {} holds", thread(owner)),
         None => text,
     }
@@ -32,11 +38,24 @@ pub fn write_deadlocks(out: &mut Vec<u8>, deadlocks: &[Vec<Waiter>]) {
     for cycle in deadlocks {
         match Vec::from_iter(cycle.iter().map(|it| thread(&it.who))).as_slice() {
             [] => {}
-            [one] => put!(out, "There is a deadlock: {one} waits for a lock that it holds itself.\n"),
-            [others @ .., last] => put!(out, "There is a deadlock: {} and {last} wait for each other.\n", others.join(", ")),
+            [one] => put!(
+                out,
+                "There is a deadlock: {one} waits for a lock that it holds itself.\n"
+            ),
+            [others @ .., last] => put!(
+                out,
+                "There is a deadlock: {} and {last} wait for each other.\n",
+                others.join(", ")
+            ),
         }
         for waiter in cycle {
-            put!(out, "\n{} {}{}\n", thread(&waiter.who), state(waiter, false), place(&waiter.stack));
+            put!(
+                out,
+                "\n{} {}{}\n",
+                thread(&waiter.who),
+                state(waiter, false),
+                place(&waiter.stack)
+            );
             write_stack(out, INDENT, &waiter.stack);
         }
         out.push(b'\n');
@@ -63,25 +82,44 @@ pub fn write(out: &mut Vec<u8>, all: &[Waiter], deadlocks: &[Vec<Waiter>]) {
     }
     groups.sort_by_cached_key(|_, waiters| (rank(waiters[0]), std::cmp::Reverse(waiters.len())));
     let subject = |waiters: &[&Waiter]| {
-        let mut names = Vec::from_iter(waiters.iter().take(NAMED).map(|it| thread(&it.who))).join(", ");
+        let mut names =
+            Vec::from_iter(waiters.iter().take(NAMED).map(|it| thread(&it.who))).join(", ");
         if let more @ 1.. = waiters.len().saturating_sub(NAMED) {
             names += &format!(" and {more} more");
         }
-        format!("{names} {}{}", state(waiters[0], waiters.len() > 1), place(&waiters[0].stack))
+        format!(
+            "{names} {}{}",
+            state(waiters[0], waiters.len() > 1),
+            place(&waiters[0].stack)
+        )
     };
     match groups.first() {
         _ if all.is_empty() => put!(out, "No thread passes the filters.\n"),
         Some((_, first)) if deadlocks.is_empty() => {
             let count = counted(all.len() as u64, "thread");
-            put!(out, "{}.\nNo deadlock was found among {count}.\n\n", subject(first));
+            put!(
+                out,
+                "{}.\nNo deadlock was found among {count}.\n\n",
+                subject(first)
+            );
         }
         _ => {}
     }
     for (index, waiters) in groups.values().enumerate() {
-        let oldest = waiters.iter().max_by_key(|it| it.age_ns).unwrap_or(&waiters[0]);
+        let oldest = waiters
+            .iter()
+            .max_by_key(|it| it.age_ns)
+            .unwrap_or(&waiters[0]);
         let over = if oldest.began_earlier { "over " } else { "" };
-        let age = oldest.wait.map_or_else(String::new, |_| format!(", for {over}{}", time(oldest.age_ns)));
-        put!(out, "{}{}{age}\n", if index > 0 { "\n" } else { "" }, subject(waiters));
+        let age = oldest.wait.map_or_else(String::new, |_| {
+            format!(", for {over}{}", time(oldest.age_ns))
+        });
+        put!(
+            out,
+            "{}{}{age}\n",
+            if index > 0 { "\n" } else { "" },
+            subject(waiters)
+        );
         write_stack(out, INDENT, &oldest.stack);
     }
 }

@@ -47,9 +47,15 @@ impl Latest {
     }
 
     /// Hands over the records, oldest first. `now_ns` is when tracing stopped.
-    pub fn replay<E>(mut self, now_ns: u64, mut take: impl FnMut(&[u8]) -> Result<(), E>) -> Result<(), E> {
+    pub fn replay<E>(
+        mut self,
+        now_ns: u64,
+        mut take: impl FnMut(&[u8]) -> Result<(), E>,
+    ) -> Result<(), E> {
         self.drop_before(now_ns.saturating_sub(self.age_ns));
         let mut rest = &*self.bytes.make_contiguous();
-        self.records.iter().try_for_each(|&(length, _)| take(rest.split_off(..length as usize).unwrap_or_default()))
+        self.records.iter().try_for_each(|&(length, _)| {
+            take(rest.split_off(..length as usize).unwrap_or_default())
+        })
     }
 }

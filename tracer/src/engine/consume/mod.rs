@@ -89,12 +89,20 @@ impl Consumer {
         outline.tool.clone_from(&destination.tool);
         let own = outline.clone();
         let analysis = analysis::open(&options, destination.format, &mut outline);
-        analysis.iter().for_each(|it| plan.divert(|layout| it.takes(layout)));
+        analysis
+            .iter()
+            .for_each(|it| plan.divert(|layout| it.takes(layout)));
         let output = Output::open(destination, &outline, &options, notices)?;
         Ok(Self::new(plan, &own, options, output, analysis))
     }
 
-    fn new(plan: Plan, outline: &Outline, options: Options, output: Output, analysis: Option<Box<dyn Analysis>>) -> Self {
+    fn new(
+        plan: Plan,
+        outline: &Outline,
+        options: Options,
+        output: Output,
+        analysis: Option<Box<dyn Analysis>>,
+    ) -> Self {
         let latest = Latest::new(&options);
         let performer = Performer {
             analysis,
@@ -130,7 +138,9 @@ impl Consumer {
     /// Takes the records that `bufpolicy=ring` has kept. From now on none is held back.
     pub fn replay(&mut self, stopped_ns: u64, kernel: &mut dyn Kernel) -> Result<()> {
         let latest = self.latest.take();
-        latest.map_or(Ok(()), |it| it.replay(stopped_ns, |bytes| self.record(bytes, kernel)))
+        latest.map_or(Ok(()), |it| {
+            it.replay(stopped_ns, |bytes| self.record(bytes, kernel))
+        })
     }
 
     /// Prints the aggregations and empties them.

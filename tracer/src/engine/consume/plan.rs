@@ -194,11 +194,16 @@ impl Plan {
     /// Sends the rows of some layouts to the analysis.
     pub fn divert(&mut self, takes: impl Fn(usize) -> bool) {
         for clause in &mut self.clauses {
-            for step in clause.steps.iter_mut().filter(|it| it.action == Action::Row && takes(it.layout)) {
+            for step in clause
+                .steps
+                .iter_mut()
+                .filter(|it| it.action == Action::Row && takes(it.layout))
+            {
                 step.is_analysed = true;
                 step.slots.iter_mut().for_each(|slot| slot.reference = None);
             }
-            clause.silent |= !clause.steps.is_empty() && clause.steps.iter().all(|it| it.is_analysed);
+            clause.silent |=
+                !clause.steps.is_empty() && clause.steps.iter().all(|it| it.is_analysed);
         }
     }
 

@@ -37,6 +37,8 @@ pub enum Cause {
     Network,
     Pipe,
     Timer,
+    /// A wait for something else, that ran out of time.
+    Timeout,
     Child,
     Memory,
     /// For any of several descriptors.
@@ -61,6 +63,7 @@ impl Cause {
             Self::Network => "network",
             Self::Pipe => "pipe",
             Self::Timer => "timer",
+            Self::Timeout => "timeout",
             Self::Child => "child",
             Self::Memory => "memory",
             Self::Poll => "poll",
@@ -134,7 +137,10 @@ impl Sleep {
                 }
             }
             let number = b.syscall_number(sleep.registers(b));
-            b.table_entry(&table, b.add(b.shl(number, 1), b.is_in_compat_syscall(sleep.task(b))))
+            b.table_entry(
+                &table,
+                b.add(b.shl(number, 1), b.is_in_compat_syscall(sleep.task(b))),
+            )
         })
     }
 
@@ -147,7 +153,11 @@ impl Sleep {
     }
 
     pub fn argument(self, b: &Builder, index: u32) -> Operand {
-        b.syscall_argument(self.registers(b), b.is_in_compat_syscall(self.task(b)), index)
+        b.syscall_argument(
+            self.registers(b),
+            b.is_in_compat_syscall(self.task(b)),
+            index,
+        )
     }
 
     /// 1 if it entered the kernel by a fault or an interrupt, else 0.
@@ -158,9 +168,15 @@ impl Sleep {
 
     /// 1 if it has paused for having dirtied too much, else 0.
     pub fn is_at_dirty_limit(self, b: &Builder) -> Operand {
-        let is_next = self.notes(b).get(b, Note::DirtyPause).is(b.field(self.task(b), "nvcsw"));
+        let is_next = self
+            .notes(b)
+            .get(b, Note::DirtyPause)
+            .is(b.field(self.task(b), "nvcsw"));
         let is_killable = b.truth(b.and(self.state(b), WAKEKILL).nonzero());
-        b.and(b.and(b.truth(is_next), is_killable), b.field(self.task(b), "in_iowait"))
+        b.and(
+            b.and(b.truth(is_next), is_killable),
+            b.field(self.task(b), "in_iowait"),
+        )
     }
 
     pub fn futex_operation(self, b: &Builder) -> Operand {
@@ -195,9 +211,14 @@ pub fn of(b: &Builder, sleep: Sleep) -> Operand {
         it_is(has(STOPPED_OR_TRACED), Cause::Stopped);
         it_is(sleep.notes(b).get(b, Note::Lock).nonzero(), Cause::Lock);
         it_is(sleep.fact(b, WaitFact::Shortage).nonzero(), Cause::Memory);
-        b.when(has(UNINTERRUPTIBLE), || it_is(b.field(task, "in_iowait").nonzero(), Cause::Disk));
+        b.when(has(UNINTERRUPTIBLE), || {
+            it_is(b.field(task, "in_iowait").nonzero(), Cause::Disk)
+        });
         b.when(!b.has_user_code(task), || {
-            it_is(b.and(state, UNINTERRUPTIBLE | NO_LOAD).is(UNINTERRUPTIBLE), Cause::Other);
+            it_is(
+                b.and(state, UNINTERRUPTIBLE | NO_LOAD).is(UNINTERRUPTIBLE),
+                Cause::Other,
+            );
             b.ret(Cause::Idle.word());
         });
         let call = sleep.call(b);
@@ -218,17 +239,28 @@ pub fn of(b: &Builder, sleep: Sleep) -> Operand {
         it_is(sleep.is_locking_file(b).nonzero(), Cause::Lock);
         let socket = object::own_socket(b, sleep);
         b.when(socket.nonzero(), || {
-            it_is(b.field(b.pointer(socket, "sock_common"), "skc_family").is(AF_UNIX), Cause::Pipe);
+            it_is(
+                b.field(b.pointer(socket, "sock_common"), "skc_family")
+                    .is(AF_UNIX),
+                Cause::Pipe,
+            );
             b.ret(Cause::Network.word());
         });
         let file = b.pointer(object::open_file(b, sleep), "file");
         let kind = b.and(b.field(file, "f_inode->i_mode"), FILE_TYPE);
         it_is(kind.is(FIFO), Cause::Pipe);
         // A file in `/proc` or `/sys` has no size until it is read.
-        let is_real = b.or(b.field(file, "f_inode->i_sb->s_bdev"), b.field(file, "f_inode->i_size"));
+        let is_real = b.or(
+            b.field(file, "f_inode->i_sb->s_bdev"),
+            b.field(file, "f_inode->i_size"),
+        );
         let is_real = b.or(is_real, b.and(state, UNINTERRUPTIBLE));
-        b.when(is_real.nonzero(), || it_is(is_among(b, kind, &ON_DISK).nonzero(), Cause::Disk));
-        b.when(has(UNINTERRUPTIBLE), || it_is(b.field(task, "nameidata").nonzero(), Cause::Disk));
+        b.when(is_real.nonzero(), || {
+            it_is(is_among(b, kind, &ON_DISK).nonzero(), Cause::Disk)
+        });
+        b.when(has(UNINTERRUPTIBLE), || {
+            it_is(b.field(task, "nameidata").nonzero(), Cause::Disk)
+        });
         Cause::Other.word().into()
     })
 }
@@ -252,7 +284,7 @@ pub fn refine(b: &Builder, cause: Operand, source: Operand) -> Operand {
             }
             b.ret(cause);
         });
-        b.return_if(source.is(Source::Timer.word()), Cause::Timer.word());
+        b.return_if(source.is(Source::Timer.word()), Cause::Timeout.word());
         b.return_if(cause.is(Cause::Futex.word()), cause);
         b.return_if(source.is(Source::Disk.word()), Cause::Disk.word());
         b.return_if(source.is(Source::Network.word()), Cause::Network.word());

@@ -57,12 +57,19 @@ pub fn generate(generator: &Generator) {
             generator.hook(tracepoint(name), |context| body(context, own(b)));
         }
     };
-    on("irq_handler_entry", &|_, cpu| b.store_word(cpu, HARD, Source::Device.word()));
-    on("hrtimer_expire_entry", &|_, cpu| b.store_word(cpu, HARD, Source::Timer.word()));
+    on("irq_handler_entry", &|_, cpu| {
+        b.store_word(cpu, HARD, Source::Device.word())
+    });
+    on("hrtimer_expire_entry", &|_, cpu| {
+        b.store_word(cpu, HARD, Source::Timer.word())
+    });
     for name in ["irq_handler_exit", "hrtimer_expire_exit"] {
         on(name, &|_, cpu| b.store_word(cpu, HARD, 0));
     }
-    let is = |context, name| b.low_u32(b.tracepoint_argument(context, 0)).is(b.enumerator(name));
+    let is = |context, name| {
+        b.low_u32(b.tracepoint_argument(context, 0))
+            .is(b.enumerator(name))
+    };
     on("softirq_entry", &|context, cpu| {
         let mut source = Source::Device.word().into();
         for (name, which) in [
@@ -79,13 +86,21 @@ pub fn generate(generator: &Generator) {
     });
     on("softirq_exit", &|context, cpu| {
         b.store_word(cpu, SOFT, 0);
-        b.when(is(context, "NET_RX_SOFTIRQ"), || b.store_word(cpu, SENDER, 0));
+        b.when(is(context, "NET_RX_SOFTIRQ"), || {
+            b.store_word(cpu, SENDER, 0)
+        });
     });
     on("netif_rx", &|_, cpu| {
-        b.return_if(b.or(b.load_word(cpu, HARD), b.load_word(cpu, SOFT)).nonzero(), 0);
+        b.return_if(
+            b.or(b.load_word(cpu, HARD), b.load_word(cpu, SOFT))
+                .nonzero(),
+            0,
+        );
         b.store_word(cpu, SENDER, b.address(b.current_task()));
     });
-    on("tcp_probe", &|context, cpu| b.store_word(cpu, SOCKET, b.tracepoint_argument(context, 0)));
+    on("tcp_probe", &|context, cpu| {
+        b.store_word(cpu, SOCKET, b.tracepoint_argument(context, 0))
+    });
     on("block_rq_complete", &|context, cpu| {
         let request = b.tracepoint_pointer(context, 0, "request");
         for level in [HARD, SOFT] {
@@ -107,9 +122,16 @@ pub fn note_source(b: &Builder, notes: Notes) {
     b.block(|done| {
         b.block(|by_thread| {
             b.goto_if(b.in_interrupt().unwrap_or(known).zero(), by_thread);
-            b.assign(source, b.select(known.nonzero(), known, Source::Device.word()));
+            b.assign(
+                source,
+                b.select(known.nonzero(), known, Source::Device.word()),
+            );
             let [device, socket] = [DEVICE, SOCKET].map(|it| b.load_word(cpu, it));
-            notes.set(b, Note::SourceObject, b.select(known.is(Source::Disk.word()), device, socket));
+            notes.set(
+                b,
+                Note::SourceObject,
+                b.select(known.is(Source::Disk.word()), device, socket),
+            );
             notes.set(b, Note::Waker, 0);
             b.goto_if(known.differs(Source::Network.word()), done);
             b.goto_if(b.load_word(cpu, SENDER).differs(b.address(waker)), done);

@@ -13,8 +13,8 @@ mod sleep;
 
 use self::WaitFact::*;
 use self::cause::Cause;
-use self::notes::{Note, Notes};
 pub use self::notes::storage;
+use self::notes::{Note, Notes};
 pub use self::sleep::Sleep;
 use self::sleep::{Known, Stage};
 use super::Plan;
@@ -68,7 +68,9 @@ pub enum Wait {
 /// Whether the script asks about sleeps, and not only about waits for a CPU.
 pub fn follows_wakers(plan: &Plan) -> bool {
     use super::Probe::{self, *};
-    [Probe::Sleep, Wakeup, Slept, ThreadBegin].into_iter().any(|it| plan.explains_at(it))
+    [Probe::Sleep, Wakeup, Slept, ThreadBegin]
+        .into_iter()
+        .any(|it| plan.explains_at(it))
         || (plan.explains_at(Unfinished) && !plan.explains_at(Waited))
 }
 
@@ -90,7 +92,9 @@ pub fn note_departure(plan: &Plan, task: Pointer, state: Operand) {
 
 /// As a thread is put on a run queue.
 pub fn note_wakeup(plan: &Plan, task: Pointer) {
-    with_notes(plan, task, |notes| quota::note(plan.generator.b, task, notes));
+    with_notes(plan, task, |notes| {
+        quota::note(plan.generator.b, task, notes)
+    });
 }
 
 /// In the waker, while the other thread's state still shows how it slept.
@@ -104,7 +108,9 @@ pub fn note_waker(plan: &Plan, task: Pointer) {
 
 /// Once a thread's wait has been reported.
 pub fn note_arrival(plan: &Plan, task: Pointer) {
-    with_notes(plan, task, |notes| notes.set(plan.generator.b, Note::State, 0));
+    with_notes(plan, task, |notes| {
+        notes.set(plan.generator.b, Note::State, 0)
+    });
 }
 
 fn with_notes(plan: &Plan, task: Pointer, body: impl FnOnce(Notes)) {
@@ -124,7 +130,11 @@ pub fn describe(thread: Thread, wait: Wait) -> Sleep {
         Wait::Waking(_) => [stage(Stage::Waking), 0.into(), 0.into()],
         Wait::Woken => [stage(Stage::Woken), 0.into(), 0.into()],
         Wait::Runnable(length) => [stage(Stage::Runnable), 0.into(), length],
-        Wait::Either(length) => [b.select(state.zero(), Stage::Runnable as u32, Stage::Asleep as u32), state, length],
+        Wait::Either(length) => [
+            b.select(state.zero(), Stage::Runnable as u32, Stage::Asleep as u32),
+            state,
+            length,
+        ],
     };
     Sleep::new(b, wait.task(thread), given)
 }
@@ -133,7 +143,9 @@ impl Wait {
     fn task(self, thread: Thread) -> Pointer {
         match self {
             Self::Waking(task) => task,
-            _ => thread.task.unwrap_or_else(|| thread.plan.generator.b.current_task()),
+            _ => thread
+                .task
+                .unwrap_or_else(|| thread.plan.generator.b.current_task()),
         }
     }
 }
@@ -143,7 +155,9 @@ pub fn fact(thread: Thread, wait: Wait, sleep: Sleep, fact: WaitFact) -> Operand
     sleep.routine(b, "explain_wait", |sleep| {
         b.return_if(sleep.known(b, Known::IsFilled).nonzero(), 0);
         sleep.note(b, Known::IsFilled, 1);
-        WaitFact::ALL.iter().for_each(|&fact| sleep.set_fact(b, fact, 0));
+        WaitFact::ALL
+            .iter()
+            .for_each(|&fact| sleep.set_fact(b, fact, 0));
         let is_used = |fact: WaitFact| generator.uses_fact(&[WaitFact::NAMES[fact as usize]]);
         b.either(
             sleep.known(b, Known::Stage).is(Stage::Runnable as u32),
@@ -162,11 +176,17 @@ fn explain_runnable(b: &Builder, sleep: Sleep, is_used: impl Fn(WaitFact) -> boo
     let length = sleep.known(b, Known::Length);
     let throttled = quota::throttled(b, sleep.notes(b), length);
     let is_mostly = throttled.above(b.lshr(length, 1));
-    sleep.set_fact(b, Reason, b.select(is_mostly, Cause::Quota.word(), Cause::Cpu.word()));
+    sleep.set_fact(
+        b,
+        Reason,
+        b.select(is_mostly, Cause::Quota.word(), Cause::Cpu.word()),
+    );
     sleep.set_fact(b, Throttled, throttled);
     sleep.note(b, Known::Call, cause::Call::Other as u32);
     if is_used(Cgroup) {
-        b.when(throttled.nonzero(), || sleep.set_fact(b, Cgroup, quota::cgroup(b, sleep.task(b))));
+        b.when(throttled.nonzero(), || {
+            sleep.set_fact(b, Cgroup, quota::cgroup(b, sleep.task(b)))
+        });
     }
 }
 
@@ -201,8 +221,12 @@ fn explain_sleep(b: &Builder, sleep: Sleep, is_used: impl Fn(WaitFact) -> bool) 
     let cause = cause::of(b, sleep);
     sleep.set_fact(b, Reason, cause::refine(b, cause, sleep.fact(b, EndedBy)));
     sleep.set_fact(b, Space, object::space(b, sleep));
-    let rest: [(_, fn(&Builder, Sleep) -> Operand); 4] =
-        [(Address, object::address), (File, object::file), (Device, object::device), (Socket, object::socket)];
+    let rest: [(_, fn(&Builder, Sleep) -> Operand); 4] = [
+        (Address, object::address),
+        (File, object::file),
+        (Device, object::device),
+        (Socket, object::socket),
+    ];
     for (fact, find) in rest.into_iter().filter(|it| is_used(it.0)) {
         sleep.set_fact(b, fact, find(b, sleep));
     }

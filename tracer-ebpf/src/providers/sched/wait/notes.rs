@@ -93,7 +93,9 @@ pub fn generate(generator: &Generator) {
         }
     };
     if let Some(faults) = b.arch().page_faults {
-        on(faults.in_user, Note::Fault, &|context, _| b.tracepoint_argument(context, 0));
+        on(faults.in_user, Note::Fault, &|context, _| {
+            b.tracepoint_argument(context, 0)
+        });
     }
     on("block_bio_queue", Note::Device, &|context, _| {
         b.field(b.tracepoint_pointer(context, 0, "bio"), "bi_bdev")
@@ -112,7 +114,9 @@ pub fn generate(generator: &Generator) {
             let notes = b.task_storage("sched_waits", SIZE, b.current_task().operand(), false);
             b.return_if(notes.zero(), 0);
             let lock = b.load_word(notes, 8 * Note::Lock as u32);
-            b.when(lock.is(b.tracepoint_argument(context, 0)), || Notes(notes).set(b, Note::Lock, 0));
+            b.when(lock.is(b.tracepoint_argument(context, 0)), || {
+                Notes(notes).set(b, Note::Lock, 0)
+            });
         });
     }
 }

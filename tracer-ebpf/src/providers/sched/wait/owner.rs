@@ -37,7 +37,8 @@ pub fn of(generator: &Generator, task: Pointer, sleep: Sleep) -> Operand {
         let word = |offset| b.load(mutex, offset, Width::W32);
         let number = b.var(0);
         b.either(
-            b.or(sleep.inherits_priority(b), b.and(value, FUTEX_WAITERS)).nonzero(),
+            b.or(sleep.inherits_priority(b), b.and(value, FUTEX_WAITERS))
+                .nonzero(),
             || {
                 read(4);
                 b.assign(number, b.and(word(0), FUTEX_OWNER));
@@ -60,9 +61,15 @@ fn read(generator: &Generator, task: Pointer, [to, from]: [Operand; 2], size: u3
     let b = generator.b;
     let error = if generator.can_reach_memory(task) {
         b.unless_memory_is_free(task, fails);
-        b.call(helpers::COPY_FROM_USER_TASK, &[to, size.into(), from, task.operand(), 0.into()])
+        b.call(
+            helpers::COPY_FROM_USER_TASK,
+            &[to, size.into(), from, task.operand(), 0.into()],
+        )
     } else {
-        b.goto_if(b.field(task, "mm").differs(b.field(b.current_task(), "mm")), fails);
+        b.goto_if(
+            b.field(task, "mm").differs(b.field(b.current_task(), "mm")),
+            fails,
+        );
         b.call(helpers::PROBE_READ_USER, &[to, size.into(), from])
     };
     b.goto_if(error.nonzero(), fails);
@@ -82,7 +89,10 @@ fn sibling(b: &Builder, task: Pointer, number: Operand) -> Operand {
         each_in_list(b, threads, MOST_THREADS, |link, turn| {
             let thread = b.container(link, "task_struct", "thread_node");
             let pid = b.follow(thread, "thread_pid");
-            b.goto_if(b.field(b.pid_at_level(pid, level), "nr").differs(number), turn.next);
+            b.goto_if(
+                b.field(b.pid_at_level(pid, level), "nr").differs(number),
+                turn.next,
+            );
             b.set(found, b.thread_id(thread));
             b.goto(turn.stop);
         });
@@ -115,18 +125,29 @@ fn of_file(b: &Builder, sleep: Sleep) -> Operand {
         let [whole, ranges] = ["flc_flock", "flc_posix"].map(|it| b.address(b.inside(locks, it)));
         let (exact, any, count) = (b.cell(0), b.cell(0), b.cell(0));
         let own = b.cell(b.address(file));
-        each_in_list(b, b.select(sleep.is_in(b, Call::Flock), whole, ranges), MOST_LOCKS, |link, turn| {
-            let lock = b.container(link, "file_lock", &member("list"));
-            let queue = b.address(b.inside(lock, &member("blocked_requests")));
-            b.goto_if(b.field(b.pointer(queue, "list_head"), "next").is(queue), turn.next);
-            b.set(any, b.field(lock, &member("pid")));
-            b.set(count, b.add(b.get(count), 1));
-            each_in_list(b, queue, MOST_LOCKS, |link, turn| {
-                let request = b.container(link, "file_lock", &member("blocked_member"));
-                b.goto_if(b.field(request, &member("file")).differs(b.get(own)), turn.next);
-                b.set(exact, b.get(any));
-            });
-        });
+        each_in_list(
+            b,
+            b.select(sleep.is_in(b, Call::Flock), whole, ranges),
+            MOST_LOCKS,
+            |link, turn| {
+                let lock = b.container(link, "file_lock", &member("list"));
+                let queue = b.address(b.inside(lock, &member("blocked_requests")));
+                b.goto_if(
+                    b.field(b.pointer(queue, "list_head"), "next").is(queue),
+                    turn.next,
+                );
+                b.set(any, b.field(lock, &member("pid")));
+                b.set(count, b.add(b.get(count), 1));
+                each_in_list(b, queue, MOST_LOCKS, |link, turn| {
+                    let request = b.container(link, "file_lock", &member("blocked_member"));
+                    b.goto_if(
+                        b.field(request, &member("file")).differs(b.get(own)),
+                        turn.next,
+                    );
+                    b.set(exact, b.get(any));
+                });
+            },
+        );
         let owner = b.select(b.get(count).is(1), b.get(any), b.get(exact));
         // A lock that belongs to an open file, and to no process, has -1.
         b.select(owner.less(0), 0, owner)

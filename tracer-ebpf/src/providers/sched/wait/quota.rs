@@ -20,7 +20,10 @@ fn total(b: &Builder, queue: Operand) -> Operand {
         let queue = b.pointer(queue, "cfs_rq");
         let field = |name| b.field(queue, name);
         if b.kernel.has("cfs_rq", "throttled_clock_self") {
-            let (finished, since) = (field("throttled_clock_self_time"), field("throttled_clock_self"));
+            let (finished, since) = (
+                field("throttled_clock_self_time"),
+                field("throttled_clock_self"),
+            );
             b.return_if(since.zero(), finished);
             // The queue's own CPU may be idle, with a clock that has stopped.
             let now = b.field(b.current_task(), "se.cfs_rq->rq->clock");
@@ -62,17 +65,30 @@ pub fn cgroup(b: &Builder, task: Pointer) -> Operand {
     if !has_quotas(b) {
         return 0.into();
     }
-    b.stable_routine("limiting_cgroup", [b.field(task, "sched_task_group")], |[own]| {
-        let (next, found) = (b.cell(own), b.cell(b.field(b.pointer(own, "task_group"), "css.cgroup")));
-        b.repeat(DEEPEST, |turn| {
-            let group = b.pointer(b.get(next), "task_group");
-            b.goto_if(b.is_null(group), turn.stop);
-            b.set(next, b.field(group, "parent"));
-            b.goto_if(b.field(group, "cfs_bandwidth.quota").is(NO_QUOTA), turn.next);
-            b.goto_if(b.field(group, "cfs_bandwidth.nr_throttled").zero(), turn.next);
-            b.set(found, b.field(group, "css.cgroup"));
-            b.goto(turn.stop);
-        });
-        b.get(found)
-    })
+    b.stable_routine(
+        "limiting_cgroup",
+        [b.field(task, "sched_task_group")],
+        |[own]| {
+            let (next, found) = (
+                b.cell(own),
+                b.cell(b.field(b.pointer(own, "task_group"), "css.cgroup")),
+            );
+            b.repeat(DEEPEST, |turn| {
+                let group = b.pointer(b.get(next), "task_group");
+                b.goto_if(b.is_null(group), turn.stop);
+                b.set(next, b.field(group, "parent"));
+                b.goto_if(
+                    b.field(group, "cfs_bandwidth.quota").is(NO_QUOTA),
+                    turn.next,
+                );
+                b.goto_if(
+                    b.field(group, "cfs_bandwidth.nr_throttled").zero(),
+                    turn.next,
+                );
+                b.set(found, b.field(group, "css.cgroup"));
+                b.goto(turn.stop);
+            });
+            b.get(found)
+        },
+    )
 }
