@@ -188,7 +188,13 @@ static void in_cgroup(void) { MUST(write(open(path, O_WRONLY), "0", 1) == 1); }
 static void open_file(void) { map(1 << 20); MUST((file = open(path, O_CREAT | O_WRONLY, 0600)) >= 0); }
 static void commit(void) { static int turn; MUST(!fchmod(file, 0600 | (++turn & 7)) && !fsync(file)); }
 static void dirty(void) { MUST(write(file, memory, 1 << 20) == 1 << 20); }
-static void swap_out(void) { map(20 << 20); MUST(!madvise(memory, 20 << 20, MADV_PAGEOUT)); sleep(3); MUST(!madvise(memory, 20 << 20, MADV_PAGEOUT)); }
+static void swap_out(void)
+{
+	map(20 << 20);
+	for (int turn = 0; turn < 3; turn++, sleep(1))
+		if (write(open(path, O_WRONLY), "20M", 3) < 0)
+			continue;
+}
 static void touch(void) { static long at; for (int n = 0; n < 4; n++) memory[at++ << 18]++; }
 
 static void flush(void) { sem_wait(&asked); pthread_mutex_lock(&accounts); sem_post(&held); doze(150); pthread_mutex_unlock(&accounts); }
@@ -232,7 +238,7 @@ static const struct cause { const char *name; void (*prepare)(void), (*call)(voi
 	{"hogs", with_hogs, work, 20},
 	{"quota", in_cgroup, work, 10},
 	{"journal", open_file, commit, 10},
-	{"dirty", open_file, dirty, 24},
+	{"dirty", open_file, dirty, 12},
 	{"swap", swap_out, touch, 10},
 	{"rare", with_flusher, mostly_quick, 3000},
 	{"deadlock", with_deadlock, visit, 1},

@@ -15,7 +15,8 @@ const SCHEDULER: [&str; 9] = [
     "finish_task_switch",
 ];
 /// The starts of the names of the files and functions of languages' runtimes.
-const RUNTIME_FILES: [&str; 7] = [
+const RUNTIME_FILES: [&str; 8] = [
+    "[vdso]",
     "libc.",
     "libc-",
     "libpthread",

@@ -127,6 +127,18 @@ fn a_child_is_followed_to_its_birth_and_its_sibling_gets_nothing() {
     );
 }
 
+#[test]
+fn a_child_that_is_told_to_stop_is_followed_only_from_then() {
+    let rows = "
+        birth=5 pid=5 tid=1 time_ns=10
+        slept=5 switches=1 time_ns=80 duration_ns=70 cause=timer ended_by=thread waker=1
+        waited=5 switches=1 time_ns=80
+        exited=5 time_ns=90
+        slept=1 switches=1 time_ns=90 duration_ns=5 cause=child ended_by=thread waker=5 waker_exiting=1
+        waited=1 switches=1 time_ns=90";
+    assert_eq!(explain(rows, [0, 90]), "0-80 1 running; 80-90 5 running");
+}
+
 proptest! {
     #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
 

@@ -136,7 +136,7 @@ impl<'h, 'p> Walk<'h, 'p> {
                     About::Doubt(Doubt::Forgotten),
                 );
             };
-            span.place = entry.previous;
+            let place = std::mem::replace(&mut span.place, entry.previous);
             if entry.start_ns >= span.to && !matches!(entry.event, Event::Birth(_)) {
                 span.thread = &entry.thread;
                 continue;
@@ -162,7 +162,7 @@ impl<'h, 'p> Walk<'h, 'p> {
                     span.thread = self.thread_at(*creator).unwrap_or(span.thread);
                 }
                 _ if own.from == own.to => {}
-                Event::Sleep(sleep) => self.slept(entry, sleep, own, &mut span),
+                Event::Sleep(sleep) => self.slept(entry, sleep, Span { place, ..own }, &mut span),
                 Event::Queued(queued) => self.queued(entry, queued, own),
                 Event::Gap(gap) => {
                     let doubt = match gap {
@@ -238,6 +238,7 @@ impl<'h, 'p> Walk<'h, 'p> {
         mut span: Span<'h>,
         rest: &mut Span<'h>,
     ) {
+        let own_place = span.place;
         let is_leaf = sleep.wait == Wait::Memory || (sleep.wait == Wait::Disk && sleep.is_direct);
         if sleep.ending == Ending::NotYet && !is_leaf && self.follow_owner(entry, sleep, span) {
             return;
@@ -245,25 +246,23 @@ impl<'h, 'p> Walk<'h, 'p> {
         let Some(waker) = sleep.waker.filter(|_| !is_leaf) else {
             return self.leaf(entry, sleep, span);
         };
-        let child = self
-            .child_that_ended(entry, sleep, waker)
-            .filter(|it| it.0 >= rest.from && it.0 < span.from);
-        if let Some((birth_ns, _)) = child {
-            span.from = birth_ns;
-        } else {
-            self.absorb_time_outs(entry, sleep, rest);
-            span.from = rest.to;
+        let start_ns = self.start_of_child(entry, sleep, waker, rest.from);
+        match start_ns.filter(|&it| it < span.from) {
+            // What this thread did meanwhile was beside the point.
+            Some(start_ns) => rest.to = start_ns,
+            None => self.absorb_time_outs(sleep, rest),
         }
+        span.from = rest.to;
         span.hop = Some(self.hop(entry, sleep, span));
-        if let Some((birth_ns, _)) = child {
-            // What this thread did meanwhile was beside the point. The path goes on from the birth.
-            rest.to = birth_ns;
-        }
         // The thread that woke it may be only the last to die. Another ended the process.
         if sleep.ending == Ending::ExitingThread
             && let Some(thread) = self.thread_at(Some(waker))
             && thread.process.pid != entry.thread.process.pid
-            && let Some(place) = thread.process.ending.get()
+            && let Some(place) = thread
+                .process
+                .ending
+                .get()
+                .filter(|&it| Some(it) < own_place)
             && let Some(ending) = self.history.get(place)
         {
             self.follow(Some(place), span.until(ending.end_ns));
@@ -310,19 +309,43 @@ impl<'h, 'p> Walk<'h, 'p> {
         }
     }
 
-    /// If the sleep was ended by the exit of a thread or process that the sleeper made, its birth.
-    fn child_that_ended(&self, entry: &Entry, sleep: &Sleep, waker: Place) -> Option<(u64, u32)> {
-        let (waker, own) = (self.thread_at(Some(waker))?, &entry.thread);
-        let birth = match waker.process.pid == own.process.pid {
-            true => waker.birth.filter(|it| it.1 == own.tid),
-            false => waker.process.birth.filter(|it| it.1 == own.process.pid),
+    /// If the sleep was ended by the exit of a thread or process that the sleeper made since
+    /// `from_ns`, when that set out: at its birth, or when the sleeper last told it to go on or to stop.
+    fn start_of_child(
+        &self,
+        entry: &Entry,
+        sleep: &Sleep,
+        waker: Place,
+        from_ns: u64,
+    ) -> Option<u64> {
+        let (child, own) = (self.thread_at(Some(waker))?, &entry.thread);
+        let is_thread = child.process.pid == own.process.pid;
+        let birth = match is_thread {
+            true => child.birth.filter(|it| it.1 == own.tid),
+            false => child.process.birth.filter(|it| it.1 == own.process.pid),
         };
-        birth.filter(|_| sleep.ending == Ending::ExitingThread)
+        let (birth_ns, _) =
+            birth.filter(|it| sleep.ending == Ending::ExitingThread && it.0 >= from_ns)?;
+        // A thread that is joined only briefly may have been told to stop by a flag in memory.
+        if is_thread && entry.end_ns.saturating_sub(birth_ns) / 4 > entry.end_ns - entry.start_ns {
+            return None;
+        }
+        let is_order = |it: &&Entry| {
+            matches!(&it.event, Event::Sleep(sleep) if !matches!(sleep.wait, Wait::Lock | Wait::Disk | Wait::Memory)
+                && self.thread_at(sleep.waker).is_some_and(|waker| waker.tid == own.tid))
+        };
+        let past =
+            std::iter::successors(self.history.get(waker), |it| self.history.get(it.previous?));
+        Some(
+            past.take_while(|it| it.end_ns > birth_ns)
+                .find(is_order)
+                .map_or(birth_ns, |it| it.end_ns),
+        )
     }
 
     /// A thread that waits on a futex with a time limit, and at once waits there again, has been
     /// waiting all along for whoever wakes it in the end.
-    fn absorb_time_outs(&self, entry: &Entry, sleep: &Sleep, rest: &mut Span<'h>) {
+    fn absorb_time_outs(&self, sleep: &Sleep, rest: &mut Span<'h>) {
         let Some(address) = sleep
             .object
             .as_ref()
@@ -343,11 +366,10 @@ impl<'h, 'p> Walk<'h, 'p> {
                 Event::Queued(_) => queued_ns += length,
                 // A condition variable has two futexes, side by side.
                 Event::Sleep(it)
-                    if earlier.stacks.user == entry.stacks.user
-                        && it
-                            .object
-                            .as_ref()
-                            .is_some_and(|it| it.address.abs_diff(address) <= 4) =>
+                    if it
+                        .object
+                        .as_ref()
+                        .is_some_and(|it| it.address.abs_diff(address) <= 4) =>
                 {
                     let pause = rest.to.saturating_sub(earlier.end_ns + queued_ns);
                     if it.ending != Ending::Timer || pause >= length / 10 {
@@ -372,8 +394,9 @@ impl<'h, 'p> Walk<'h, 'p> {
             return false;
         };
         let chain = std::iter::successors(span.hop, |&hop| self.hops[hop].above);
-        let mut waiting = chain.map(|hop| self.hops[hop].entry).chain([entry]);
-        let is_cycle = waiting.any(|it| it.thread.tid == owner);
+        let mut waiting = chain.map(|hop| self.hops[hop].entry);
+        let is_cycle = entry.thread.tid == owner
+            || waiting.any(|it| it.thread.tid == owner || std::ptr::eq(it, entry));
         match self.live.get(&owner).filter(|it| !it.has_exited) {
             _ if is_cycle => self.emit(
                 span,

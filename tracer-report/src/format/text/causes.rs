@@ -100,7 +100,9 @@ fn sentence(group: &Group, share: f64) -> String {
         .chain
         .first()
         .is_some_and(|it| it.who.pid != part.who.pid);
-    if let Some(arguments) = arguments(&part.who).filter(|_| is_another_process) {
+    if let Some(arguments) = arguments(&part.who)
+        .filter(|it| is_another_process && it.contains(&Escape::one_line(&part.who.comm)))
+    {
         who = format!("`{arguments}` ({})", part.who.tid);
     }
     let what = match part.cause {

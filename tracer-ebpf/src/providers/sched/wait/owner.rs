@@ -118,7 +118,6 @@ fn of_file(b: &Builder, sleep: Sleep) -> Operand {
     if !b.kernel.machine.root_pid_namespace {
         return 0.into();
     }
-    let member = |name: &str| format!("c.flc_{name}|fl_{name}");
     sleep.routine(b, "file_lock_owner", |sleep| {
         let file = b.pointer(object::open_file(b, sleep), "file");
         let locks = b.follow(file, "f_inode->i_flctx");
@@ -130,18 +129,19 @@ fn of_file(b: &Builder, sleep: Sleep) -> Operand {
             b.select(sleep.is_in(b, Call::Flock), whole, ranges),
             MOST_LOCKS,
             |link, turn| {
-                let lock = b.container(link, "file_lock", &member("list"));
-                let queue = b.address(b.inside(lock, &member("blocked_requests")));
+                let lock = b.container(link, "file_lock", "c.flc_list|fl_list");
+                let queue = b.address(b.inside(lock, "c.flc_blocked_requests|fl_blocked_requests"));
                 b.goto_if(
                     b.field(b.pointer(queue, "list_head"), "next").is(queue),
                     turn.next,
                 );
-                b.set(any, b.field(lock, &member("pid")));
+                b.set(any, b.field(lock, "c.flc_pid|fl_pid"));
                 b.set(count, b.add(b.get(count), 1));
                 each_in_list(b, queue, MOST_LOCKS, |link, turn| {
-                    let request = b.container(link, "file_lock", &member("blocked_member"));
+                    let request =
+                        b.container(link, "file_lock", "c.flc_blocked_member|fl_blocked_member");
                     b.goto_if(
-                        b.field(request, &member("file")).differs(b.get(own)),
+                        b.field(request, "c.flc_file|fl_file").differs(b.get(own)),
                         turn.next,
                     );
                     b.set(exact, b.get(any));
