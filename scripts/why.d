@@ -36,6 +36,7 @@
 #pragma D option bufsize=32m
 
 inline int has_operations = $function != "" || $syscall != "" || $from != "";
+inline int is_snapshot = !has_operations && !$launched;
 inline int detailed = $all || selected;
 inline uint64_t switches = curlwpsinfo->pr_switches;
 
@@ -46,8 +47,11 @@ self int described;
 self nsec_t start;
 self uintptr_t frame;
 self char name[64];
+self char cause[8];
+self char file[is_snapshot ? 257 : 1];
 
 uint64_t seen;
+nsec_t began;
 
 /* The history of every thread. */
 
@@ -85,18 +89,29 @@ sched:::off-cpu
 	row(process: tid, arguments: curpsinfo->pr_psargs);
 }
 
+/* A busy thread moves on between the end of tracing and the report of its last sleep. */
+sched:::sleep
+/is_snapshot && selected/
+{
+	self->cause = curwait->w_cause;
+	self->file = curwait->w_detail;
+}
+
 sched:::slept
 {
 	self->woken = curwait->w_ended_by != "";
+	this->is_over = is_snapshot && args[1] & SPELL_UNFINISHED && curwait->w_cause == "unknown";
 	this->shown = detailed && curwait->w_cause != "futex";
 	row(slept: tid, pid, comm: execname, switches, time_ns: timestamp, duration_ns: args[0], partial: args[1],
 	    kernel: self->kernel, user: self->user,
-	    cause: curwait->w_cause, direct: (char)curthread->in_iowait, ended_by: curwait->w_ended_by,
+	    cause: is_snapshot && this->is_over ? stringof(self->cause) : curwait->w_cause,
+	    direct: (char)curthread->in_iowait, ended_by: curwait->w_ended_by,
 	    waker: curwait->w_waker, waker_switches: curwait->w_waker_switches, waker_exiting: curwait->w_waker_exiting,
 	    space: curwait->w_space, address: curwait->w_address,
 	    variable: this->shown && curwait->w_cause == "lock" && curwait->w_space < LOCK_FILE ? curwait->w_variable : 0,
 	    owner: this->shown && args[1] & SPELL_UNFINISHED ? curwait->w_owner : 0,
-	    device: curwait->w_device, file: this->shown ? curwait->w_file : "",
+	    device: curwait->w_device,
+	    file: is_snapshot && this->is_over ? stringof(self->file) : this->shown ? curwait->w_file : "",
 	    detail: curwait->w_cause == "memory" ? curwait->w_shortage : this->shown ? curwait->w_peer : "");
 }
 
@@ -205,14 +220,19 @@ END
 	row(seen: seen);
 }
 
-tick-250ms
-/!has_operations && !$launched && !$duration/
+BEGIN
+{
+	began = timestamp;
+}
+
+tick-50ms
+/is_snapshot && !$duration && timestamp - began > 250000000/
 {
 	exit(0);
 }
 
 END
-/!has_operations && !$launched/
+/is_snapshot/
 {
 	row(snapshot: 1);
 }

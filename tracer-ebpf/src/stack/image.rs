@@ -64,7 +64,9 @@ pub fn frame_of_variable(b: &Builder, task: Pointer, address: Operand) -> Operan
     let mapping = b.pointer(vma::find(b, b.field(task, "mm"), address), "vm_area_struct");
     let before = b.sub(b.field(mapping, "vm_start"), 1);
     let inside = b.select(b.field(mapping, "vm_file").zero(), before, address);
-    let frame = frame_of(b, task, inside);
+    // Shared memory holds no variable, and its file is no program.
+    let is_private = b.and(b.field(mapping, "vm_flags"), VM_SHARED).zero();
+    let frame = b.choose(is_private, || frame_of(b, task, inside), -1);
     let distance = b.sub(address, inside);
     let is_far = b.or(b.truth(frame.less(0)), b.lshr(distance, 32));
     b.select(

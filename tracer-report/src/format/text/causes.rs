@@ -11,7 +11,7 @@ use crate::page::{put, repeat};
 use crate::units::Human;
 
 const MOST_CAUSES: usize = 8;
-const MOST_DETAILS: usize = 3;
+const MOST_DETAILS: usize = 5;
 const MOST_STACKS: usize = 2;
 const MOST_KERNEL_FRAMES: usize = 4;
 const MOST_USER_FRAMES: usize = 12;
@@ -66,7 +66,7 @@ fn detail(part: &Part) -> String {
 
 /// The start of its process's command line.
 fn arguments(who: &Who) -> Option<String> {
-    let all = Escape::one_line(&who.arguments);
+    let all = Escape::one_line(who.arguments.trim_ascii());
     let shown = &all[..all.floor_char_boundary(LONGEST_ARGUMENTS)];
     let more = if shown.len() < all.len() { "..." } else { "" };
     (!all.is_empty()).then(|| format!("{shown}{more}"))
@@ -81,9 +81,23 @@ fn threads(group: &Group) -> String {
     }
 }
 
+/// Where there is no detail, what tells the parts apart is the command line.
+fn by_detail<'p>(group: &Group<'p>) -> Vec<Group<'p>> {
+    group.split(|part| {
+        let arguments =
+            (part.detail.is_empty() && part.device.is_empty()).then_some(&part.who.arguments);
+        (&part.detail, &part.device, arguments)
+    })
+}
+
+/// The command line that all of a group's threads have.
+fn common_arguments(group: &Group) -> Option<String> {
+    arguments(&group.largest().who).filter(|_| group.split(|part| &part.who.arguments).len() == 1)
+}
+
 /// What a person should know first.
 fn sentence(group: &Group, share: f64) -> String {
-    let details = group.split(|part| (&part.detail, &part.device));
+    let details = by_detail(group);
     let named = details
         .iter()
         .find(|it| !detail(it.largest()).is_empty() && it.ns >= group.ns / 5);
@@ -100,11 +114,19 @@ fn sentence(group: &Group, share: f64) -> String {
         .chain
         .first()
         .is_some_and(|it| it.who.pid != part.who.pid);
-    if let Some(arguments) = arguments(&part.who)
-        .filter(|it| is_another_process && it.contains(&Escape::one_line(&part.who.comm)))
-    {
+    let command =
+        common_arguments(group).filter(|it| it.contains(&Escape::one_line(&part.who.comm)));
+    if let Some(arguments) = command.filter(|_| is_another_process) {
         who = format!("`{arguments}` ({})", part.who.tid);
     }
+    let mostly = match arguments(&part.who) {
+        Some(arguments)
+            if details.len() > 1 && detail.is_empty() && common_arguments(group).is_none() =>
+        {
+            format!(", longest as `{arguments}`")
+        }
+        _ => String::new(),
+    };
     let what = match part.cause {
         Cause::Running => "running".into(),
         Cause::Runnable => format!("waiting for a CPU{}", with(" ")),
@@ -133,7 +155,7 @@ fn sentence(group: &Group, share: f64) -> String {
         None => String::new(),
     };
     format!(
-        "{share:.0}% of the time, {who} was {what}{}{through}.",
+        "{share:.0}% of the time, {who} was {what}{}{through}{mostly}.",
         place(&part.stack)
     )
 }
@@ -196,9 +218,7 @@ pub fn write(out: &mut Vec<u8>, diagnosis: &Diagnosis) {
         repeat(out, b' ', 2 * depth);
         put!(out, "{text}\n");
     };
-    let causes = Group::all(&diagnosis.parts, |part| {
-        (part.cause, &part.who.comm, &part.who.arguments)
-    });
+    let causes = Group::all(&diagnosis.parts, |part| (part.cause, &part.who.comm));
     let Some(first) = causes.first() else {
         return match diagnosis.seen {
             Some(seen @ 1..) => put!(
@@ -231,12 +251,16 @@ pub fn write(out: &mut Vec<u8>, diagnosis: &Diagnosis) {
             0,
             &format!("{}: {}", part.cause.name(), threads(group)),
         );
-        if let Some(arguments) = arguments(&part.who) {
+        let common = common_arguments(group);
+        if let Some(arguments) = &common {
             put!(out, "{:INDENT$}  $ {arguments}\n", "");
         }
-        let details = group.split(|part| (&part.detail, &part.device));
+        let details = by_detail(group);
         for (index, one) in details.iter().take(MOST_DETAILS).enumerate() {
-            let text = detail(one.largest());
+            let mut text = detail(one.largest());
+            if text.is_empty() && common.is_none() {
+                text.extend(arguments(&one.largest().who).map(|it| format!("$ {it}")));
+            }
             if !text.is_empty() && (index == 0 || is_over(&one, SHOWN)) {
                 line(out, one.ns, 1, &text);
             }

@@ -221,7 +221,8 @@ fn explain_sleep(b: &Builder, sleep: Sleep, is_used: impl Fn(WaitFact) -> bool) 
     let cause = cause::of(b, sleep);
     sleep.set_fact(b, Reason, cause::refine(b, cause, sleep.fact(b, EndedBy)));
     sleep.set_fact(b, Space, object::space(b, sleep));
-    let rest: [(_, fn(&Builder, Sleep) -> Operand); 4] = [
+    type Find = fn(&Builder, Sleep) -> Operand;
+    let rest: [(_, Find); 4] = [
         (Address, object::address),
         (File, object::file),
         (Device, object::device),
