@@ -7,7 +7,6 @@
 mod cli;
 mod commands;
 mod engine;
-mod tools;
 
 use std::process::ExitCode;
 

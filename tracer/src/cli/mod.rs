@@ -4,4 +4,5 @@ pub mod filter;
 pub mod output_args;
 pub mod run_args;
 pub mod sources;
+pub mod tool;
 pub mod words;

@@ -43,7 +43,7 @@ pub fn main(words: Vec<OsString>) -> Result<u8> {
         None => {
             let tools = format!(
                 "TOOLS\n{}\n`tracer TOOL --help` describes each.",
-                crate::tools::listing()?
+                tracer_tools::listing()?
             );
             let manual = clap_mangen::Man::new(
                 trace::command().after_long_help(tools + "\n\n" + &trace::epilogue()),

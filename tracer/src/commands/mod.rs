@@ -15,8 +15,6 @@ use anyhow::Result;
 use tracer_common::usage::BadUsage;
 use tracer_report::notice::{Notice, Topic};
 
-use crate::tools;
-
 const FAILURE: u8 = 1;
 const BAD_USAGE: u8 = 2;
 /// What a shell reports for a program that SIGPIPE ended.
@@ -76,7 +74,7 @@ fn dispatch(mut words: Vec<OsString>) -> Result<u8> {
     let first = words.get(1).and_then(|word| word.to_str()).unwrap_or("");
     if let Some(subcommand) = SUBCOMMANDS.iter().find(|it| it.name == first) {
         (subcommand.run)(words.split_off(1))
-    } else if let Some(source) = tools::source(first) {
+    } else if let Some(source) = tracer_tools::source(first) {
         tool::main(source, words.split_off(1))
     } else {
         trace::main(words)
@@ -92,7 +90,7 @@ fn help(mut words: Vec<OsString>) -> Result<u8> {
 
 /// What to say of a first word that names nothing.
 fn unknown_word(word: &str) -> String {
-    let names = tools::names().chain(SUBCOMMANDS.iter().map(|it| it.name));
+    let names = tracer_tools::names().chain(SUBCOMMANDS.iter().map(|it| it.name));
     let typed: String = word.trim_end_matches(".d").chars().take(64).collect();
     let likeness = |name| strsim::normalized_damerau_levenshtein(&typed, name);
     let nearest = names.max_by(|a, b| likeness(a).total_cmp(&likeness(b)));

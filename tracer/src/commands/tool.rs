@@ -9,8 +9,8 @@ use tracer_lang::Source;
 
 use crate::cli::run_args::RunArgs;
 use crate::engine::{self, Request, Script};
-use crate::tools::{self, Tool};
 use tracer_report::notice::program_name;
+use tracer_tools::Tool;
 
 #[derive(Args, Debug)]
 struct ToolArgs {
@@ -51,7 +51,7 @@ pub fn main(source: Source, words: Vec<OsString>) -> Result<u8> {
         macros: Default::default(),
     })?;
     request.destination.tool = request.script.arguments.first().cloned();
-    tool.apply(&matches, &mut request)?;
+    crate::cli::tool::apply(&tool, &matches, &mut request)?;
     engine::run(Request {
         show_code: args.show_code,
         compile_only: args.compile_only,
@@ -67,8 +67,8 @@ pub fn commands() -> Result<Vec<Command>> {
             .command(&format!("tracer {}", source.name), ToolArgs::augment_args)?
             .name(source.name))
     };
-    tools::names()
-        .filter_map(tools::source)
+    tracer_tools::names()
+        .filter_map(tracer_tools::source)
         .map(command)
         .collect()
 }
@@ -80,6 +80,6 @@ pub fn list(words: Vec<OsString>) -> Result<u8> {
         .about("List the bundled tools")
         .try_get_matches_from(words)?;
     let advice = format!("`{name} TOOL --help` describes one, and `--show` prints its D source.");
-    writeln!(io::stdout(), "{}{advice}", tools::listing()?)?;
+    writeln!(io::stdout(), "{}{advice}", tracer_tools::listing()?)?;
     Ok(0)
 }

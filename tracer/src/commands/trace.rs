@@ -14,8 +14,8 @@ use crate::cli::run_args::{RunArgs, option_values};
 use crate::cli::sources::{self, Preprocessor};
 use crate::cli::words;
 use crate::engine::{self, Request, Script};
-use crate::tools::Tool;
 use tracer_report::notice::program_name;
+use tracer_tools::Tool;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -185,7 +185,7 @@ pub fn main(words: Vec<OsString>) -> Result<u8> {
 
     let mut request = args.run.request(args.script(programs, &matches)?)?;
     if let Some(tool) = tool {
-        tool.apply(&matches, &mut request)?;
+        crate::cli::tool::apply(&tool, &matches, &mut request)?;
     }
     if args.list {
         engine::list(

@@ -1,16 +1,11 @@
-//! A tool's command line and help, and what they add to a run.
-
-use std::io::IsTerminal;
+//! A tool's command line and help.
 
 use anyhow::{Result, ensure};
 use clap::{Arg, ArgAction, ArgMatches, Command};
-use tracer_common::usage::BadUsage;
 use tracer_lang::Macro;
 
 use super::Tool;
 use super::parameter::Parameter;
-use crate::engine::target::TargetSpec;
-use crate::engine::{DURATION, INTERVAL, Request};
 
 impl Tool {
     /// `common` adds the options that are not the tool's own. `invocation` is how it is started.
@@ -83,58 +78,9 @@ impl Tool {
         sections.join("\n")
     }
 
-    /// Gives the script its macros, and makes the run quiet but for a sign that it has begun.
-    pub fn apply(&self, matches: &ArgMatches, request: &mut Request) -> Result<()> {
-        ensure!(
-            self.filters_devices || request.settings.filter.device.is_none(),
-            BadUsage("--device is for tools that trace block I/O".into())
-        );
-        let macros = self.parameters.iter();
-        let macros = macros.filter_map(|it| Some((it.macro_name(), it.value(matches)?)));
-        request.script.macros.extend(macros);
-        if let Some(interval) = request.interval {
-            let period = Macro::Text(format!("{}ns", interval.as_nanos()));
-            request.script.macros.insert(INTERVAL.into(), period);
-        }
-        let duration = request
-            .duration
-            .map_or(0, |it| it.as_nanos().try_into().unwrap_or(i64::MAX));
-        request
-            .script
-            .macros
-            .insert(DURATION.into(), Macro::Int(duration));
-        request.script.options.quiet = true;
-        request.destination.scope = scope(request);
-
-        let until = match (&request.target, request.duration) {
-            (Some(TargetSpec::Command(_)), _) if !std::io::stderr().is_terminal() => return Ok(()),
-            (_, Some(duration)) => format!("for {duration:?}"),
-            (Some(TargetSpec::Command(_)), _) => "until the command ends".into(),
-            (Some(TargetSpec::Process(_)), _) => "until the process ends, or Ctrl-C".into(),
-            (None, _) => "until Ctrl-C".into(),
-        };
-        request.greeting = Some(format!("tracing {until}"));
-        Ok(())
+    /// The macros that the tool's own options and arguments define.
+    pub fn macros(&self, matches: &ArgMatches) -> impl Iterator<Item = (String, Macro)> {
+        let parameters = self.parameters.iter();
+        parameters.filter_map(|it| Some((it.macro_name(), it.value(matches)?)))
     }
-}
-
-/// The threads that `selected` takes, in words.
-fn scope(request: &Request) -> String {
-    let mut scope = match &request.target {
-        Some(TargetSpec::Command(launch)) => {
-            format!("`{}` and its descendants", launch.words[0].display())
-        }
-        Some(TargetSpec::Process(pid)) => {
-            format!("process {} and its descendants", pid.as_raw_pid())
-        }
-        None => "all threads".into(),
-    };
-    let filter = &request.settings.filter;
-    if let Some(name) = &filter.comm {
-        scope += &format!(", if named {}", String::from_utf8_lossy(name));
-    }
-    if let Some(id) = filter.cgroup {
-        scope += &format!(", if in cgroup {id}");
-    }
-    scope
 }
