@@ -21,6 +21,9 @@
 #pragma tool option from text "" "Stop when a thread is slow to get from this probe to --to"
 #pragma tool option to text "" "The probe that ends such an operation"
 #pragma tool together from to
+#pragma tool apart function syscall
+#pragma tool apart function from
+#pragma tool apart syscall from
 #pragma tool option min-latency duration 0 "What slow means for those"
 #pragma tool example "tracer timeline -o run.pftrace -- ./program" "A parallel program's threads"
 #pragma tool example "tracer timeline -o run.pftrace --functions 'solve*' -p 1234" "With some of its functions"

@@ -23,6 +23,9 @@
 #pragma tool option from text "" "Explain the time from this probe to the next --to in the same thread"
 #pragma tool option to text "" "The probe that ends such an operation"
 #pragma tool together from to
+#pragma tool apart function syscall
+#pragma tool apart function from
+#pragma tool apart syscall from
 #pragma tool option min-latency duration 0 "Explain only operations that took at least this long"
 #pragma tool option history size 128m "The memory for the past of all threads"
 #pragma tool flag all "Also take the user stacks, files, peers and arguments of other processes"
@@ -64,6 +67,14 @@ sched:::thread-begin
 proc:::lwp-create
 {
 	row(birth: args[0]->pr_lwpid, pid: args[1]->pr_pid, tid, switches, time_ns: timestamp);
+}
+
+/* A child that is told to stop was not holding its parent up until then. */
+proc:::signal-send
+/args[1]->pr_ppid == pid && (args[2] == SIGTERM || args[2] == SIGKILL || args[2] == SIGINT || args[2] == SIGHUP ||
+    args[2] == SIGQUIT || args[2] == SIGUSR1 || args[2] == SIGUSR2)/
+{
+	row(signalled: args[1]->pr_pid, time_ns: timestamp);
 }
 
 proc:::exec-success
@@ -109,7 +120,7 @@ sched:::slept
 	    waker: curwait->w_waker, waker_switches: curwait->w_waker_switches, waker_exiting: curwait->w_waker_exiting,
 	    space: curwait->w_space, address: curwait->w_address,
 	    variable: this->shown && curwait->w_cause == "lock" && curwait->w_space < LOCK_FILE ? curwait->w_variable : 0,
-	    owner: this->shown && args[1] & SPELL_UNFINISHED ? curwait->w_owner : 0,
+	    owner: this->shown && args[1] & SPELL_UNFINISHED && curwait->w_cause == "lock" ? curwait->w_owner : 0,
 	    device: curwait->w_device,
 	    file: is_snapshot && this->is_over ? stringof(self->file) : this->shown ? curwait->w_file : "",
 	    detail: curwait->w_cause == "memory" ? curwait->w_shortage : this->shown ? curwait->w_peer : "");
@@ -195,7 +206,7 @@ $from
 /selected/
 {
 	self->start = timestamp;
-	self->name = probename;
+	self->name = probename == "entry" ? probefunc : probename;
 }
 #pragma D endif
 

@@ -10,13 +10,14 @@ use tracer_lang::Source;
 use super::parameter::{Form, Parameter, ValueType};
 use tracer_report::Format;
 
-const FORMS: [(&str, &str); 11] = [
+const FORMS: [(&str, &str); 12] = [
     ("summary", "\"TEXT\""),
     ("group", "\"HEADING\""),
     ("option", "NAME KIND DEFAULT \"HELP\""),
     ("flag", "NAME \"HELP\""),
     ("argument", "NAME KIND [DEFAULT] \"HELP\""),
     ("together", "NAME NAME"),
+    ("apart", "NAME NAME"),
     ("filter", "device"),
     ("interval", "TIME"),
     ("format", "NAME"),
@@ -36,6 +37,8 @@ pub struct Tool {
     pub parameters: Vec<Parameter>,
     /// Pairs of options, of which neither may be given alone.
     pub pairs: Vec<[String; 2]>,
+    /// Pairs of options that may not both be given.
+    pub rivals: Vec<[String; 2]>,
     /// Whether it takes `--device`.
     pub filters_devices: bool,
     /// The default of `--interval`.
@@ -87,14 +90,18 @@ impl Tool {
             ["argument", name, kind, default, help] => {
                 self.add(name, Form::Argument(kind.parse()?), Some(default), help)?;
             }
-            ["together", one, other] => {
+            [relation @ ("together" | "apart"), one, other] => {
                 for name in [one, other] {
                     ensure!(
                         self.parameters.iter().any(|it| it.name == name),
                         "`{name}` has not been declared"
                     );
                 }
-                self.pairs.push([one, other].map(String::from));
+                let list = match relation {
+                    "together" => &mut self.pairs,
+                    _ => &mut self.rivals,
+                };
+                list.push([one, other].map(String::from));
             }
             ["filter", "device"] => self.filters_devices = true,
             ["interval", time] => {

@@ -40,6 +40,11 @@ impl Tool {
                 });
             }
         }
+        for [one, other] in self.rivals.iter().filter(|[one, other]| one != other) {
+            command = command.mut_arg(Parameter::id(one), |arg| {
+                arg.conflicts_with(Parameter::id(other))
+            });
+        }
         if let Some(interval) = self.interval {
             command = command.mut_arg("interval", |arg| {
                 let default = format!("{interval:?}").replace('µ', "u");

@@ -23,6 +23,10 @@ pub struct Process {
     pub birth: Option<(u64, u32)>,
     /// The exit of the thread that ended it.
     pub ending: Cell<Option<Place>>,
+    /// The last sleep of any of its threads that a child's exit ended.
+    pub child_wait: Cell<Option<Place>>,
+    /// When its parent last sent it a signal, or 0.
+    pub signalled_ns: Cell<u64>,
 }
 
 /// A thread, for as long as it has one name.

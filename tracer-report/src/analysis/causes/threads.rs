@@ -47,6 +47,8 @@ fn new_process(pid: u32) -> Process {
         arguments: Default::default(),
         birth: None,
         ending: None.into(),
+        child_wait: None.into(),
+        signalled_ns: 0.into(),
     }
 }
 
@@ -257,6 +259,12 @@ impl Threads {
         self.sweep(now_ns);
     }
 
+    pub fn signalled(&mut self, row: Row) {
+        if let Some(process) = self.processes.get(&(row.subject() as u32)) {
+            process.signalled_ns.set(row.number(Label::Time));
+        }
+    }
+
     /// Its process has started another program.
     pub fn executed(&mut self, row: Row) {
         let (live, _) = self.of(row.subject() as u32, row);
@@ -337,6 +345,9 @@ impl Threads {
             Event::Sleep(sleep),
             extra,
         );
+        if wait == Wait::Child && ending == Ending::ExitingThread {
+            live.thread.process.child_wait.set(Some(place));
+        }
         if wait == Wait::Lock && waker.is_some() {
             self.locks.insert(lock, place);
             self.sweep(end_ns);

@@ -243,6 +243,12 @@ impl<'h, 'p> Walk<'h, 'p> {
         if sleep.ending == Ending::NotYet && !is_leaf && self.follow_owner(entry, sleep, span) {
             return;
         }
+        if sleep.ending == Ending::Timer
+            && let Some((place, end_ns)) = self.last_child_wait(entry)
+        {
+            (rest.place, rest.to) = (Some(place), end_ns.clamp(span.from, span.to));
+            return self.leaf(entry, sleep, span.since(rest.to));
+        }
         let Some(waker) = sleep.waker.filter(|_| !is_leaf) else {
             return self.leaf(entry, sleep, span);
         };
@@ -334,13 +340,66 @@ impl<'h, 'p> Walk<'h, 'p> {
             matches!(&it.event, Event::Sleep(sleep) if !matches!(sleep.wait, Wait::Lock | Wait::Disk | Wait::Memory)
                 && self.thread_at(sleep.waker).is_some_and(|waker| waker.tid == own.tid))
         };
-        let past =
-            std::iter::successors(self.history.get(waker), |it| self.history.get(it.previous?));
-        Some(
-            past.take_while(|it| it.end_ns > birth_ns)
-                .find(is_order)
-                .map_or(birth_ns, |it| it.end_ns),
-        )
+        let past = || self.past(waker).take_while(|it| it.end_ns > birth_ns);
+        // A child that polls, and stops at its next look, was waiting for the sleeper.
+        let mut pauses = past().filter(|it| self.is_pause(it));
+        if let (Some(last), Some(before)) = (pauses.next(), pauses.next())
+            && before.end_ns < entry.start_ns
+            && before.stacks.user == last.stacks.user
+            && entry.end_ns.saturating_sub(last.end_ns) < last.end_ns - last.start_ns
+        {
+            return None;
+        }
+        let ordered_ns = past().find(is_order).map_or(birth_ns, |it| it.end_ns);
+        let signalled_ns = child.process.signalled_ns.get();
+        Some(match is_thread || signalled_ns > entry.end_ns {
+            true => ordered_ns,
+            false => ordered_ns.max(signalled_ns),
+        })
+    }
+
+    /// Threads can hand work over in memory, as Go's do, to one that a timer has woken. So if a
+    /// process ended as soon as one thread's long wait for a child did, the short sleeps of the
+    /// others meanwhile were beside the point. Yields that wait, and when it ended.
+    fn last_child_wait(&self, pause: &Entry) -> Option<(Place, u64)> {
+        let process = &pause.thread.process;
+        let place = process.child_wait.get()?;
+        let (wait, ending) = (
+            self.history.get(place)?,
+            self.history.get(process.ending.get()?)?,
+        );
+        let Event::Sleep(sleep) = &wait.event else {
+            return None;
+        };
+        let length = wait.end_ns - wait.start_ns;
+        let is_cause = wait.thread.tid != pause.thread.tid
+            && (wait.start_ns..wait.end_ns).contains(&pause.start_ns)
+            && pause.end_ns - pause.start_ns < length / 4
+            && ending.end_ns.saturating_sub(wait.end_ns) < length / 10
+            && self.start_of_child(wait, sleep, sleep.waker?, 0)? <= wait.start_ns;
+        is_cause.then_some((place, wait.end_ns))
+    }
+
+    /// A thread's entries, from this one backwards.
+    fn past(&self, place: Place) -> impl Iterator<Item = &'h Entry> + use<'h> {
+        let history = self.history;
+        std::iter::successors(history.get(place), |it| history.get(it.previous?))
+    }
+
+    /// Whether it slept until a timer, or waited for a child that did, as a shell does for `sleep`.
+    fn is_pause(&self, entry: &Entry) -> bool {
+        let Event::Sleep(sleep) = &entry.event else {
+            return false;
+        };
+        let is_timed =
+            |it: &Entry| matches!(&it.event, Event::Sleep(it) if it.ending == Ending::Timer);
+        let half_ns = (entry.end_ns - entry.start_ns) / 2;
+        match (sleep.ending, sleep.waker) {
+            (Ending::ExitingThread, Some(child)) => (self.past(child))
+                .take(MOST_BETWEEN_WAITS as usize)
+                .any(|it| is_timed(it) && it.end_ns - it.start_ns > half_ns),
+            _ => is_timed(entry),
+        }
     }
 
     /// A thread that waits on a futex with a time limit, and at once waits there again, has been

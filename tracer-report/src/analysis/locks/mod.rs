@@ -110,9 +110,11 @@ struct State {
     have_waited: HashSet<(u32, u64)>,
     waits: IndexMap<(Rc<Title>, Handles), Waits>,
     blame: IndexMap<(Rc<Title>, Name, Handles), i64>,
-    /// By thread, waiting that ran out of time. If it waits there again, whoever wakes it is to blame.
-    timed_out: HashMap<u32, (Rc<Title>, u64)>,
+    /// Waiting up to a time-out. Whoever next releases that lock is to blame for it.
+    timed_out: HashMap<Rc<Title>, u64>,
     for_work_ns: u64,
+    /// Waiting that may have been for a lock or for work.
+    doubtful_ns: u64,
 }
 
 impl Locks {
@@ -289,7 +291,10 @@ impl State {
                 .is_some_and(|it| self.have_waited.contains(&(it.tid, place)))
         };
         let Some(mut title) = waiter.title.filter(|_| waiter.doubtful.is_none_or(is_peer)) else {
-            self.for_work_ns += length;
+            match waiter.doubtful.and(waker) {
+                Some(_) => self.doubtful_ns += length,
+                None => self.for_work_ns += length,
+            }
             return;
         };
         let owner = self.names.get(&(row.number(Label::Owner) as u32));
@@ -316,12 +321,9 @@ impl State {
         waits.count += 1;
         waits.total_ns += length as i64;
         waits.longest_ns = waits.longest_ns.max(length as i64);
-        match self.timed_out.remove(&tid) {
-            Some((earlier, ns)) if earlier == title => blamed_ns += ns,
-            other => other.into_iter().for_each(|it| self.blame_nobody(it)),
-        }
+        blamed_ns += self.timed_out.remove(&title).unwrap_or(0);
         if has_timed_out {
-            self.timed_out.insert(tid, (title, blamed_ns));
+            self.timed_out.insert(title, blamed_ns);
         } else {
             *self
                 .blame
@@ -391,7 +393,7 @@ impl Analysis for Locks {
         let [mut total, mut count, mut longest, mut blamed, mut waited] =
             std::array::from_fn(|at| Aggregation::new(state.schemas[at].clone(), since_ns));
         std::mem::take(&mut state.timed_out)
-            .into_values()
+            .into_iter()
             .for_each(|it| state.blame_nobody(it));
         let mut with_stacks = |texts: &[&Name], stacks: Handles| -> Key {
             texts
@@ -426,6 +428,15 @@ impl Analysis for Locks {
         output.report(&report(vec![&total, &count, &longest]))?;
         output.report(&report(vec![&blamed]))?;
         output.report_unless_text(&report(vec![&waited]))?;
+        if let doubtful @ 1.. = std::mem::take(&mut state.doubtful_ns) {
+            output.flush()?;
+            let time = Human(doubtful.into(), Some(Unit::Nanoseconds));
+            let message = format!(
+                "{time} of waiting is left out that may be for a lock or for work, which this runtime \
+                 waits for alike; `tracer why` follows both"
+            );
+            output.page.notices.send(Topic::Warning, message);
+        }
         if let for_work @ 1.. = std::mem::take(&mut state.for_work_ns) {
             output.flush()?;
             let time = Human(for_work.into(), Some(Unit::Nanoseconds));

@@ -9,8 +9,7 @@ use tracer_common::frame::Frame;
 
 use super::weights::{Path, Profile};
 
-pub const KEY: &str =
-    "red: running, yellow: waiting for a CPU, blue: blocked, green: the waker, darker: the kernel";
+pub const KEY: &str = "red running, yellow runnable, blue blocked, green waker, dark kernel";
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum State {

@@ -30,10 +30,7 @@ fn draw(collection: &Collection, out: &mut Vec<u8>) -> io::Result<()> {
         .iter()
         .any(|it| it.unit == Some(Unit::Nanoseconds))
     {
-        options
-            .subtitle
-            .iter_mut()
-            .for_each(|text| *text += &format!("; {}", colours::KEY));
+        options.title += &format!(" ({})", colours::KEY);
     }
     let drawn = flamegraph::from_lines(&mut options, lines.iter().map(String::as_str), out);
     // With no stacks inferno draws a picture that says so, and also fails.

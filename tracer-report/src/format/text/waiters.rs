@@ -97,9 +97,14 @@ pub fn write(out: &mut Vec<u8>, all: &[Waiter], deadlocks: &[Vec<Waiter>]) {
         _ if all.is_empty() => put!(out, "No thread passes the filters.\n"),
         Some((_, first)) if deadlocks.is_empty() => {
             let count = counted(all.len() as u64, "thread");
+            let is_blind = |it: &Waiter| it.wait == Some(Wait::Lock) && it.owner.is_none();
+            let doubt = match all.iter().any(is_blind) {
+                true => ", but there may be one: the holder of a lock is not known",
+                false => "",
+            };
             put!(
                 out,
-                "{}.\nNo deadlock was found among {count}.\n\n",
+                "{}.\nNo deadlock was found among {count}{doubt}.\n\n",
                 subject(first)
             );
         }

@@ -14,6 +14,8 @@ pub struct Latest {
     records: VecDeque<(u32, u64)>,
     most_bytes: usize,
     age_ns: u64,
+    /// When the script called `exit`. Records grow no older after that.
+    exit_ns: u64,
 }
 
 impl Latest {
@@ -23,19 +25,24 @@ impl Latest {
             records: VecDeque::new(),
             most_bytes: options.bufsize.unwrap_or(DEFAULT_BYTES) as usize,
             age_ns: options.bufage.unwrap_or(u64::MAX),
+            exit_ns: u64::MAX,
         })
     }
 
-    pub fn keep(&mut self, record: &[u8], time_ns: u64) {
+    pub fn keep(&mut self, record: &[u8], time_ns: u64, exits: bool) {
+        if exits {
+            self.exit_ns = self.exit_ns.min(time_ns);
+        }
         while !self.records.is_empty() && self.bytes.len() + record.len() > self.most_bytes {
             self.drop_oldest();
         }
         self.bytes.extend(record);
         self.records.push_back((record.len() as u32, time_ns));
-        self.drop_before(time_ns.saturating_sub(self.age_ns));
+        self.drop_old(time_ns);
     }
 
-    fn drop_before(&mut self, time_ns: u64) {
+    fn drop_old(&mut self, now_ns: u64) {
+        let time_ns = now_ns.min(self.exit_ns).saturating_sub(self.age_ns);
         while self.records.front().is_some_and(|it| it.1 < time_ns) {
             self.drop_oldest();
         }
@@ -52,7 +59,7 @@ impl Latest {
         now_ns: u64,
         mut take: impl FnMut(&[u8]) -> Result<(), E>,
     ) -> Result<(), E> {
-        self.drop_before(now_ns.saturating_sub(self.age_ns));
+        self.drop_old(now_ns);
         let mut rest = &*self.bytes.make_contiguous();
         self.records.iter().try_for_each(|&(length, _)| {
             take(rest.split_off(..length as usize).unwrap_or_default())

@@ -127,7 +127,7 @@ impl Consumer {
         if let Some(latest) = &mut self.latest {
             let header = Header::new(bytes)?;
             if self.plan.can_wait(header.layout) {
-                latest.keep(bytes, header.time_ns);
+                latest.keep(bytes, header.time_ns, self.plan.exits(header.layout));
                 return Ok(());
             }
         }

@@ -213,6 +213,11 @@ impl Plan {
         (self.clauses.get(clause as usize)).is_some_and(|it| !it.steps.iter().any(is_needed_now))
     }
 
+    pub fn exits(&self, clause: u32) -> bool {
+        let clause = self.clauses.get(clause as usize);
+        clause.is_some_and(|it| it.steps.iter().any(|step| step.action == Action::Exit))
+    }
+
     fn steps(&self) -> impl Iterator<Item = &Step> {
         self.clauses.iter().flat_map(|clause| &clause.steps)
     }
