@@ -21,6 +21,7 @@ const RUNS: &[(&str, &str, &str)] = &[
     ("tcp", "-- loopback 6 1000 234", "::1 1234"),
     ("sdt", "-- sleep 0.1", "sleep"),
     ("fbt", "-- dd if=/dev/zero of=/dev/null bs=1000 count=77 status=none", "dd"),
+    ("lockstat", "-- sh -c 'for n in 1 2 3; do dd if=/dev/zero of=/mnt/manual bs=4M count=3 conv=notrunc status=none & done; wait'", "dd"),
     ("pid", "", "Distribution"),
     ("USDT", "", "_find_and_load"),
 ];

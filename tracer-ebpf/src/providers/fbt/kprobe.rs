@@ -73,7 +73,7 @@ impl Returns {
         let (generator, b) = (programs.generator, programs.generator.b);
         let unwinds = ["stack", "stackdepth", "caller"].map(|it| generator.uses(it));
         let unwinds = unwinds.contains(&true);
-        let pairs = generator.uses("callframe") || programs.calls.is_some();
+        let pairs = generator.uses("__call_frame") || programs.calls.is_some();
         if !unwinds && !pairs {
             return Self::Multi;
         }
