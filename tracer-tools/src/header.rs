@@ -261,7 +261,7 @@ mod tests {
 
     #[test]
     fn a_damaged_header_is_read_or_refused_by_line() {
-        let whole = include_str!("../../../scripts/biolatency.d");
+        let whole = include_str!("../../scripts/biolatency.d");
         let start = whole.find("#pragma").unwrap();
         for at in start..whole.rfind("#pragma").unwrap() {
             for piece in ["", "\"", "“", "\\", "\n", " ", ",", "/*", "-"] {
