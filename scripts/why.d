@@ -236,6 +236,13 @@ BEGIN
 	began = timestamp;
 }
 
+/* A snapshot must not end before all the threads have been visited. */
+sched:::thread-begin
+/is_snapshot && switches/
+{
+	began = timestamp;
+}
+
 tick-50ms
 /is_snapshot && !$duration && timestamp - began > 250000000/
 {
