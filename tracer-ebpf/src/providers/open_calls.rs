@@ -10,6 +10,14 @@ use crate::ir::Operand;
 use crate::lower::{Event, Generator, LateProbe};
 use crate::read::access::Pointer;
 
+/// Where in a call a probe fires.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Point {
+    Entry,
+    Return,
+    Unfinished,
+}
+
 named! {
     pub enum CallFact {
         Start = "start",

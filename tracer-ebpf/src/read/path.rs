@@ -88,13 +88,7 @@ impl Builder<'_> {
             |[dentry, mount, buffer, is_ambiguous]| {
                 let buffer = self.scratch_at(buffer, 2 * MARGIN + size + 16);
                 let end = MARGIN + size - 1;
-                let path = Backwards {
-                    b: self,
-                    buffer,
-                    start: self.cell(end),
-                    end,
-                };
-                self.store(buffer, end, Width::W8, 0);
+                let path = Backwards::empty(self, buffer, end);
                 self.rarely(is_ambiguous.nonzero(), || path.prepend(AMBIGUOUS));
 
                 let entry = self.pointer(dentry, "dentry");
@@ -159,13 +153,7 @@ impl Builder<'_> {
             self.scratch(MARGIN),
             MARGIN + size - 1,
         );
-        let path = Backwards {
-            b: self,
-            buffer,
-            start: self.cell(end),
-            end,
-        };
-        self.store(buffer, end, Width::W8, 0);
+        let path = Backwards::empty(self, buffer, end);
         let next = self.cell(cgroup);
         self.repeat(DEPTH, |turn| {
             let cgroup = self.pointer(self.get(next), "cgroup");
@@ -226,7 +214,18 @@ struct Backwards<'b> {
     end: u32,
 }
 
-impl Backwards<'_> {
+impl<'b> Backwards<'b> {
+    fn empty(b: &'b Builder<'b>, buffer: Operand, end: u32) -> Self {
+        let start = b.cell(end);
+        b.store(buffer, end, Width::W8, 0);
+        Self {
+            b,
+            buffer,
+            start,
+            end,
+        }
+    }
+
     /// Makes room for `length` more bytes, and points to them.
     fn extend(self, length: impl Into<Operand>) -> Operand {
         let b = self.b;

@@ -17,7 +17,7 @@ use tracer_common::state::Phase;
 use tracer_lang::env::ArgumentType;
 
 use self::signature::Signature;
-use super::open_calls::{CallFact, OpenCalls, Unfinished};
+use super::open_calls::{CallFact, OpenCalls, Point, Unfinished};
 use super::{Descriptor, Found, Hooks, Provider, Trial, native, pattern};
 use crate::ir::Operand;
 use crate::kernel::Kernel;
@@ -56,13 +56,6 @@ pub struct Fbt {
 pub struct Probe {
     function: Rc<Function>,
     point: Point,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Point {
-    Entry,
-    Return,
-    Unfinished,
 }
 
 struct Function {

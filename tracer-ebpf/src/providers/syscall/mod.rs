@@ -11,6 +11,7 @@ use tracer_lang::env::ArgumentType;
 
 use self::calls::Calls;
 use self::refused::Refusals;
+use super::open_calls::Point;
 use super::{Descriptor, Found, Hooks, Listed, Provider, Trial, native};
 use crate::ir::Operand;
 use crate::kernel::Kernel;
@@ -54,13 +55,6 @@ const REPLACES: &[(&[&str], &str)] = &[
 pub struct Probe {
     call: &'static str,
     point: Point,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Point {
-    Entry,
-    Return,
-    Unfinished,
 }
 
 #[derive(Default)]
