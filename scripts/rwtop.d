@@ -1,15 +1,15 @@
 /*
  * Shows a table of the bytes that programs read and write, by process or by
- * file, refreshed every second. It counts system calls, whether or not they
- * reach a disk.
+ * file, refreshed every second, whether or not they reach a disk.
  *
- * The calls counted are read and write, their variants such as pread and
- * writev, sendfile and copy_file_range. Each of the last two counts as both a
- * read and a write.
+ * Every route counts: read and write in all their forms, send and recv,
+ * io_uring, libaio, and faults on mapped files. splice, sendfile and
+ * copy_file_range each count as both a read and a write.
  */
 #pragma tool summary "Show a refreshing table of bytes read and written by process or file"
 #pragma tool group "Files and system calls"
 #pragma tool option by choice:process,file process "Print a row for each process, or for each file"
+#pragma tool flag code "Count also the faults that load programs and libraries"
 #pragma tool interval 1s
 #pragma tool column bytes "Bytes read and written in the interval"
 #pragma tool column calls "Reads and writes that succeeded"
@@ -17,37 +17,39 @@
 
 #pragma D option strsize=1024
 
-sysinfo:::readch
-/$by == "process" && selected/
+inline int counted = selected && args[2]->fo_error <= 0 && ($code || !args[2]->fo_code);
+
+fsinfo:::read
+/$by == "process" && counted/
 {
-	@bytes[pid: pid, comm: procname] = sum(args[0]);
-	@read[pid: pid, comm: procname] = sum(args[0]);
+	@bytes[pid: pid, comm: procname] = sum(args[1]);
+	@read[pid: pid, comm: procname] = sum(args[1]);
 	@calls[pid: pid, comm: procname] = count();
 }
 
-sysinfo:::writech
-/$by == "process" && selected/
+fsinfo:::write
+/$by == "process" && counted/
 {
-	@bytes[pid: pid, comm: procname] = sum(args[0]);
-	@written[pid: pid, comm: procname] = sum(args[0]);
+	@bytes[pid: pid, comm: procname] = sum(args[1]);
+	@written[pid: pid, comm: procname] = sum(args[1]);
 	@calls[pid: pid, comm: procname] = count();
 }
 
-sysinfo:::readch
-/$by == "file" && selected/
+fsinfo:::read
+/$by == "file" && counted/
 {
-	this->path = fds[args[1]].fi_pathname;
-	@file_bytes[path: this->path] = sum(args[0]);
-	@file_read[path: this->path] = sum(args[0]);
+	this->path = args[0]->fi_pathname;
+	@file_bytes[path: this->path] = sum(args[1]);
+	@file_read[path: this->path] = sum(args[1]);
 	@file_calls[path: this->path] = count();
 }
 
-sysinfo:::writech
-/$by == "file" && selected/
+fsinfo:::write
+/$by == "file" && counted/
 {
-	this->path = fds[args[1]].fi_pathname;
-	@file_bytes[path: this->path] = sum(args[0]);
-	@file_written[path: this->path] = sum(args[0]);
+	this->path = args[0]->fi_pathname;
+	@file_bytes[path: this->path] = sum(args[1]);
+	@file_written[path: this->path] = sum(args[1]);
 	@file_calls[path: this->path] = count();
 }
 

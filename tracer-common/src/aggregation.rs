@@ -17,6 +17,8 @@ pub enum AggFunction {
     Max,
     Avg,
     Stddev,
+    /// The sum of the parts, as a share of the sum of the wholes, which is its count.
+    Percent,
     /// `quantize`, `lquantize`, `llquantize` or `hdr`. Each bucket is a cell.
     Histogram(Buckets),
 }
@@ -48,6 +50,7 @@ impl AggFunction {
             Self::Max => "max",
             Self::Avg => "avg",
             Self::Stddev => "stddev",
+            Self::Percent => "percent",
             Self::Histogram(Buckets::Powers) => "quantize",
             Self::Histogram(Buckets::Linear { .. }) => "lquantize",
             Self::Histogram(Buckets::LogLinear { .. }) => "llquantize",
@@ -64,7 +67,7 @@ impl AggFunction {
             Self::Sum => &[Sum],
             Self::Min => &[Min],
             Self::Max => &[Max],
-            Self::Avg => &[Count, Sum],
+            Self::Avg | Self::Percent => &[Count, Sum],
             Self::Stddev => &[Count, Sum, SquaresLow, SquaresHigh],
         }
     }

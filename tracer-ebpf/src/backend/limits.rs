@@ -96,7 +96,7 @@ fn subject(program: &Program) -> &str {
 }
 
 pub(super) fn out_of_stack(program: &Program) -> Error {
-    Error::Limit(format!(
+    Error::Stack(format!(
         "the clauses of `{}` need more than the {STACK_LIMIT} bytes of stack that the kernel \
          allows; split long expressions into several statements",
         subject(program)

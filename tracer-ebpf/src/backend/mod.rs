@@ -22,6 +22,7 @@ use std::mem;
 
 use crate::ir::{FuncId, Function, Linkage, Module, Program};
 use isa::{Code, Symbol};
+use optimise::Reuse;
 
 /// Why there is no object file.
 #[derive(Debug, thiserror::Error)]
@@ -29,6 +30,9 @@ pub enum Error {
     /// The program is more than the kernel takes.
     #[error("{0}")]
     Limit(String),
+    /// The same, for its stack.
+    #[error("{0}")]
+    Stack(String),
     /// The IR is malformed.
     #[error("internal compiler error: {0}")]
     Bug(String),
@@ -52,8 +56,19 @@ pub fn assemble(mut module: Module, mut listing: Option<&mut String>) -> Result<
         listing.push_str(&print::declarations(&module));
     }
     for program in &programs {
-        let functions = compile_program(&module, program, listing.as_deref_mut())?;
-        limits::check(program, &functions)?;
+        let compile = |reuse| -> Result<_, Error> {
+            let mut own = listing.is_some().then(String::new);
+            let functions = compile_program(&module, program, reuse, own.as_mut())?;
+            limits::check(program, &functions)?;
+            Ok((functions, own))
+        };
+        let (functions, own) = match compile(Reuse::Anywhere) {
+            Err(Error::Stack(_)) => compile(Reuse::WithinBlock),
+            other => other,
+        }?;
+        listing
+            .iter_mut()
+            .for_each(|all| all.extend(own.as_deref()));
         object.add_program(program, &functions)?;
     }
     object.finish()
@@ -63,6 +78,7 @@ pub fn assemble(mut module: Module, mut listing: Option<&mut String>) -> Result<
 fn compile_program(
     module: &Module,
     program: &Program,
+    reuse: Reuse,
     mut listing: Option<&mut String>,
 ) -> Result<Vec<Compiled>, Error> {
     enum Step {
@@ -88,7 +104,8 @@ fn compile_program(
             Step::Enter(id) if mem::replace(&mut entered[id.0 as usize], true) => {}
             Step::Enter(id) => {
                 let function = program.functions[id.0 as usize].clone();
-                let compiled = compile_function(names, id, function, listing.as_deref_mut())?;
+                let compiled =
+                    compile_function(names, id, function, reuse, listing.as_deref_mut())?;
                 let callees: Vec<_> = compiled.callees().map(Step::Enter).collect();
                 steps.push(Step::Leave(compiled));
                 steps.extend(callees.into_iter().rev());
@@ -102,13 +119,14 @@ fn compile_function(
     names: print::Names<'_>,
     id: FuncId,
     mut function: Function,
+    reuse: Reuse,
     listing: Option<&mut String>,
 ) -> Result<Compiled, Error> {
     let checked = cfg!(debug_assertions) || listing.is_some();
     if checked {
         check::function(names, &function, "as built")?;
     }
-    optimise::run(names.module, &mut function);
+    optimise::run(names.module, &mut function, reuse);
     if checked {
         check::function(names, &function, "as optimised")?;
     }

@@ -35,6 +35,11 @@ pub trait Event {
         None
     }
 
+    /// The thread whose `self->` the clauses see, unless that is the current one.
+    fn holder_of_variables(&self) -> Option<Pointer> {
+        self.thread()
+    }
+
     /// Nonzero if this firing lacks an argument that others of the probe have.
     fn lacks_argument(&self, _b: &Builder, _index: u32) -> Option<Operand> {
         None
@@ -67,6 +72,12 @@ pub trait Event {
 
     /// Where in its file an I/O or a page fault is.
     fn file_offset(&self, _b: &Builder) -> Option<Operand> {
+        None
+    }
+
+    /// Copies the first or second path that an operation was given to a place of `size` bytes, and
+    /// yields the reference to the folder that it is relative to.
+    fn given_name(&self, _which: usize, _to: Operand, _size: u32) -> Option<Operand> {
         None
     }
 

@@ -213,6 +213,21 @@ impl<'g> Generator<'g> {
         self.uses("selected") && own.all(is_guarded)
     }
 
+    /// Whether every clause of these probes has a predicate that is false unless `selected` is true.
+    pub fn requires_selected(&self, is_one: impl Fn(ProbeId) -> bool) -> bool {
+        fn requires(test: &hir::Expr) -> bool {
+            match &test.kind {
+                hir::ExprKind::And(left, right) => requires(left) || requires(right),
+                hir::ExprKind::Narrow(inner) => requires(inner),
+                hir::ExprKind::Builtin { name, .. } => name == "selected",
+                _ => false,
+            }
+        }
+        clause::live(self.program)
+            .filter(|clause| clause.probes.iter().copied().any(&is_one))
+            .all(|clause| clause.predicate.as_ref().is_some_and(requires))
+    }
+
     /// Adds a program that runs `body`, with its context, only while tracing is under way.
     pub fn hook(&self, trigger: Trigger, body: impl FnOnce(Operand)) {
         self.ungated_hook(trigger, |context| self.while_tracing(|| body(context)));

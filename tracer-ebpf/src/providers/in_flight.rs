@@ -96,6 +96,16 @@ impl<'b, Fact: Named> InFlight<'b, Fact> {
         self.b.load_word(entry, self.offset(fact))
     }
 
+    /// Puts facts side by side, before any other is used.
+    pub fn reserve(&self, facts: &[Fact]) {
+        self.facts.borrow_mut().extend(facts);
+    }
+
+    /// A pointer to a fact in an entry.
+    pub fn place(&self, entry: Operand, fact: Fact) -> Operand {
+        self.b.add(entry, self.offset(fact))
+    }
+
     pub fn store(&self, entry: Operand, fact: Fact, value: Operand) {
         self.b.store_word(entry, self.offset(fact), value);
     }

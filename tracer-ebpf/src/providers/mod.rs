@@ -8,6 +8,7 @@ mod named;
 mod cpc;
 mod dtrace;
 mod fbt;
+mod fsinfo;
 mod hooks;
 mod in_flight;
 mod io;
@@ -51,6 +52,7 @@ pub fn all() -> Vec<Box<dyn AnyProvider>> {
         register::<vminfo::Vminfo>(),
         register::<tcp::Tcp>(),
         register::<lockstat::Lockstat>(),
+        register::<fsinfo::Fsinfo>(),
     ]
 }
 

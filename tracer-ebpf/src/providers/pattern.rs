@@ -4,6 +4,7 @@ use tracer_common::glob::matches;
 use tracer_common::probe::{Part, ProbeName, UNFINISHED};
 
 pub const SHARE: &str = "share";
+pub const UNUSED: &str = "unused";
 const SUGGESTIONS: usize = 3;
 
 /// As [`matches`], where Solaris's names for the kernel proper mean `vmlinux`.
@@ -14,7 +15,7 @@ pub fn module_matches(pattern: &str, module: &str) -> bool {
 /// As [`matches`], for the last part of a description. Probes that stand for no event of their own
 /// match only when their name is written out.
 pub fn name_matches(pattern: &str, name: &str) -> bool {
-    pattern == name || (matches(pattern, name) && ![UNFINISHED, SHARE].contains(&name))
+    pattern == name || (matches(pattern, name) && ![UNFINISHED, SHARE, UNUSED].contains(&name))
 }
 
 /// The process, or 0, of the provider `function$target`, which stands for both `fbt` and `pid`.

@@ -110,7 +110,7 @@ impl Descriptor {
 /// A probe, with the name that scripts know it by.
 pub struct Listed<P> {
     pub name: ProbeName,
-    /// Other spellings of the function, which match only when written out.
+    /// Other spellings of the function, or of the name if it has no function. They match only when written out.
     pub aliases: &'static [&'static str],
     pub probe: P,
 }
@@ -127,9 +127,13 @@ impl<P> Listed<P> {
 
     pub fn matches(&self, description: &ProbeName) -> bool {
         let (name, function) = (&self.name, description.function.as_str());
+        let is_alias = |word: &str, of_name: bool| {
+            name.function.is_empty() == of_name && self.aliases.contains(&word)
+        };
         glob::matches(&description.provider, &name.provider)
-            && pattern::name_matches(&description.name, &name.name)
-            && (glob::matches(function, &name.function) || self.aliases.contains(&function))
+            && (pattern::name_matches(&description.name, &name.name)
+                || is_alias(&description.name, true))
+            && (glob::matches(function, &name.function) || is_alias(function, false))
             && pattern::module_matches(&description.module, &name.module)
     }
 }

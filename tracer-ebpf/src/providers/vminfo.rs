@@ -8,10 +8,10 @@ use tracer_lang::env::ArgumentType;
 
 use self::Probe::*;
 use super::{Descriptor, Hooks, Listed, Provider, Trial, io, native, sampling, translated};
-use crate::build::Builder;
+use crate::build::{Builder, Label};
 use crate::ir::{Operand, Width};
 use crate::kernel::Kernel;
-use crate::lower::Event;
+use crate::lower::{Event, Generator};
 use crate::read::access::Pointer;
 use crate::read::file::{NoPath, Tag};
 use crate::read::vma::{self, VM_SHARED, VM_WRITE};
@@ -42,8 +42,45 @@ const FAULTS: [Probe; 3] = [AsFault, ProtFault, CowFault];
 const PAGE_INS: [Probe; 4] = [Pgin, Pgpgin, Fspgin, Anonpgin];
 const PAGE_OUTS: [Probe; 4] = [Pgout, Pgpgout, Fspgout, Anonpgout];
 
-/// `PERF_COUNT_SW_PAGE_FAULTS_MAJ`
-const MAJOR_FAULTS: u64 = 6;
+/// The perf event that counts each kind of fault, once it has been served. No tracepoint says that.
+#[derive(Clone, Copy)]
+pub enum Completed {
+    Minor = 5,
+    Major = 6,
+}
+
+impl Completed {
+    /// `body` gets the context, and the address of the fault.
+    pub fn hook(self, generator: &Generator, body: impl FnOnce(Operand, Operand)) {
+        let name = match self {
+            Self::Minor => "minor-faults",
+            Self::Major => "major-faults",
+        };
+        let each = Counter {
+            event: name.into(),
+            kind: SOFTWARE,
+            config: self as u64,
+            period: 1,
+            user: true,
+            kernel: true,
+        };
+        let b = generator.b;
+        sampling::hook(generator, Trigger::Counter(each), |context| {
+            let offset = b.offset_of("bpf_perf_event_data", "addr");
+            body(context, b.load_stable(context, offset, Width::W64));
+        });
+    }
+}
+
+/// For a fault in the kernel's code. That faults a process's pages in as it copies to and from
+/// them, except where it has turned that off, as a probe's `copyin` does.
+pub fn unless_for_process(b: &Builder, address: Operand, other: Label) {
+    b.goto_if(address.less(0), other);
+    b.goto_if(
+        b.field(b.current_task(), "pagefault_disabled").nonzero(),
+        other,
+    );
+}
 
 const LACKS: &[(&[&str], &str)] = &[
     (
@@ -108,10 +145,13 @@ impl Hooks<'_, Probe> {
             self.hook(source, &FAULTS, |context| {
                 let [address, code] = [0, 2].map(|index| b.tracepoint_argument(context, index));
                 if source == faults.in_kernel {
-                    // The kernel faults a process's pages in as it copies to and from them,
-                    // except where it has turned that off, as a probe's `copyin` does.
-                    b.return_if(address.less(0), 0);
-                    b.return_if(b.field(b.current_task(), "pagefault_disabled").nonzero(), 0);
+                    b.block(|own| {
+                        b.block(|other| {
+                            unless_for_process(b, address, other);
+                            b.goto(own);
+                        });
+                        b.ret(0);
+                    });
                 }
                 let fault = Fault { address };
                 let fire = |probe| self.fire(probe, context, &fault);
@@ -128,25 +168,12 @@ impl Hooks<'_, Probe> {
         }
     }
 
-    /// No tracepoint says whether a fault was a major one, but a perf event counts those.
     fn major_faults(&self) {
-        if !self.any(&[MajFault]) {
-            return;
+        if self.any(&[MajFault]) {
+            Completed::Major.hook(self.generator, |context, address| {
+                self.fire(MajFault, context, &Fault { address })
+            });
         }
-        let b = self.b;
-        let each = Counter {
-            event: "major-faults".into(),
-            kind: SOFTWARE,
-            config: MAJOR_FAULTS,
-            period: 1,
-            user: true,
-            kernel: true,
-        };
-        sampling::hook(self.generator, Trigger::Counter(each), |context| {
-            let offset = b.offset_of("bpf_perf_event_data", "addr");
-            let address = b.load_stable(context, offset, Width::W64);
-            self.fire(MajFault, context, &Fault { address });
-        });
     }
 
     fn paging(&self, probes: [Probe; 4], context: Operand, pages: Operand, swap: Operand) {

@@ -21,6 +21,11 @@ impl<'s, T> Sites<'s, T> {
         Self { all, cookie }
     }
 
+    /// The row of any table.
+    pub fn at(all: &'s [T], index: Operand) -> Self {
+        Self { all, cookie: index }
+    }
+
     /// Yields a property of the site that fired: a constant if all sites agree, else a table
     /// lookup.
     pub fn property(&self, b: &Builder, of: impl Fn(&T) -> u32) -> Operand {

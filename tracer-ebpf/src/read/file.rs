@@ -42,6 +42,16 @@ pub enum Tag {
     Dentry = 4,
 }
 
+/// The top four bits of an inode's mode.
+#[derive(Clone, Copy)]
+pub enum FileType {
+    Pipe = 0o01,
+    Folder = 0o04,
+    Block = 0o06,
+    Regular = 0o10,
+    Socket = 0o14,
+}
+
 const TAG_MASK: i64 = 7;
 /// A value below this is a [`NoPath`], and a pointer above minus this is an error code.
 const NOT_A_POINTER: i64 = 4096;
@@ -67,6 +77,11 @@ impl Builder<'_> {
     /// Whether it refers to no `struct file` or `struct path`.
     pub fn is_unopened(&self, file: Operand) -> Test {
         self.and(file, TAG_MASK & !(Tag::Dentry as i64)).zero()
+    }
+
+    /// A [`FileType`].
+    pub fn file_type(&self, inode: Pointer) -> Operand {
+        self.lshr(self.field(inode, "i_mode"), 12)
     }
 
     pub fn untagged(&self, file: Operand, structure: &str) -> Pointer {

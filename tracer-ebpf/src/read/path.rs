@@ -1,6 +1,6 @@
 //! Building a file's path: walks up the dentries and across the mounts, writing from right to left.
 
-use super::file::{DEPTH, NoPath, Tag};
+use super::file::{DEPTH, FileType, NoPath, Tag};
 use crate::build::{Builder, Cell, Text};
 use crate::ir::{Operand, Width};
 
@@ -185,12 +185,11 @@ impl Builder<'_> {
 
     /// Names what is in no directory: `<pipe>`, `<socket>`, `<[eventfd]>`.
     fn pseudo_name(&self, dentry: Operand, buffer: Operand, size: u32) {
-        const FILE_TYPE: u32 = 0o170_000;
         let entry = self.pointer(dentry, "dentry");
-        let file_type = self.and(self.field(entry, "d_inode->i_mode"), FILE_TYPE);
+        let file_type = self.file_type(self.follow(entry, "d_inode"));
         self.block(|named| {
-            for (mode, name) in [(0o010_000, "<pipe>"), (0o140_000, "<socket>")] {
-                self.when(file_type.is(mode), || {
+            for (mode, name) in [(FileType::Pipe, "<pipe>"), (FileType::Socket, "<socket>")] {
+                self.when(file_type.is(mode as u32), || {
                     self.copy_text(buffer, size, &Text::literal(name));
                     self.goto(named);
                 });

@@ -2,7 +2,10 @@
 
 use super::access::Pointer;
 use crate::build::{Builder, Label};
-use crate::ir::Operand;
+use crate::ir::{Operand, helpers};
+
+/// `UIO_MAXIOV`
+const VECTORS: u32 = 1024;
 
 impl Builder<'_> {
     /// 1 if the current thread is in a 32-bit system call, else 0.
@@ -28,6 +31,36 @@ impl Builder<'_> {
         };
         let narrow = self.low_u32(self.field(registers, narrow));
         self.blend(self.sub(0, compat), narrow, self.field(registers, wide))
+    }
+
+    /// A number of up to eight bytes in the current process's memory, or 0 if it cannot be read.
+    pub fn user_word(&self, address: Operand, size: Operand) -> Operand {
+        self.with_key(0, |word| {
+            self.call(
+                helpers::PROBE_READ_USER,
+                &[word, self.bound(size, 8), address],
+            );
+            self.load_word(word, 0)
+        })
+    }
+
+    /// The sum of the lengths in an array of the current process's `struct iovec`.
+    pub fn vector_bytes(&self, vectors: Operand, count: Operand, compat: Operand) -> Operand {
+        self.routine(
+            "vector_bytes",
+            [vectors, count, compat],
+            |[vectors, count, compat]| {
+                let (total, width) = (self.cell(0), self.lshr(8, compat));
+                self.repeat(self.bound(count, VECTORS), |turn| {
+                    let at = self.add(
+                        vectors,
+                        self.mul(self.add(self.shl(turn.index, 1), 1), width),
+                    );
+                    self.set(total, self.add(self.get(total), self.user_word(at, width)));
+                });
+                self.get(total)
+            },
+        )
     }
 
     /// Goes to `other` unless the current system call, of this number, is one of these.

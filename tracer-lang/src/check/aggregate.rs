@@ -27,7 +27,7 @@ pub struct Descriptor {
 }
 
 #[rustfmt::skip]
-static FUNCTIONS: [Descriptor; 10] = {
+static FUNCTIONS: [Descriptor; 11] = {
     use AggFunction::*;
     const fn function(usage: Usage, increment: Option<usize>, function: Check) -> Descriptor {
         Descriptor { usage, increment, function }
@@ -39,6 +39,7 @@ static FUNCTIONS: [Descriptor; 10] = {
         function(Usage("max(value)", 1, 1), None, |_, _| Ok(Max)),
         function(Usage("avg(value)", 1, 1), None, |_, _| Ok(Avg)),
         function(Usage("stddev(value)", 1, 1), None, |_, _| Ok(Stddev)),
+        function(Usage("percent(part, whole)", 2, 2), Some(1), |_, _| Ok(Percent)),
         function(Usage("hdr(value)", 1, 1), None, |_, _| Ok(Histogram(Buckets::Hdr))),
         function(Usage("quantize(value, [increment])", 1, 2), Some(1), |_, _| Ok(Histogram(Buckets::Powers))),
         function(Usage("lquantize(value, low, high, [step], [increment])", 3, 5), Some(4),
@@ -209,6 +210,7 @@ impl Checker<'_> {
             .map(|value| self.convert(value, TypeId::LONG))
             .transpose()?;
         let function = (descriptor.function)(self, call)?;
+        let unit = unit.filter(|_| function != AggFunction::Percent);
         let increment = descriptor
             .increment
             .filter(|&position| position < call.arguments.len());

@@ -79,7 +79,7 @@ impl Lexer<'_, '_> {
             .filter(|word| !matches!(*word, "" | "\\"))
             .collect();
         match words[..] {
-            ["if", name] => self.condition(name, span),
+            ["if", ref tests @ ..] => self.condition(tests, span),
             ["endif"] => Ok(()),
             ["option", setting] => self.option(setting, span),
             ["option", ..] => Err(error!(D_PRAGMA_MALFORM, span, "malformed option")
@@ -112,12 +112,32 @@ impl Lexer<'_, '_> {
         }
     }
 
-    /// Skips to the next `#pragma D endif` if the macro is 0 or empty.
-    fn condition(&mut self, word: &str, span: Span) -> Result<()> {
-        let holds = match self.named_macro(word, span)? {
-            Macro::Int(value) => value != 0,
-            Macro::Text(text) => !text.is_empty(),
+    /// A macro holds unless it is 0 or empty. It can also be compared with a word.
+    fn holds(&mut self, test: &[&str], span: Span) -> Result<bool> {
+        let (name, comparison) = match *test {
+            [name] => (name, None),
+            [name, operator @ ("==" | "!="), word] => (name, Some((operator, word))),
+            _ => bail!(
+                D_PRAGMA_MALFORM,
+                span,
+                "expected `$name`, or `$name == \"word\"`"
+            ),
         };
+        let (text, is_set) = match self.named_macro(name, span)? {
+            Macro::Int(value) => (value.to_string(), value != 0),
+            Macro::Text(text) => (text.clone(), !text.is_empty()),
+        };
+        Ok(comparison.map_or(is_set, |(operator, word)| {
+            (text == word.trim_matches('"')) == (operator == "==")
+        }))
+    }
+
+    /// Skips to the next `#pragma D endif` unless all the tests hold. They are joined by `&&`.
+    fn condition(&mut self, tests: &[&str], span: Span) -> Result<()> {
+        let mut holds = true;
+        for test in tests.split(|word| *word == "&&") {
+            holds &= self.holds(test, span)?;
+        }
         let mut length = 0;
         for line in self.rest().split_inclusive(['\n', '\r']) {
             match Vec::from_iter(line.split_whitespace().take(3))[..] {

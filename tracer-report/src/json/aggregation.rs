@@ -198,7 +198,16 @@ impl AggregationLine {
             }
             Some(_) => return None,
         };
-        let all = [Count, Sum, Min, Max, Avg, Stddev, Histogram(buckets)];
+        let all = [
+            Count,
+            Sum,
+            Min,
+            Max,
+            Avg,
+            Stddev,
+            Percent,
+            Histogram(buckets),
+        ];
         all.into_iter().find(|it| it.name() == self.function)
     }
 }
@@ -207,7 +216,7 @@ impl<'a> RowObject<'a> {
     pub fn new(aggregation: &Aggregation, keys: &'a [Value<'static>], cell: &Cell) -> Self {
         let (function, divisor) = (aggregation.schema.function, aggregation.divisor);
         let is_stddev = function == AggFunction::Stddev;
-        let has_mean = is_stddev || function == AggFunction::Avg;
+        let has_mean = is_stddev || matches!(function, AggFunction::Avg | AggFunction::Percent);
         Self {
             keys: keys.into(),
             value: Outcome::new(function, cell, divisor),
@@ -227,7 +236,7 @@ impl<'a> RowObject<'a> {
             (Min | Max, Outcome::Null) => {}
             (Min, &Outcome::Number(min)) => (cell.count, cell.spread_mut().min) = (1, min),
             (Max, &Outcome::Number(max)) => (cell.count, cell.spread_mut().max) = (1, max),
-            (Avg | Stddev, _) => {
+            (Avg | Stddev | Percent, _) => {
                 (cell.count, cell.sum) = (self.count.filter(|&count| count >= 0)?, self.sum?);
                 if function == Stddev {
                     cell.spread_mut().squares = self.sum_of_squares.as_ref()?.parse().ok()?;

@@ -224,6 +224,12 @@ impl Cell {
         self.sum.checked_div(self.count).unwrap_or(0)
     }
 
+    /// The sum in parts of which the count has `whole`, rounded towards 0.
+    pub fn share(&self, whole: i64) -> i64 {
+        let parts = i128::from(self.sum) * i128::from(whole);
+        parts.checked_div(self.count.into()).unwrap_or(0) as i64
+    }
+
     pub fn result(&self, function: AggFunction) -> i64 {
         match function {
             AggFunction::Count | AggFunction::Histogram(_) => self.count,
@@ -232,6 +238,7 @@ impl Cell {
             AggFunction::Min => self.spread().min,
             AggFunction::Max => self.spread().max,
             AggFunction::Avg => self.mean(),
+            AggFunction::Percent => self.share(100),
             AggFunction::Stddev => {
                 let mean = u128::from(self.mean().unsigned_abs());
                 let mean_square = self.spread().squares / u128::from(self.count.unsigned_abs());

@@ -94,7 +94,7 @@ impl Metric {
         let (kind, ending) = match schema.function {
             AggFunction::Count | AggFunction::Sum => ("counter", "_total"),
             AggFunction::Min | AggFunction::Max | AggFunction::Stddev => ("gauge", ""),
-            AggFunction::Avg => ("summary", ""),
+            AggFunction::Avg | AggFunction::Percent => ("summary", ""),
             AggFunction::Histogram(_) => ("histogram", ""),
         };
         // These endings belong to the parts of summaries and histograms.
@@ -153,7 +153,10 @@ impl Metric {
             Some(Unit::Nanoseconds) if self.is_measured() => (value as f64 / 1e9).to_string(),
             _ => value.to_string(),
         };
-        if !matches!(function, AggFunction::Avg | AggFunction::Histogram(_)) {
+        if !matches!(
+            function,
+            AggFunction::Avg | AggFunction::Percent | AggFunction::Histogram(_)
+        ) {
             return page.sample(name, &labels, scaled(cell.result(function)));
         }
         if let AggFunction::Histogram(buckets) = function {
@@ -172,7 +175,7 @@ impl Metric {
         }
         if matches!(
             function,
-            AggFunction::Avg | AggFunction::Histogram(Buckets::Hdr)
+            AggFunction::Avg | AggFunction::Percent | AggFunction::Histogram(Buckets::Hdr)
         ) {
             page.sample(&format!("{name}_sum"), &labels, scaled(cell.sum));
         }

@@ -22,7 +22,15 @@ pub(super) use compare::negation;
 /// One round exposes work for the next, but almost nothing is left after three.
 const MAX_ROUNDS: usize = 6;
 
-pub(super) fn run(module: &Module, function: &mut Function) {
+/// How far a result is kept, to spare working it out again.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Reuse {
+    Anywhere,
+    /// Slower, but few values then need a place on the stack.
+    WithinBlock,
+}
+
+pub(super) fn run(module: &Module, function: &mut Function, reuse: Reuse) {
     each_operand(function, |operand| {
         if let Operand::Late(index) = *operand {
             *operand = Operand::Imm(module.late[index as usize]);
@@ -33,7 +41,7 @@ pub(super) fn run(module: &Module, function: &mut Function) {
     let mut graph = clean(function);
     for _ in 0..MAX_ROUNDS {
         let before = size(function);
-        let rerouted = simplify::run(module, function, &graph);
+        let rerouted = simplify::run(module, function, &graph, reuse);
         graph = clean(function);
         if !rerouted && size(function) == before {
             break;

@@ -5,6 +5,7 @@ use std::collections::HashMap;
 use std::hash::Hash;
 use std::mem;
 
+use super::Reuse;
 use super::compare::{Outcomes, mirror, negation};
 use super::definitions::{Definitions, Position};
 use super::fold::Folder;
@@ -18,10 +19,11 @@ const MAX_VARIABLES: usize = 16;
 const MAX_HOPS: usize = 16;
 
 /// Returns whether any edge changed.
-pub(super) fn run(module: &Module, function: &mut Function, graph: &Graph) -> bool {
+pub(super) fn run(module: &Module, function: &mut Function, graph: &Graph, reuse: Reuse) -> bool {
     let registers = function.registers as usize;
     let mut walk = Walk {
         graph,
+        reuse,
         definitions: Definitions::new(function, graph),
         folder: Folder::new(module, function.frame_size, registers),
         replacements: vec![None; registers],
@@ -83,6 +85,7 @@ struct Arrival {
 
 struct Walk<'a> {
     graph: &'a Graph,
+    reuse: Reuse,
     definitions: Definitions,
     folder: Folder<'a>,
     /// For registers that are assigned once.
@@ -109,6 +112,9 @@ impl Walk<'_> {
             None => return,
         };
         self.position = (index, 0);
+        if self.reuse == Reuse::WithinBlock {
+            self.computed = Scoped::default();
+        }
         self.variables = arrival.variables;
         if let Some(test) = arrival.passed.filter(|_| !self.bypassed[index]) {
             self.learn(test);

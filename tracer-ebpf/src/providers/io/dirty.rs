@@ -254,7 +254,7 @@ pub fn generate(generator: &Generator) {
 
 /// Nonzero for the cache in which a file system keeps its own structures, which have no one owner:
 /// that of its device, or for btrfs a file of endless size.
-fn holds_metadata(b: &Builder, inode: Pointer) -> Operand {
+pub fn holds_metadata(b: &Builder, inode: Pointer) -> Operand {
     let holder = || {
         b.field(
             b.container(b.address(inode), "bdev_inode", "vfs_inode"),

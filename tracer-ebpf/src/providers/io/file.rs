@@ -6,7 +6,7 @@
 use super::bio::{flag, operation};
 use super::origin::Origin;
 use crate::build::{Builder, Label, Test};
-use crate::ir::Operand;
+use crate::ir::{Operand, Width};
 use crate::read::access::Pointer;
 use crate::read::file::{NoPath, Tag};
 
@@ -97,15 +97,11 @@ pub fn offset(b: &Builder, bio: Pointer) -> Operand {
                 b.ret(b.field(btrfs_bio(b, bio), "file_offset"));
             }
         });
-        let page = first_page(b, bio);
-        let folio = folio_of(b, page);
-        let pages = b.udiv(b.sub(b.address(page), b.address(folio)), b.size_of("page"));
         let within = b.add(
             b.field(first_vector(b, bio), "bv_offset"),
             b.field(bio, "bi_iter.bi_bvec_done|bi_iter.bi_offset"),
         );
-        let index = b.add(b.field(folio, "index"), pages);
-        b.add(b.shl(index, b.page_shift()), within)
+        b.add(offset_of_page(b, first_page(b, bio)), within)
     })
 }
 
@@ -140,6 +136,95 @@ pub fn direct_request(b: &Builder, bio: Pointer, indirect: Label) -> Pointer {
         b.goto_if(b.field(from, path).differs(b.address(mapping)), indirect);
     }
     request
+}
+
+/// The address of the `kiocb` of a direct I/O that no thread waits for, or goes to `none`.
+pub fn asynchronous_request(b: &Builder, bio: Pointer, none: Label) -> Operand {
+    let request = b.routine("asynchronous_request", [b.address(bio)], |[bio]| {
+        let bio = b.pointer(bio, "bio");
+        // An `iomap_dio` and a block device's own `blkdev_dio` both start with it.
+        let embedded = b.address(b.container(b.address(bio), "blkdev_dio", "bio"));
+        let holders = [
+            Some(b.field(bio, "bi_private")),
+            btrfs_private(b, bio),
+            Some(embedded),
+        ];
+        let firsts = holders
+            .into_iter()
+            .flatten()
+            .map(|it| b.peek(it, 0, Width::W64));
+        for request in firsts.chain([sole_request(b, bio)]) {
+            b.block(|other| {
+                let request = b.pointer(request, "kiocb");
+                b.goto_if(!b.address(request).less(0), other);
+                b.goto_if(b.field(request, "ki_complete").zero(), other);
+                let mapping = b.follow(request, "ki_filp->f_mapping");
+                b.goto_if(b.is_null(mapping), other);
+                b.return_if(
+                    b.field(mapping, "host->i_mapping").is(b.address(mapping)),
+                    b.address(request),
+                );
+            });
+        }
+        0.into()
+    });
+    b.goto_if(request.zero(), none);
+    request
+}
+
+/// Runs `body` for each piece of a file that a bio reads into the page cache, with the file, the
+/// piece's offset and size, and a label that skips it. A clone has no pieces of its own.
+pub fn each_fetched_range(
+    b: &Builder,
+    bio: Pointer,
+    body: impl FnOnce(Pointer, [Operand; 2], Label),
+) {
+    b.block(|other| {
+        b.goto_if(
+            operation(b, bio).differs(b.enumerator("REQ_OP_READ")),
+            other,
+        );
+        b.goto_if(
+            b.and(b.field(bio, "bi_flags"), b.flag_bit("BIO_CLONED"))
+                .nonzero(),
+            other,
+        );
+        b.goto_if(flag(b, bio, "META").nonzero(), other);
+        let file = word(b, bio);
+        b.when(file.differs(NoPath::None), || {
+            b.goto_if(b.has_no_path(file), other);
+            b.goto_if(!b.has_tag(file, Tag::Inode), other);
+        });
+        let vectors = b.field(bio, "bi_io_vec");
+        b.repeat(b.field(bio, "bi_vcnt"), |turn| {
+            let vector = b.pointer(
+                b.add(vectors, b.mul(turn.index, b.size_of("bio_vec"))),
+                "bio_vec",
+            );
+            let page = b.follow(vector, "bv_page");
+            let folio = folio_of(b, page);
+            b.goto_if(
+                b.and(b.field(folio, "flags"), b.flag_bit("PG_locked"))
+                    .zero(),
+                turn.next,
+            );
+            let inode = b.follow(folio, "mapping->host");
+            b.goto_if(
+                b.field(inode, "i_mapping")
+                    .differs(b.field(folio, "mapping")),
+                turn.next,
+            );
+            let start = b.add(offset_of_page(b, page), b.field(vector, "bv_offset"));
+            body(inode, [start, b.field(vector, "bv_len")], turn.next);
+        });
+    });
+}
+
+/// Where a page of the cache is in its file.
+fn offset_of_page(b: &Builder, page: Pointer) -> Operand {
+    let folio = folio_of(b, page);
+    let pages = b.udiv(b.sub(b.address(page), b.address(folio)), b.size_of("page"));
+    b.shl(b.add(b.field(folio, "index"), pages), b.page_shift())
 }
 
 fn btrfs_bio(b: &Builder, bio: Pointer) -> Pointer {

@@ -31,8 +31,10 @@ use crate::ir::Operand;
 use crate::kernel::Kernel;
 use crate::lower::{Cause, tracepoint};
 pub(super) use bio::operation;
+pub(super) use dirty::holds_metadata;
 use facts::{Facts, Flight, IoFact};
-pub(super) use file::word as file_of;
+pub(super) use file::{asynchronous_request, each_fetched_range, pages_of, word as file_of};
+pub(super) use origin::{Attribute, attribute_of};
 use stacking::Stacking;
 
 #[derive(Clone, Copy, PartialEq, Eq)]

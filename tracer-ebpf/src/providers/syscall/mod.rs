@@ -11,6 +11,7 @@ use tracer_lang::env::ArgumentType;
 
 use self::calls::Calls;
 use self::refused::Refusals;
+pub(super) use self::unfinished::OpenAtStop;
 use super::open_calls::Point;
 use super::{Descriptor, Found, Hooks, Listed, Provider, Trial, native};
 use crate::ir::Operand;
@@ -19,6 +20,7 @@ use crate::lower::{Cause, tracepoint};
 
 /// Stands for every number that has no name, so that totals are whole on a newer kernel.
 const UNKNOWN: &str = "unknown";
+const SETTLED: OpenAtStop = OpenAtStop("syscall_settled");
 
 /// Solaris's spellings. Some are also the names of calls that only 32-bit programs make.
 const ALIASES: [(&str, &[&str]); 22] = [
@@ -48,7 +50,6 @@ const ALIASES: [(&str, &[&str]); 22] = [
 
 #[rustfmt::skip]
 const REPLACES: &[(&[&str], &str)] = &[
-    (&["fsinfo", "vfs"], "`syscall` with `fds[arg0].fi_pathname`, or `fbt::vfs_*:entry`"),
     (&["plockstat"], "`syscall::futex:`, or `pid$target:libc:pthread_mutex_lock:`"),
 ];
 
@@ -120,7 +121,7 @@ impl Provider for Syscall {
                 let number = b.tracepoint_argument(context, 1);
                 entries.fire_with_arguments(context, None, registers(context), number);
             };
-            on("sys_enter", &enter, &|_| unfinished::note_late_entry(b));
+            on("sys_enter", &enter, &|_| SETTLED.note_late_entry(b));
         }
 
         let catch_up = |context| {
@@ -129,7 +130,11 @@ impl Provider for Syscall {
             }
         };
         let leave = |context| returns.fire_with_result(context, registers(context));
-        let leave_late = |context| unfinished::fire_at_late_return(&open, context);
+        let leave_late = |context| {
+            SETTLED.at_late_return(b, context, |registers, number| {
+                open.fire_with_arguments(context, None, registers, number)
+            })
+        };
         // One program is quicker, but the kernel limits its size.
         let all = [&entries, &returns, &open].map(|calls| calls.ids.as_slice());
         let mut all = all.concat();
@@ -151,7 +156,11 @@ impl Provider for Syscall {
             };
             on("sys_exit", &both, &leave_late);
         }
-        unfinished::generate(&open);
+        if open.any() {
+            SETTLED.visit(generator, |context, task, registers, number| {
+                open.fire_with_arguments(context, Some(task), registers, number)
+            });
+        }
     }
 }
 

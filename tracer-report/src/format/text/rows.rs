@@ -27,6 +27,8 @@ pub fn cell(out: &mut Vec<u8>, column: &Column, value: &Value) {
             let micros = time / 1000;
             put!(out, "{}.{:06}s", micros / 1_000_000, micros % 1_000_000);
         }
+        // Providers give -1 for a time that is not known.
+        (_, Some(-1)) if column.unit == Some(Unit::Nanoseconds) => out.push(b'?'),
         (_, Some(time)) if column.unit == Some(Unit::Nanoseconds) => {
             put!(out, "{}", Human(time, column.unit))
         }

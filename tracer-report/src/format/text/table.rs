@@ -2,6 +2,8 @@
 
 use std::io;
 
+use tracer_common::aggregation::AggFunction;
+
 use super::rows::{alignment, cell, heading, stacks};
 use super::screen::Screen;
 use crate::display::histogram;
@@ -29,6 +31,14 @@ impl TableColumn<'_> {
     fn write(self, out: &mut Vec<u8>, key: &[Value], cells: &[&Cell]) {
         match self {
             Self::Key(column, at) => cell(out, column, &key[at]),
+            Self::Result(aggregation, at)
+                if aggregation.schema.function == AggFunction::Percent =>
+            {
+                match cells[at].count {
+                    0 => out.push(b'-'),
+                    _ => put!(out, "{:.1}%", cells[at].share(1000) as f64 / 10.0),
+                }
+            }
             Self::Result(aggregation, at) => {
                 let result = aggregation.result(cells[at]);
                 put!(out, "{}", Human(result.into(), aggregation.unit()));

@@ -1,0 +1,205 @@
+//! Faults on mapped files. A tracepoint tells of the start, and a perf event of the end.
+
+use tracer_common::manifest::Visit;
+
+use super::facts::OpFact::{self, *};
+use super::facts::{self, Operation, Route, UNKNOWN};
+use super::notes::{Note, Notes};
+use super::{Operations, Probe, cache, disk_time, mapped};
+use crate::build::{Builder, Test};
+use crate::ir::Operand;
+use crate::lower::tracepoint;
+use crate::providers::vminfo::{self, Completed};
+use crate::read::access::Pointer;
+use crate::read::file::Tag;
+use crate::read::vma::{self, VM_EXEC, VM_SHARED};
+
+const KINDS: [Probe; 2] = [Probe::Read, Probe::Write];
+/// `SB_KERNMOUNT`: a file system that the kernel has mounted for itself.
+const INTERNAL: u32 = 1 << 22;
+/// A program or a library is mapped as this many neighbouring parts at most, one of them code.
+const SEGMENTS: u32 = 5;
+
+fn is_wanted(ops: &Operations) -> bool {
+    KINDS.iter().any(|&kind| ops.follows(kind)) && ops.b.arch().page_faults.is_some()
+}
+
+/// Whether a mapped file is memory by another name: shared memory, a device's, or the kernel's.
+pub fn is_memory(b: &Builder, file: Pointer) -> Test {
+    let is_internal = b.and(b.field(file, "f_inode->i_sb->s_flags"), INTERNAL);
+    b.or(is_internal, b.xor(facts::is_stored(b, file), 1))
+        .nonzero()
+}
+
+/// 1 if the mapping, or one of the same file beside it, is executable; else 0.
+fn is_code(b: &Builder, mapping: Operand) -> Operand {
+    b.routine("is_code", [mapping], |[mapping]| {
+        let own = b.pointer(mapping, "vm_area_struct");
+        b.return_if(b.and(b.field(own, "vm_flags"), VM_SHARED).nonzero(), 0);
+        let (found, next) = (b.cell(0), b.cell(0));
+        for (edge, step) in [("vm_start", -1), ("vm_end", 0)] {
+            b.set(next, mapping);
+            b.repeat(SEGMENTS, |turn| {
+                let part = b.pointer(b.get(next), "vm_area_struct");
+                b.goto_if(
+                    b.field(part, "vm_file").differs(b.field(own, "vm_file")),
+                    turn.stop,
+                );
+                b.set(found, b.and(b.field(part, "vm_flags"), VM_EXEC));
+                b.goto_if(b.get(found).nonzero(), turn.stop);
+                b.set(
+                    next,
+                    vma::find(b, b.field(own, "vm_mm"), b.add(b.field(part, edge), step)),
+                );
+            });
+            b.return_if(b.get(found).nonzero(), 1);
+        }
+        0.into()
+    })
+}
+
+pub fn generate_starts(ops: &Operations) {
+    let (b, Some(faults)) = (ops.b, ops.b.arch().page_faults) else {
+        return;
+    };
+    for source in [faults.in_user, faults.in_kernel]
+        .into_iter()
+        .filter(|_| is_wanted(ops))
+    {
+        ops.generator.hook(tracepoint(source), |context| {
+            let task = b.current_task();
+            let [address, code] = [0, 2].map(|index| b.tracepoint_argument(context, index));
+            b.block(|other| {
+                if source == faults.in_kernel {
+                    vminfo::unless_for_process(b, address, other);
+                }
+                ops.unless_of_interest(task, other);
+                let mapping =
+                    b.pointer(vma::find(b, b.field(task, "mm"), address), "vm_area_struct");
+                b.goto_if(b.is_null(mapping), other);
+                let file = b.follow(mapping, "vm_file");
+                b.goto_if(b.is_null(file), other);
+                b.goto_if(is_memory(b, file), other);
+                // A write to a private mapping reads the page if it must, and changes only a copy.
+                let is_shared = b.truth(b.and(b.field(mapping, "vm_flags"), VM_SHARED).nonzero());
+                let [is_present, writes] =
+                    [faults.present, faults.writing].map(|it| b.truth(b.and(code, it).nonzero()));
+                let is_write = b.and(writes, is_shared);
+                b.goto_if(is_present.above(is_write), other);
+
+                let notes = Notes::make(b, other);
+                let [start, end] = ["vm_start", "vm_end"].map(|it| b.field(mapping, it));
+                let page = |at| {
+                    b.add(
+                        b.field(mapping, "vm_pgoff"),
+                        b.lshr(b.sub(at, start), b.page_shift()),
+                    )
+                };
+                for (note, value) in [
+                    (Note::FaultAddress, address),
+                    (Note::FaultFile, b.address(file)),
+                    (Note::FaultKind, is_write),
+                    (Note::FaultAccess, b.or(writes, b.shl(is_shared, 1))),
+                    (Note::FaultIsPresent, is_present),
+                    (Note::FaultPage, page(address)),
+                    (Note::MappingFirst, page(start)),
+                    (Note::MappingLast, page(b.sub(end, 1))),
+                ] {
+                    notes.set(b, note, value);
+                }
+                if ops.asks(Code) {
+                    notes.set(b, Note::FaultIsCode, is_code(b, b.address(mapping)));
+                }
+                b.when(is_present.zero(), || mapped::note_before(b, notes));
+                if ops.asks(DiskTime) {
+                    disk_time::note_fault(b, notes);
+                }
+                if ops.asks(Start) {
+                    notes.set(b, Note::FaultStart, b.now());
+                }
+            });
+        });
+    }
+}
+
+fn fact(b: &Builder, notes: Notes, fact: OpFact) -> Option<Operand> {
+    let file = || b.pointer(notes.get(b, Note::FaultFile), "file");
+    Some(match fact {
+        Kind => notes.get(b, Note::FaultKind),
+        Way => Route::Mmap.into(),
+        File => b.file_ref(b.address(file()), Tag::Open),
+        Offset => b.shl(notes.get(b, Note::FaultPage), b.page_shift()),
+        Start => notes.get(b, Note::FaultStart),
+        DiskTime => disk_time::of_fault(b, notes),
+        Code => notes.get(b, Note::FaultIsCode),
+        // A mapping goes through the cache even if its file was opened with `O_DIRECT`.
+        Direct => 0.into(),
+        Cache => cache::inode_of(b, file()),
+        _ => return None,
+    })
+}
+
+pub fn generate_ends(ops: &Operations) {
+    let b = ops.b;
+    for kind in [Completed::Minor, Completed::Major]
+        .into_iter()
+        .filter(|_| is_wanted(ops))
+    {
+        kind.hook(ops.generator, |context, address| {
+            b.block(|other| {
+                let notes = Notes::find(b, b.current_task(), other);
+                b.goto_if(notes.get(b, Note::FaultAddress).differs(address), other);
+                let [first, span, count] =
+                    mapped::pages(b, notes).map(|it| b.shl(it, b.page_shift()));
+                notes.set(b, Note::FaultAddress, 0);
+                b.goto_if(count.zero(), other);
+                // A page that is faulted in to be written has been used, though it was not read.
+                let missed = ops.follows_cache.then(|| {
+                    let inode = fact(b, notes, Cache).unwrap_or(0.into());
+                    let missed = cache::read(b, inode, first, span);
+                    let is_read = notes.get(b, Note::FaultKind).is(Probe::Read);
+                    b.select(is_read, b.select(missed.below(count), missed, count), 0)
+                });
+                let facts = |which| match which {
+                    Offset => Some(first),
+                    Bytes => Some(count),
+                    Missed => missed,
+                    _ => fact(b, notes, which),
+                };
+                ops.fire(&KINDS, context, Operation::new(&facts));
+            });
+        });
+    }
+}
+
+pub fn generate_unfinished(ops: &Operations) {
+    let b = ops.b;
+    if !is_wanted(ops) {
+        return;
+    }
+    ops.generator
+        .visit_threads(Visit::Threads, |context, task| {
+            b.block(|other| {
+                let notes = Notes::find(b, task, other);
+                b.goto_if(notes.get(b, Note::FaultAddress).zero(), other);
+                // A fault that fails has no reported end, and one that waits is uninterruptible.
+                b.goto_if(
+                    b.and(b.field(task, "__state"), disk_time::UNINTERRUPTIBLE)
+                        .zero(),
+                    other,
+                );
+                let facts = |which| {
+                    if which == Error {
+                        Some(UNKNOWN)
+                    } else {
+                        fact(b, notes, which)
+                    }
+                };
+                let op = Operation {
+                    task: Some(task),
+                    ..Operation::new(&facts)
+                };
+                ops.fire(&[Probe::Unfinished], context, op);
+            });
+        });
+}

@@ -1,0 +1,593 @@
+//! Operations that are system calls. A call's arguments are still in its saved registers when it
+//! returns, so nearly everything is read then, through a table of what each call's arguments mean.
+
+use tracer_common::loss::{Loss, LossKind};
+
+use super::calls::{Abi, Amount, CALLS, Only, Place, Step};
+use super::facts::OpFact::{self, *};
+use super::facts::{self, Operation, UNKNOWN};
+use super::notes::{Note, Notes};
+use super::{Operations, Probe, disk_time, faults, names};
+use crate::build::{Builder, Label, Test, Text};
+use crate::builtins::errno;
+use crate::ir::{Operand, Width};
+use crate::kernel::arch::SYSCALL_LIMIT;
+use crate::providers::syscall::OpenAtStop;
+use crate::read::access::Pointer;
+use crate::read::calls::Sites;
+use crate::read::file::{NoPath, Tag};
+use crate::read::vma;
+use crate::selection;
+
+const MSG_PEEK: u32 = 2;
+/// `MAP_POPULATE` and `MAP_LOCKED`; and `MAP_ANONYMOUS`.
+const POPULATING: u32 = 0x8000 | 0x2000;
+const ANONYMOUS: u32 = 0x20;
+const FMODE_WRITE: u32 = 2;
+const O_APPEND: u32 = 0o2000;
+/// `UIO_MAXIOV`: the most messages of one call.
+const MESSAGES: u32 = 1024;
+/// The operations of `socketcall` that move data: from `SYS_SEND` on, a bit for each.
+const SOCKET_TRANSFERS: u32 = 0b1101_1000_1111 << 9;
+const SOCKETCALL: Loss = Loss::new(
+    LossKind::Probes,
+    "call[s] of socketcall",
+    "sent or received data for a 32-bit program, and [is|are] not shown",
+);
+const SETTLED: OpenAtStop = OpenAtStop("file_call_settled");
+
+/// A step of a call in one ABI.
+struct Row {
+    step: Step,
+    abi: usize,
+    /// Whether the next row is the second step of its call.
+    continues: bool,
+}
+
+pub struct Calls<'c> {
+    ops: &'c Operations<'c>,
+    rows: Vec<Row>,
+    /// For each number, 16 bits for each ABI: 0, or one more than the index of its first row.
+    index: Vec<u32>,
+}
+
+impl<'c> Calls<'c> {
+    pub fn new(ops: &'c Operations<'c>) -> Self {
+        let known = ops.b.arch().syscalls.numbers();
+        let (mut rows, mut index) = (Vec::new(), vec![0; SYSCALL_LIMIT as usize + 1]);
+        for &(calls, abis, steps) in CALLS {
+            let steps = Vec::from_iter(steps.iter().filter(|step| ops.follows(step.kind)));
+            for abi in 0..if abis == Abi::Both { 2 } else { 1 } {
+                let numbers = calls.iter().filter_map(|name| known.get(name)?[abi]);
+                for number in numbers.filter(|_| !steps.is_empty()) {
+                    index[number as usize] |= (rows.len() as u32 + 1) << (16 * abi);
+                }
+                rows.extend(steps.iter().enumerate().map(|(at, &&step)| Row {
+                    step,
+                    abi,
+                    continues: at + 1 < steps.len(),
+                }));
+            }
+        }
+        Self { ops, rows, index }
+    }
+
+    /// The first step of the thread's call, or goes to `other`.
+    fn identify(
+        &self,
+        task: Pointer,
+        registers: Pointer,
+        number: Operand,
+        other: Label,
+    ) -> Call<'_> {
+        let b = self.ops.b;
+        let both = b.table_entry(&self.index, number);
+        b.goto_if(both.zero(), other);
+        let compat = b.is_in_compat_syscall(task);
+        let position = b.and(b.lshr(both, b.shl(compat, 4)), 0xffff);
+        b.goto_if(position.zero(), other);
+        Call {
+            calls: self,
+            row: b.sub(position, 1),
+            task,
+            registers,
+            compat,
+        }
+    }
+
+    fn kinds(&self) -> Vec<Probe> {
+        self.rows.iter().map(|row| row.step.kind).collect()
+    }
+
+    fn closes(&self) -> bool {
+        self.ops.follows(Probe::Close)
+    }
+
+    fn needs_entry(&self) -> bool {
+        self.ops.asks(Start) || self.closes()
+    }
+
+    /// `context` is that of `sys_enter`.
+    pub fn enter(&self, context: Operand) {
+        let (ops, b, task) = (self.ops, self.ops.b, self.ops.b.current_task());
+        if !self.needs_entry() {
+            return;
+        }
+        b.block(|other| {
+            let registers = b.tracepoint_pointer(context, 0, "pt_regs");
+            let call = self.identify(task, registers, b.tracepoint_argument(context, 1), other);
+            if !ops.asks(Start) {
+                b.goto_if(!call.is_a(Probe::Close), other);
+            }
+            ops.unless_of_interest(task, other);
+            let notes = Notes::make(b, other);
+            b.when(call.is_a(Probe::Close), || {
+                let file = b.descriptor_ref(task, call.descriptor());
+                let facts = |fact| (fact == File).then_some(file);
+                let [mount, stored] =
+                    [Mount, Stored].map(|it| ops.fact(Operation::new(&facts), it));
+                notes.set(b, Note::ClosedMount, mount);
+                notes.set(
+                    b,
+                    Note::ClosedRoot,
+                    b.field(b.pointer(mount, "vfsmount"), "mnt_root"),
+                );
+                notes.set(b, Note::ClosedIsStored, stored);
+                ops.save_path(b.address(task), file);
+            });
+            if ops.asks(DiskTime) {
+                disk_time::note_call(b, notes);
+            }
+            notes.set(b, Note::CallStart, b.now());
+        });
+    }
+
+    /// `context` is that of `sys_exit`.
+    pub fn leave(&self, context: Operand) {
+        let (ops, b, task) = (self.ops, self.ops.b, self.ops.b.current_task());
+        let registers = b.tracepoint_pointer(context, 0, "pt_regs");
+        let (number, result) = (
+            b.syscall_number(registers),
+            b.tracepoint_argument(context, 1),
+        );
+        b.block(|other| {
+            let call = self.identify(task, registers, number, other);
+            let notes = self.needs_entry().then(|| Notes::or_zeros(b, task));
+            call.complete(&self.kinds(), context, notes, result);
+            if self.rows.iter().any(|row| row.continues) {
+                b.rarely(call.of_row(|row| row.continues.into()).nonzero(), || {
+                    let row = b.add(call.row, 1);
+                    Call { row, ..call }.complete(&[Probe::Write], context, notes, result);
+                });
+            }
+            if let Some(notes) = notes {
+                b.goto_if(notes.get(b, Note::CallStart).zero(), other);
+                notes.set(b, Note::CallStart, 0);
+                if self.closes() {
+                    b.when(call.is_a(Probe::Close), || {
+                        ops.forget_name(b.address(task), 0)
+                    });
+                }
+            }
+            b.ret(0);
+        });
+        if ops.hooks.any(&[Probe::Read, Probe::Write]) {
+            b.block(|other| {
+                b.unless_syscall(number, &["socketcall"], other);
+                let operation = b.syscall_argument(registers, 1.into(), 0);
+                b.goto_if(b.and(b.lshr(SOCKET_TRANSFERS, operation), 1).zero(), other);
+                b.goto_if(!result.greater(0), other);
+                b.goto_if(selection::of_thread(ops.generator, task).zero(), other);
+                b.lose_unseen(&SOCKETCALL);
+            });
+        }
+    }
+
+    pub fn enter_late(&self) {
+        SETTLED.note_late_entry(self.ops.b);
+    }
+
+    pub fn leave_late(&self, context: Operand) {
+        SETTLED.at_late_return(self.ops.b, context, |registers, number| {
+            self.fire_unfinished(context, self.ops.b.current_task(), registers, number)
+        });
+    }
+
+    pub fn generate_unfinished(&self) {
+        if self.ops.hooks.any(&[Probe::Unfinished]) {
+            SETTLED.visit(self.ops.generator, |context, task, registers, number| {
+                self.fire_unfinished(context, task, registers, number)
+            });
+            faults::generate_unfinished(self.ops);
+        }
+    }
+
+    fn fire_unfinished(
+        &self,
+        context: Operand,
+        task: Pointer,
+        registers: Pointer,
+        number: Operand,
+    ) {
+        let (ops, b) = (self.ops, self.ops.b);
+        b.block(|other| {
+            let call = self.identify(task, registers, number, other);
+            call.unless_applies(other);
+            let notes = Some(Notes::or_zeros(b, task));
+            let facts = |fact| call.fact(fact, notes, None);
+            // Another process's memory cannot be read, but the kernel has a copy of the path.
+            let names = |which, to, size| {
+                let looked_up = b.field(task, "nameidata->name->name");
+                let folder = b.var(call.folder(0));
+                b.block(|copied| {
+                    b.when(call.is_a(Probe::Close), || {
+                        b.assign(folder, call.name(which, (to, size), 0.into()));
+                        b.goto(copied);
+                    });
+                    b.goto_if(b.read_kernel_string(to, size, looked_up).greater(0), copied);
+                    b.copy_text(to, size, &Text::literal(names::UNREAD));
+                    b.assign(folder, NoPath::None);
+                });
+                b.read(folder)
+            };
+            let op = Operation {
+                facts: &facts,
+                names: Some(&names),
+                task: Some(task),
+            };
+            ops.fire(&[Probe::Unfinished], context, op);
+        });
+    }
+}
+
+/// A step of the call that a thread is in.
+#[derive(Clone, Copy)]
+struct Call<'c> {
+    calls: &'c Calls<'c>,
+    row: Operand,
+    task: Pointer,
+    registers: Pointer,
+    compat: Operand,
+}
+
+impl<'c> Call<'c> {
+    fn b(self) -> &'c Builder<'c> {
+        self.calls.ops.b
+    }
+
+    fn of_row(self, property: impl Fn(&Row) -> u32) -> Operand {
+        Sites::at(&self.calls.rows, self.row).property(self.b(), property)
+    }
+
+    fn is(self, test: impl Fn(&Step) -> bool) -> Test {
+        self.of_row(|row| test(&row.step).into()).nonzero()
+    }
+
+    fn is_a(self, kind: Probe) -> Test {
+        self.is(|step| step.kind == kind)
+    }
+
+    /// `then()` if the step passes a test, which costs nothing if none can.
+    fn choose(
+        self,
+        test: impl Fn(&Step) -> bool,
+        then: impl FnOnce() -> Operand,
+        otherwise: impl FnOnce() -> Operand,
+    ) -> Operand {
+        let b = self.b();
+        if !self.calls.rows.iter().any(|row| test(&row.step)) {
+            return otherwise();
+        }
+        let result = b.var(0);
+        b.either(
+            self.is(test),
+            || b.assign(result, then()),
+            || b.assign(result, otherwise()),
+        );
+        b.read(result)
+    }
+
+    /// The argument at a position that depends on the step, with whatever is above 32 bits.
+    fn register(self, position: impl Fn(&Step) -> Option<u32>) -> Operand {
+        let b = self.b();
+        let offset = self.of_row(|row| {
+            let names = b.arch().syscalls.abis[row.abi].arguments;
+            b.offset_of("pt_regs", names[position(&row.step).unwrap_or(0) as usize])
+        });
+        b.peek(b.add(b.address(self.registers), offset), 0, Width::W64)
+    }
+
+    fn argument(self, position: impl Fn(&Step) -> Option<u32>) -> Operand {
+        let b = self.b();
+        b.and(self.register(position), b.lshr(-1, b.shl(self.compat, 5)))
+    }
+
+    fn int(self, position: impl Fn(&Step) -> Option<u32> + Copy, otherwise: i64) -> Operand {
+        let int = self.b().bits(self.register(position), 0, 32, true);
+        self.b()
+            .select(self.is(|step| position(step).is_some()), int, otherwise)
+    }
+
+    fn descriptor(self) -> Operand {
+        self.int(|step| step.descriptor, -1)
+    }
+
+    fn open_file(self) -> Operand {
+        self.b().descriptor_ref(self.task, self.descriptor())
+    }
+
+    fn unless_applies(self, other: Label) {
+        let b = self.b();
+        b.rarely(self.is(|step| step.only != Only::Always), || {
+            let flags = self.register(|step| match step.only {
+                Only::Taking(position) => Some(position),
+                _ => Some(3),
+            });
+            b.when(self.is(|step| matches!(step.only, Only::Taking(_))), || {
+                b.goto_if(b.and(flags, MSG_PEEK).nonzero(), other)
+            });
+            b.when(self.is(|step| step.only == Only::Populating), || {
+                b.goto_if(b.and(flags, POPULATING).zero(), other);
+                b.goto_if(b.and(flags, ANONYMOUS).nonzero(), other);
+                b.goto_if(
+                    faults::is_memory(b, b.untagged(self.open_file(), "file")),
+                    other,
+                );
+            });
+            b.when(
+                self.is(|step| matches!(step.only, Only::Writable(_))),
+                || {
+                    let mode = b.field(b.untagged(self.open_file(), "file"), "f_mode");
+                    let wanted = b.truth(self.is(|step| step.only == Only::Writable(true)));
+                    b.goto_if(
+                        b.truth(b.and(mode, FMODE_WRITE).nonzero()).differs(wanted),
+                        other,
+                    );
+                },
+            );
+        });
+    }
+
+    fn complete(self, kinds: &[Probe], context: Operand, notes: Option<Notes>, result: Operand) {
+        let b = self.b();
+        b.block(|other| {
+            self.unless_applies(other);
+            let bytes = b.var(facts::bytes_of(b, result));
+            b.rarely(self.is(|step| step.amount != Amount::Result), || {
+                b.assign(
+                    bytes,
+                    b.choose(!result.less(0), || self.unusual_bytes(result), 0),
+                )
+            });
+            let end = Some([result, b.read(bytes)]);
+            let facts = |fact| self.fact(fact, notes, end);
+            let names = |which, to, size| self.name(which, (to, size), errno::of_result(b, result));
+            let op = Operation {
+                names: Some(&names),
+                ..Operation::new(&facts)
+            };
+            self.calls.ops.complete(kinds, context, op);
+        });
+    }
+
+    fn unusual_bytes(self, result: Operand) -> Operand {
+        let b = self.b();
+        let second = self.argument(|_| Some(1));
+        let of_messages = || {
+            b.routine(
+                "message_bytes",
+                [second, result, self.compat],
+                |[messages, count, compat]| {
+                    // A `struct mmsghdr` is eight words, and the last has the bytes that moved.
+                    let (total, word) = (b.cell(0), b.lshr(8, compat));
+                    b.repeat(b.bound(count, MESSAGES), |turn| {
+                        let at = b.add(messages, b.mul(b.add(b.shl(turn.index, 3), 7), word));
+                        b.set(total, b.add(b.get(total), b.user_word(at, 4.into())));
+                    });
+                    b.get(total)
+                },
+            )
+        };
+        let of_mapping = || {
+            let size = b.field(
+                b.untagged(self.open_file(), "file"),
+                "f_mapping->host->i_size",
+            );
+            let left = facts::bytes_of(b, b.sub(size, self.offset(Some(0.into()))));
+            let rounding = b.kernel.machine.page_size - 1;
+            b.and(
+                b.add(b.select(left.below(second), left, second), rounding),
+                !i64::from(rounding),
+            )
+        };
+        self.choose(
+            |step| step.amount == Amount::Messages,
+            of_messages,
+            || {
+                self.choose(
+                    |step| step.amount == Amount::Mapping,
+                    of_mapping,
+                    || 0.into(),
+                )
+            },
+        )
+    }
+
+    /// `bytes` are those that have moved, unless the call is unfinished.
+    fn offset(self, bytes: Option<Operand>) -> Operand {
+        let b = self.b();
+        let position = |step: &Step| match step.place {
+            Place::Nowhere | Place::Current => None,
+            Place::Given(at) | Place::Word(at) | Place::Pages(at) => Some(at),
+            Place::Advanced(at) | Place::AdvancedWord(at) => Some(at),
+        };
+        let (word, offset, moved) = (
+            self.argument(position),
+            b.var(UNKNOWN),
+            bytes.unwrap_or(0.into()),
+        );
+        let is = |test: fn(Place) -> bool| self.is(move |step| test(step.place));
+        b.block(|found| {
+            b.goto_if(is(|it| it == Place::Nowhere), found);
+            b.block(|current| {
+                b.goto_if(is(|it| it == Place::Current), current);
+                b.when(
+                    is(|it| matches!(it, Place::Advanced(_) | Place::AdvancedWord(_))),
+                    || {
+                        b.goto_if(word.zero(), current);
+                        if bytes.is_some() {
+                            let is_word = b.truth(is(|it| matches!(it, Place::AdvancedWord(_))));
+                            let size = b.lshr(8, b.and(is_word, self.compat));
+                            b.assign(offset, b.sub(b.user_word(word, size), moved));
+                        }
+                        b.goto(found);
+                    },
+                );
+                let is_split = b.and(b.truth(is(|it| matches!(it, Place::Given(_)))), self.compat);
+                let high = self.register(|step| position(step).map(|at| (at + 1).min(5)));
+                let whole = b.or(word, b.select(is_split.nonzero(), b.shl(high, 32), 0));
+                let shift =
+                    self.of_row(|row| 12 * u32::from(matches!(row.step.place, Place::Pages(_))));
+                b.goto_if(whole.is(-1), current);
+                b.assign(offset, b.shl(whole, shift));
+                // Linux appends even where a write names its place.
+                b.when(self.is_a(Probe::Write), || {
+                    let file = b.untagged(self.open_file(), "file");
+                    b.when(b.and(b.field(file, "f_flags"), O_APPEND).nonzero(), || {
+                        b.assign(offset, b.sub(b.field(file, "f_inode->i_size"), moved))
+                    });
+                });
+                b.goto(found);
+            });
+            b.assign(offset, facts::before_position(b, self.open_file(), moved));
+        });
+        b.read(offset)
+    }
+
+    /// 1 if the call was given a path that is not empty. With an empty one, it acts on its descriptor.
+    fn has_path(self) -> Operand {
+        let b = self.b();
+        let is_given = || {
+            let path = self.argument(|step| step.paths[0]);
+            let first = b.with_key(1, |byte| {
+                let error = b.call(crate::ir::helpers::PROBE_READ_USER, &[byte, 1.into(), path]);
+                b.or(b.load_word(byte, 0), error)
+            });
+            let is_empty = b.or(b.truth(path.zero()), b.truth(first.zero()));
+            b.xor(b.and(is_empty, b.truth(self.is_a(Probe::Stat))), 1)
+        };
+        self.choose(|step| step.paths[0].is_some(), is_given, || 0.into())
+    }
+
+    fn folder(self, which: usize) -> Operand {
+        let position = |step: &Step| [step.descriptor, step.second_folder][which];
+        names::folder(self.b(), self.task, self.int(position, names::AT_FDCWD))
+    }
+
+    fn name(self, which: usize, to: (Operand, u32), error: Operand) -> Operand {
+        let (b, none) = (self.b(), || Operand::from(NoPath::None));
+        let given = || {
+            let path = self.argument(|step| step.paths[which]);
+            names::from_user(b, to, [path, error, self.folder(which)])
+        };
+        let closed = || {
+            self.calls
+                .ops
+                .saved_name(b.address(self.task), 0, to, none())
+        };
+        self.choose(
+            |step| step.paths[which].is_some(),
+            given,
+            || self.choose(|step| step.kind == Probe::Close && which == 0, closed, none),
+        )
+    }
+
+    fn file(self, notes: Option<Notes>, result: Operand) -> Operand {
+        let b = self.b();
+        let opened = || {
+            b.choose(
+                !result.less(0),
+                || b.descriptor_ref(self.task, result),
+                NoPath::Unknown,
+            )
+        };
+        let closed = || {
+            let Some(notes) = notes else {
+                return NoPath::Unknown.into();
+            };
+            let is_known = b.mul(
+                b.truth(notes.get(b, Note::CallStart).nonzero()),
+                notes.get(b, Note::ClosedMount),
+            );
+            let root = b.file_ref(b.scalar(notes.place(b, Note::ClosedMount)), Tag::Path);
+            b.select(is_known.nonzero(), root, NoPath::Unknown)
+        };
+        let mapped = || {
+            let mapping = vma::find(b, b.field(self.task, "mm"), self.argument(|_| Some(0)));
+            let file = b.field(b.pointer(mapping, "vm_area_struct"), "vm_file");
+            b.select(file.zero(), NoPath::None, b.file_ref(file, Tag::Open))
+        };
+        let other = || {
+            let open = || self.choose(|step| step.by_address, mapped, || self.open_file());
+            b.choose(self.has_path().zero(), open, NoPath::Unknown)
+        };
+        self.choose(
+            |step| step.kind == Probe::Open,
+            opened,
+            || self.choose(|step| step.kind == Probe::Close, closed, other),
+        )
+    }
+
+    /// `end` is the call's result and its bytes, unless it is unfinished.
+    fn fact(
+        self,
+        fact: OpFact,
+        notes: Option<Notes>,
+        end: Option<[Operand; 2]>,
+    ) -> Option<Operand> {
+        let b = self.b();
+        let [result, bytes] = end.unwrap_or([UNKNOWN, 0.into()]);
+        let by_kind = |open: &dyn Fn() -> Operand,
+                       close: &dyn Fn() -> Operand,
+                       other: &dyn Fn() -> Operand| {
+            self.choose(
+                |step| step.kind == Probe::Open,
+                open,
+                || self.choose(|step| step.kind == Probe::Close, close, other),
+            )
+        };
+        Some(match fact {
+            Kind => self.of_row(|row| row.step.kind as u32),
+            Way => self.of_row(|row| row.step.route as u32),
+            File => self.file(notes, result),
+            ByName => by_kind(&|| b.truth(result.less(0)), &|| 1.into(), &|| {
+                self.has_path()
+            }),
+            Descriptor => by_kind(
+                &|| b.select(result.less(0), UNKNOWN, result),
+                &|| self.descriptor(),
+                &|| b.select(self.has_path().zero(), self.descriptor(), UNKNOWN),
+            ),
+            Offset => self.offset(end.map(|_| bytes)),
+            Bytes => bytes,
+            Error => end.map_or(UNKNOWN, |_| errno::of_result(b, result)),
+            Start => notes?.get(b, Note::CallStart),
+            DiskTime => {
+                let flags = b.field(b.untagged(self.open_file(), "file"), "f_flags");
+                disk_time::of_call(b, notes?, self.of_row(|row| row.step.kind as u32), flags)
+            }
+            Stored => {
+                let of_file = || {
+                    let file = self.file(notes, result);
+                    let is_stored = || facts::is_stored(b, b.untagged(file, "file"));
+                    // What is named by a path is stored, and so is what `sync` writes.
+                    let is_whole = b.truth(self.is(|step| step.kind == Probe::Sync));
+                    b.choose(!b.has_no_path(file), is_stored, b.or(file, is_whole))
+                };
+                let closed = || notes.map_or(0.into(), |notes| notes.get(b, Note::ClosedIsStored));
+                self.choose(|step| step.kind == Probe::Close, closed, of_file)
+            }
+            _ => return None,
+        })
+    }
+}

@@ -1,0 +1,751 @@
+//! io_uring. A request's submission and its completion pair by its address, and at the completion
+//! it still has its file and its arguments. Only its paths are gone by then.
+//!
+//! The kernel reports no completion for a request that asks for none, and does not say which
+//! request a completion belongs to if more are to follow, or if the program's ring is full.
+
+use tracer_common::loss::{Loss, LossKind};
+
+use super::facts::OpFact::{self, *};
+use super::facts::{self, Operation, Route, UNKNOWN};
+use super::{Operations, Probe, names};
+use crate::build::{Builder, Label, Test};
+use crate::builtins::errno;
+use crate::ir::{MapKind, Operand, Width};
+use crate::lower::tracepoint;
+use crate::read::access::Pointer;
+use crate::read::calls::Sites;
+use crate::read::file::{NoPath, Tag};
+
+/// Which structure has a request's arguments, and how to read it.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Form {
+    Buffer,
+    Vectors,
+    Socket,
+    Message,
+    Splice,
+    Plain,
+    Open,
+    Close,
+    Truncate,
+    Rename,
+    Remove,
+    Stat,
+}
+
+/// Each `IORING_OP_*` that acts on a file. A splice is a read, and then a write.
+#[rustfmt::skip]
+const OPCODES: &[(&[u32], Probe, Form)] = &[
+    (&[4, 22, 49], Probe::Read, Form::Buffer), (&[5, 23], Probe::Write, Form::Buffer),
+    (&[1, 60], Probe::Read, Form::Vectors), (&[2, 61], Probe::Write, Form::Vectors),
+    (&[27], Probe::Read, Form::Socket), (&[26, 47], Probe::Write, Form::Socket),
+    (&[10], Probe::Read, Form::Message), (&[9, 48], Probe::Write, Form::Message),
+    (&[30, 33], Probe::Read, Form::Splice),
+    (&[3, 8], Probe::Sync, Form::Plain),
+    (&[18, 28], Probe::Open, Form::Open), (&[19], Probe::Close, Form::Close),
+    (&[55], Probe::Truncate, Form::Truncate), (&[35], Probe::Rename, Form::Rename),
+    (&[36], Probe::Remove, Form::Remove), (&[21], Probe::Stat, Form::Stat),
+];
+/// For each form that has paths: its structure, and the members with each path and its folder.
+#[rustfmt::skip]
+const PATHS: [(Form, &str, &[[&str; 2]]); 4] = [
+    (Form::Open, "io_open", &[["filename", "dfd"]]),
+    (Form::Rename, "io_rename", &[["oldpath", "old_dfd"], ["newpath", "new_dfd"]]),
+    (Form::Remove, "io_unlink", &[["filename", "dfd"]]),
+    (Form::Stat, "io_statx", &[["filename", "dfd"]]),
+];
+/// `IOSQE_*`, which are also the low bits of a request's flags.
+const FIXED_FILE: u32 = 1 << 0;
+const BUFFER_SELECT: u32 = 1 << 5;
+const SKIP_SUCCESS: u32 = 1 << 6;
+/// `IORING_CQE_F_BUFFER`
+const HAS_BUFFER: u32 = 1;
+const SPLICE_FROM_FIXED: u32 = 1 << 31;
+const ANY_SLOT: u32 = u32::MAX;
+const MSG_PEEK: u32 = 2;
+/// `struct io_uring_recvmsg_out`
+const MESSAGE_HEADER: u32 = 16;
+/// The requests that may complete many times, by their ring and the program's own word.
+const REPEATING: &str = "uring_repeating";
+const MOST_REPEATING: u32 = 1 << 16;
+const SEARCHED: u32 = 256;
+
+const FELL_SHORT: Loss = Loss::new(
+    LossKind::Probes,
+    "request[s] to io_uring",
+    "asked for no completion, [was|were] counted in full, and then failed or fell short",
+);
+const NO_REQUEST: Loss = Loss::new(
+    LossKind::Probes,
+    "request[s] to io_uring",
+    "received data that is not shown: [its|their] file could not be found",
+);
+
+struct Opcode {
+    kind: Probe,
+    form: Form,
+}
+
+/// The opcodes that matter to the script, and for each number 0 or one more than its index there.
+fn opcodes(ops: &Operations) -> (Vec<Opcode>, Vec<u32>) {
+    let (mut rows, mut index) = (Vec::new(), vec![0; 64]);
+    for &(numbers, kind, form) in OPCODES {
+        if ops.follows(kind) || (form == Form::Splice && ops.follows(Probe::Write)) {
+            rows.push(Opcode { kind, form });
+            numbers
+                .iter()
+                .for_each(|&number| index[number as usize] = rows.len() as u32);
+        }
+    }
+    (rows, index)
+}
+
+#[derive(Clone, Copy)]
+struct Request<'r> {
+    ops: &'r Operations<'r>,
+    b: &'r Builder<'r>,
+    rows: &'r [Opcode],
+    row: Operand,
+    at: Pointer,
+}
+
+impl<'r> Request<'r> {
+    /// Goes to `other` unless its opcode matters.
+    fn identify(
+        ops: &'r Operations<'r>,
+        (rows, index): &'r (Vec<Opcode>, Vec<u32>),
+        address: Operand,
+        other: Label,
+    ) -> Self {
+        let (b, at) = (ops.b, ops.b.pointer(address, "io_kiocb"));
+        let position = b.table_entry(index, b.field(at, "opcode"));
+        b.goto_if(position.zero(), other);
+        Self {
+            ops,
+            b,
+            rows,
+            row: b.sub(position, 1),
+            at,
+        }
+    }
+
+    fn handle(self) -> Operand {
+        self.b.address(self.at)
+    }
+
+    fn is(self, forms: &[Form]) -> Test {
+        let sites = Sites::at(self.rows, self.row);
+        sites
+            .property(self.b, |row| forms.contains(&row.form).into())
+            .nonzero()
+    }
+
+    /// Runs `body` for requests of these forms, if there can be any.
+    fn when(self, forms: &[Form], body: impl FnOnce()) {
+        if self.rows.iter().any(|row| forms.contains(&row.form)) {
+            self.b.when(self.is(forms), body);
+        }
+    }
+
+    /// The value of the first case that has its form.
+    fn by_form(
+        self,
+        cases: &[(&[Form], &dyn Fn() -> Operand)],
+        otherwise: impl FnOnce() -> Operand,
+    ) -> Operand {
+        let (b, result) = (self.b, self.b.var(0));
+        b.block(|found| {
+            for (forms, value) in cases {
+                self.when(forms, || {
+                    b.assign(result, value());
+                    b.goto(found);
+                });
+            }
+            b.assign(result, otherwise());
+        });
+        b.read(result)
+    }
+
+    fn argument(self, structure: &str, member: &str) -> Operand {
+        self.b
+            .field(self.b.pointer(self.handle(), structure), member)
+    }
+
+    fn flag(self, mask: impl Into<Operand>) -> Operand {
+        self.b.and(self.b.field(self.at, "flags"), mask)
+    }
+
+    fn repeats(self) -> Test {
+        self.flag(self.b.flag_bit("REQ_F_APOLL_MULTISHOT_BIT"))
+            .nonzero()
+    }
+
+    /// The thread that submitted it; or the process, if the kernel's own thread did that for it.
+    fn task(self) -> Pointer {
+        let b = self.b;
+        let member = if b.kernel.has("io_kiocb", "task") {
+            "task"
+        } else {
+            "tctx->task"
+        };
+        let task = b.follow(self.at, member);
+        let address = b.select(
+            b.has_user_code(task),
+            b.address(task),
+            b.field(task, "group_leader"),
+        );
+        b.pointer(address, "task_struct")
+    }
+
+    /// The reference to a descriptor, or to a slot among the ring's own files.
+    fn file_at(self, number: Operand, is_fixed: Operand) -> Operand {
+        let b = self.b;
+        let arguments = [
+            b.field(self.at, "ctx"),
+            b.address(self.task()),
+            number,
+            is_fixed,
+        ];
+        b.routine("uring_file", arguments, |[ring, task, number, is_fixed]| {
+            let task = b.pointer(task, "task_struct");
+            b.when(is_fixed.zero(), || b.ret(b.descriptor_ref(task, number)));
+            let ring = b.pointer(ring, "io_ring_ctx");
+            let has_nodes = b.kernel.has("io_file_table", "data");
+            let [count, slots] = match has_nodes {
+                true => ["file_table.data.nr", "file_table.data.nodes"],
+                false => ["nr_user_files", "file_table.files"],
+            };
+            b.return_if(!number.below(b.field(ring, count)), NoPath::None);
+            let slot = b.peek(b.add(b.field(ring, slots), b.shl(number, 3)), 0, Width::W64);
+            // An earlier link of its chain may have yet to fill the slot.
+            b.return_if(slot.zero(), NoPath::Unknown);
+            let tagged = match has_nodes {
+                true => b.field(b.pointer(slot, "io_rsrc_node"), "file_ptr"),
+                false => slot,
+            };
+            b.file_ref(b.and(tagged, -8), Tag::Open)
+        })
+    }
+
+    /// Its descriptor or slot, and whether it is a slot. They can be read only at the start.
+    fn target(self) -> [Operand; 2] {
+        let (b, slot) = (self.b, || self.argument("io_close", "file_slot"));
+        let closed = || {
+            b.select(
+                slot().zero(),
+                self.argument("io_close", "fd"),
+                b.sub(slot(), 1),
+            )
+        };
+        let by_name = [Form::Open, Form::Rename, Form::Remove, Form::Stat];
+        [
+            self.by_form(
+                &[(&[Form::Close], &closed), (&by_name, &|| UNKNOWN)],
+                || b.field(self.at, "cqe.fd"),
+            ),
+            self.by_form(&[(&[Form::Close], &slot)], || self.flag(FIXED_FILE)),
+        ]
+    }
+
+    fn source(self) -> [Operand; 2] {
+        let flags = self.argument("io_splice", "flags");
+        [
+            self.argument("io_splice", "splice_fd_in"),
+            self.b.and(flags, SPLICE_FROM_FIXED),
+        ]
+    }
+
+    fn bytes_asked(self) -> Operand {
+        let b = self.b;
+        let rw = |member| self.argument("io_rw", member);
+        let compat = || b.is_in_compat_syscall(self.task());
+        let of_message = || {
+            // A `struct msghdr` has its vectors in its third word, and their number in its fourth.
+            let (header, width) = (self.argument("io_sr_msg", "umsg"), b.lshr(8, compat()));
+            let [vectors, count] =
+                [2, 3].map(|n| b.user_word(b.add(header, b.mul(width, n)), width));
+            b.vector_bytes(vectors, count, compat())
+        };
+        let cases: [(&[Form], &dyn Fn() -> Operand); 5] = [
+            (&[Form::Buffer], &|| rw("len")),
+            (&[Form::Vectors], &|| {
+                b.vector_bytes(rw("addr"), rw("len"), compat())
+            }),
+            (&[Form::Socket], &|| self.argument("io_sr_msg", "len")),
+            (&[Form::Message], &of_message),
+            (&[Form::Splice], &|| self.argument("io_splice", "len")),
+        ];
+        self.by_form(&cases, || 0.into())
+    }
+
+    /// A fact of either end of its life. `half` is 1 for the write of a splice, and else 0.
+    fn common_fact(self, fact: OpFact, half: Operand) -> Option<Operand> {
+        let kind = || Sites::at(self.rows, self.row).property(self.b, |row| row.kind as u32);
+        match fact {
+            Kind => Some(self.b.add(kind(), half)),
+            Way => Some(Route::Uring.into()),
+            _ => None,
+        }
+    }
+
+    fn fact_at_start(self, fact: OpFact, half: Operand) -> Option<Operand> {
+        let b = self.b;
+        let target = || {
+            let source = || self.source();
+            [0, 1].map(|n| {
+                let of_splice = || b.select(half.zero(), source()[n], self.target()[n]);
+                self.by_form(&[(&[Form::Splice], &of_splice)], || self.target()[n])
+            })
+        };
+        let by_name = [Form::Open, Form::Rename, Form::Remove, Form::Stat];
+        Some(match fact {
+            File => {
+                let open = || {
+                    let [number, is_fixed] = target();
+                    self.file_at(number, is_fixed)
+                };
+                self.by_form(&[(&by_name, &|| NoPath::Unknown.into())], open)
+            }
+            ByName => b.truth(self.is(&by_name)),
+            Descriptor => target()[0],
+            Offset => self.offset_given(half),
+            Bytes => self.bytes_asked(),
+            _ => return self.common_fact(fact, half),
+        })
+    }
+
+    /// -1 stands for the file's own position. The kernel advances the others as it goes.
+    fn offset_given(self, half: Operand) -> Operand {
+        let b = self.b;
+        let splice = |member| self.argument("io_splice", member);
+        let length = || match b.kernel.has("io_ftrunc", "len") {
+            true => self.argument("io_ftrunc", "len"),
+            false => UNKNOWN,
+        };
+        let cases: [(&[Form], &dyn Fn() -> Operand); 3] = [
+            (&[Form::Buffer, Form::Vectors], &|| {
+                self.argument("io_rw", "kiocb.ki_pos")
+            }),
+            (&[Form::Splice], &|| {
+                b.select(half.zero(), splice("off_in"), splice("off_out"))
+            }),
+            (&[Form::Truncate], &length),
+        ];
+        self.by_form(&cases, || UNKNOWN)
+    }
+
+    fn save_names(self) {
+        let b = self.b;
+        for (form, structure, paths) in PATHS {
+            self.when(&[form], || {
+                for (which, [path, _]) in paths.iter().enumerate() {
+                    let name = b.peek(self.handle(), b.offset_of(structure, path), Width::W64);
+                    let text = b.field(b.pointer(name, "filename"), "name");
+                    self.ops.save_name(self.handle(), which, |to, size| {
+                        b.read_kernel_string(to, size, text);
+                    });
+                }
+            });
+        }
+        self.when(&[Form::Close], || {
+            let [number, is_fixed] = self.target();
+            self.ops
+                .save_path(self.handle(), self.file_at(number, is_fixed));
+        });
+    }
+
+    fn forget_names(self) {
+        let named = [
+            Form::Open,
+            Form::Close,
+            Form::Rename,
+            Form::Remove,
+            Form::Stat,
+        ];
+        self.when(&named, || self.ops.forget_name(self.handle(), 0));
+        self.when(&[Form::Rename], || self.ops.forget_name(self.handle(), 1));
+    }
+
+    fn name(self, which: usize, to: (Operand, u32)) -> Operand {
+        let (b, result) = (self.b, self.b.var(NoPath::None));
+        let saved = |folder| {
+            b.assign(
+                result,
+                self.ops.saved_name(self.handle(), which, to, folder),
+            )
+        };
+        for (form, structure, paths) in PATHS {
+            if let Some([_, folder]) = paths.get(which) {
+                self.when(&[form], || {
+                    saved(names::folder(
+                        b,
+                        self.task(),
+                        self.argument(structure, folder),
+                    ))
+                });
+            }
+        }
+        if which == 0 {
+            self.when(&[Form::Close], || saved(NoPath::None.into()));
+        }
+        b.read(result)
+    }
+
+    /// Completes its operation, or both of a splice. `fact` gets which of those it is.
+    fn complete(self, context: Operand, fact: impl Fn(OpFact, Operand) -> Option<Operand>) {
+        let b = self.b;
+        let is_peek = || b.and(self.argument("io_sr_msg", "msg_flags"), MSG_PEEK);
+        let is_peek = self.by_form(&[(&[Form::Socket, Form::Message], &is_peek)], || 0.into());
+        let step = |kinds: &[Probe], half: u8| {
+            let facts = |which| fact(which, half.into());
+            let names = |which, to, size| self.name(which, (to, size));
+            let op = Operation {
+                facts: &facts,
+                names: Some(&names),
+                task: Some(self.task()),
+            };
+            self.ops.complete(kinds, context, op);
+        };
+        b.when(is_peek.zero(), || {
+            step(&Vec::from_iter(self.rows.iter().map(|row| row.kind)), 0);
+            self.when(&[Form::Splice], || step(&[Probe::Write], 1));
+        });
+    }
+
+    /// `entry` is 0 if its start was not seen.
+    fn fact_at_end(
+        self,
+        fact: OpFact,
+        half: Operand,
+        [entry, result]: [Operand; 2],
+    ) -> Option<Operand> {
+        let (b, pending) = (self.b, &self.ops.pending);
+        let own = |fact| {
+            self.fact_at_end(fact, half, [entry, result])
+                .unwrap_or(0.into())
+        };
+        let saved = |fact, otherwise: Operand| {
+            b.choose(
+                entry.nonzero(),
+                || pending.saved(entry, fact).unwrap_or(otherwise),
+                otherwise,
+            )
+        };
+        let slot = || self.argument("io_open", "file_slot");
+        let is_source = || {
+            b.select(self.is(&[Form::Splice]), b.xor(half, 1), 0)
+                .nonzero()
+        };
+        Some(match fact {
+            File => {
+                let opened = || {
+                    b.choose(
+                        !result.less(0),
+                        || self.file_at(own(Descriptor), slot()),
+                        NoPath::Unknown,
+                    )
+                };
+                let held = || {
+                    let file = b.field(self.at, "file");
+                    let [number, is_fixed] = self.source();
+                    let file = b.select(file.zero(), NoPath::None, b.file_ref(file, Tag::Open));
+                    b.choose(is_source(), || self.file_at(number, is_fixed), file)
+                };
+                let cases: [(&[Form], &dyn Fn() -> Operand); 3] = [
+                    (&[Form::Open], &opened),
+                    (&[Form::Close], &|| saved(File, NoPath::Unknown.into())),
+                    (&[Form::Rename, Form::Remove, Form::Stat], &|| {
+                        NoPath::Unknown.into()
+                    }),
+                ];
+                self.by_form(&cases, held)
+            }
+            ByName => {
+                let named =
+                    b.truth(self.is(&[Form::Close, Form::Rename, Form::Remove, Form::Stat]));
+                self.by_form(
+                    &[(&[Form::Open], &|| b.truth(b.has_no_path(own(File))))],
+                    || named,
+                )
+            }
+            Descriptor => {
+                let opened = || {
+                    let is_chosen = b.sub(slot(), 1).below(ANY_SLOT - 1);
+                    b.select(
+                        result.less(0),
+                        UNKNOWN,
+                        b.select(is_chosen, b.sub(slot(), 1), result),
+                    )
+                };
+                let other =
+                    || b.choose(is_source(), || self.source()[0], saved(Descriptor, UNKNOWN));
+                self.by_form(&[(&[Form::Open], &opened)], other)
+            }
+            Offset => {
+                let (file, bytes) = (own(File), own(Bytes));
+                let placed = [Form::Buffer, Form::Vectors, Form::Splice, Form::Truncate];
+                let of_splice = || {
+                    let end = self.offset_given(half);
+                    b.select(end.is(UNKNOWN), end, b.sub(end, bytes))
+                };
+                let given = self.by_form(&[(&[Form::Splice], &of_splice)], || {
+                    saved(Offset, Operand::Imm(-2))
+                });
+                let offset = b.choose(
+                    given.is(UNKNOWN),
+                    || facts::before_position(b, file, bytes),
+                    given,
+                );
+                let is_known = b.and(
+                    b.truth(facts::has_position(b, file)),
+                    b.truth(!offset.less(0)),
+                );
+                b.select(
+                    b.select(self.is(&placed), is_known, 0).nonzero(),
+                    offset,
+                    UNKNOWN,
+                )
+            }
+            Bytes => self.bytes_moved(result),
+            Error => errno::of_result(b, result),
+            Start => b.select(self.repeats(), 0, saved(Start, 0.into())),
+            DiskStart | DiskEnd => saved(fact, 0.into()),
+            Stored if self.rows.iter().any(|row| row.form == Form::Close) => {
+                let other = || {
+                    let facts = |fact| {
+                        (fact != Stored).then(|| self.fact_at_end(fact, half, [entry, result]))?
+                    };
+                    self.ops.fact(Operation::new(&facts), Stored)
+                };
+                self.by_form(&[(&[Form::Close], &|| saved(Stored, 0.into()))], other)
+            }
+            _ => return self.common_fact(fact, half),
+        })
+    }
+
+    fn bytes_moved(self, result: Operand) -> Operand {
+        let (b, bytes) = (self.b, facts::bytes_of(self.b, result));
+        // A message that is one of many comes after a header, and room for its address and controls.
+        let of_message = || {
+            let room = b.pointer(b.field(self.at, "async_data"), "io_async_msghdr");
+            let extra = b.add(
+                b.add(b.field(room, "namelen"), b.field(room, "controllen")),
+                MESSAGE_HEADER,
+            );
+            b.select(
+                self.repeats(),
+                facts::bytes_of(b, b.sub(bytes, extra)),
+                bytes,
+            )
+        };
+        let cases: [(&[Form], &dyn Fn() -> Operand); 2] = [
+            (
+                &[Form::Buffer, Form::Vectors, Form::Socket, Form::Splice],
+                &|| bytes,
+            ),
+            (&[Form::Message], &of_message),
+        ];
+        self.by_form(&cases, || 0.into())
+    }
+}
+
+fn with_repeating<T>(
+    b: &Builder,
+    [ring, word]: [Operand; 2],
+    body: impl FnOnce(Operand, Operand) -> T,
+) -> T {
+    b.stack_scope(|| {
+        let key = b.stack(16);
+        b.store_word(key, 0, ring);
+        b.store_word(key, 8, word);
+        body(b.map(REPEATING, MapKind::Hash, 16, 8, MOST_REPEATING), key)
+    })
+}
+
+/// Returns from a routine with the first request in a list that has the program's `word`.
+fn return_if_listed(b: &Builder, first: Operand, link: &str, word: Operand) {
+    let (next, found) = (b.cell(first), b.cell(0));
+    b.repeat(SEARCHED, |turn| {
+        let node = b.get(next);
+        b.goto_if(node.zero(), turn.stop);
+        b.set(next, b.peek(node, 0, Width::W64));
+        let request = b.container(node, "io_kiocb", link);
+        b.goto_if(b.field(request, "cqe.user_data").differs(word), turn.next);
+        b.set(found, b.address(request));
+        b.goto(turn.stop);
+    });
+    b.return_if(b.get(found).nonzero(), b.get(found));
+}
+
+/// The request that a completion belongs to which is one of many, or 0. One that was submitted
+/// before tracing began is found where the kernel looks to cancel it.
+fn find_repeating(b: &Builder, ring: Operand, word: Operand) -> Operand {
+    const GOLDEN_RATIO: u64 = 0x61c8_8646_80b5_83eb;
+    b.routine("uring_repeating", [ring, word], |[ring, word]| {
+        let noted = with_repeating(b, [ring, word], |table, key| b.lookup(table, key));
+        b.when(noted.nonzero(), || {
+            let request = b.pointer(b.load_word(noted, 0), "io_kiocb");
+            let differs = b.or(
+                b.xor(b.field(request, "ctx"), ring),
+                b.xor(b.field(request, "cqe.user_data"), word),
+            );
+            b.return_if(differs.zero(), b.address(request));
+        });
+        for name in ["cancel_table", "cancel_table_locked"] {
+            if b.kernel.has("io_ring_ctx", name) {
+                let table = b.inside(b.pointer(ring, "io_ring_ctx"), name);
+                let index = b.lshr(
+                    b.mul(word, GOLDEN_RATIO),
+                    b.sub(64, b.field(table, "hash_bits")),
+                );
+                let bucket = b.add(
+                    b.field(table, "hbs"),
+                    b.mul(index, b.size_of("io_hash_bucket")),
+                );
+                return_if_listed(
+                    b,
+                    b.field(b.pointer(bucket, "io_hash_bucket"), "list.first"),
+                    "hash_node",
+                    word,
+                );
+            }
+        }
+        0.into()
+    })
+}
+
+fn is_present(ops: &Operations) -> bool {
+    ops.b.kernel.tracepoint_type("io_uring_complete").is_some() && !opcodes(ops).0.is_empty()
+}
+
+pub fn generate_ends(ops: &Operations) {
+    let (b, table, opcodes) = (ops.b, &ops.pending.table, opcodes(ops));
+    if !is_present(ops) {
+        return;
+    }
+    let int = |word| b.bits(word, 0, 32, true);
+    let end = |context, [address, result, is_last]: [Operand; 3], other: Label| {
+        let request = Request::identify(ops, &opcodes, address, other);
+        let entry = table.find(address);
+        b.block(|counted| {
+            b.when(entry.nonzero(), || {
+                b.rarely(table.load(entry, Counted).nonzero(), || {
+                    b.lose(&FELL_SHORT);
+                    b.goto(counted);
+                });
+            });
+            request.complete(context, |fact, half| {
+                request.fact_at_end(fact, half, [entry, result])
+            });
+        });
+        b.goto_if(is_last.zero(), other);
+        ops.forget(address);
+        request.forget_names();
+        b.rarely(request.flag(BUFFER_SELECT).nonzero(), || {
+            let key = ["ctx", "cqe.user_data"].map(|it| b.field(request.at, it));
+            with_repeating(b, key, |table, key| b.delete(table, key));
+        });
+    };
+    ops.generator
+        .hook(tracepoint("io_uring_complete"), |context| {
+            let argument = |index| b.tracepoint_argument(context, index);
+            let count = b
+                .kernel
+                .tracepoint("io_uring_complete")
+                .map_or(0, |it| it.len());
+            let [word, result, flags] = match count {
+                3 => ["user_data", "res", "flags"]
+                    .map(|it| b.field(b.pointer(argument(2), "io_uring_cqe"), it)),
+                _ => [2, 3, 4].map(argument),
+            };
+            b.block(|other| {
+                let request = b.var(argument(1));
+                b.when(argument(1).zero(), || {
+                    b.goto_if(b.and(flags, HAS_BUFFER).zero(), other);
+                    b.assign(request, find_repeating(b, argument(0), word));
+                    b.rarely(b.read(request).zero(), || {
+                        ops.unless_of_interest(b.current_task(), other);
+                        b.lose(&NO_REQUEST);
+                        b.goto(other);
+                    });
+                });
+                end(context, [b.read(request), int(result), argument(1)], other);
+            });
+        });
+    ops.generator
+        .hook(tracepoint("io_uring_cqe_overflow"), |context| {
+            let [ring, word, result] = [0, 1, 2].map(|index| b.tracepoint_argument(context, index));
+            let request = b.routine("uring_overflowed", [ring, word], |[ring, word]| {
+                let first = b.field(
+                    b.pointer(ring, "io_ring_ctx"),
+                    "submit_state.compl_reqs.first",
+                );
+                let (next, found) = (b.cell(first), b.cell(0));
+                b.repeat(SEARCHED, |turn| {
+                    let request = b.container(b.get(next), "io_kiocb", "comp_list");
+                    b.goto_if(b.get(next).zero(), turn.stop);
+                    b.set(next, b.field(request, "comp_list.next"));
+                    b.goto_if(b.field(request, "cqe.user_data").differs(word), turn.next);
+                    b.goto_if(table.find(b.address(request)).zero(), turn.next);
+                    b.set(found, b.address(request));
+                    b.goto(turn.stop);
+                });
+                b.get(found)
+            });
+            b.block(|other| {
+                b.goto_if(request.zero(), other);
+                end(context, [request, int(result), 1.into()], other);
+            });
+        });
+}
+
+pub fn generate_starts(ops: &Operations) {
+    let (b, table, opcodes) = (ops.b, &ops.pending.table, opcodes(ops));
+    if !is_present(ops) {
+        return;
+    }
+    let names = ["io_uring_submit_req", "io_uring_submit_sqe"];
+    let name = names[usize::from(b.kernel.tracepoint_type(names[0]).is_none())];
+    ops.generator.hook(tracepoint(name), |context| {
+        b.block(|other| {
+            let request =
+                Request::identify(ops, &opcodes, b.tracepoint_argument(context, 0), other);
+            let (handle, is_silent) = (request.handle(), request.flag(SKIP_SUCCESS));
+            let earlier = table.find(handle);
+            b.rarely(earlier.nonzero(), || {
+                b.when(table.load(earlier, Counted).nonzero(), || {
+                    ops.forget(handle)
+                });
+                table.remove_unreported(handle);
+            });
+            ops.unless_of_interest(request.task(), other);
+            b.tally(&FELL_SHORT);
+            request.save_names();
+            b.rarely(is_silent.nonzero(), || {
+                request.complete(context, |fact, half| match fact {
+                    Error => Some(UNKNOWN),
+                    _ => request.fact_at_start(fact, half),
+                });
+                request.forget_names();
+            });
+            b.rarely(request.flag(BUFFER_SELECT).nonzero(), || {
+                let key = ["ctx", "cqe.user_data"].map(|it| b.field(request.at, it));
+                b.with_key(handle, |value| {
+                    with_repeating(b, key, |table, key| b.update(table, key, value))
+                });
+            });
+            // What is saved of a splice is its write, whose descriptor the kernel overwrites.
+            let half = b.truth(request.is(&[Form::Splice]));
+            let facts = |fact| match fact {
+                Counted => Some(is_silent),
+                _ => request.fact_at_start(fact, half),
+            };
+            let op = Operation {
+                task: Some(request.task()),
+                ..Operation::new(&facts)
+            };
+            ops.begin(handle, op);
+        });
+    });
+}
