@@ -213,6 +213,19 @@ impl<'g> Generator<'g> {
         self.uses("selected") && own.all(is_guarded)
     }
 
+    /// Whether any clause of these probes reads or sets a thread's own variable.
+    pub fn uses_thread_variables(&self, probes: &[ProbeId]) -> bool {
+        let mut used = false;
+        let is_own = |clause: &&hir::Clause| clause.probes.iter().any(|it| probes.contains(it));
+        for clause in clause::live(self.program).filter(is_own) {
+            walk::expressions(clause, &mut |expr| {
+                used |= matches!(walk::place_of(expr).map(|place| &place.root), Some(hir::Root::Variable { id, .. })
+                    if self.program.variables[id.0 as usize].scope == hir::Scope::Thread);
+            });
+        }
+        used
+    }
+
     /// Whether every clause of these probes has a predicate that is false unless `selected` is true.
     pub fn requires_selected(&self, is_one: impl Fn(ProbeId) -> bool) -> bool {
         fn requires(test: &hir::Expr) -> bool {

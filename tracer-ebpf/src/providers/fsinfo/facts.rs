@@ -1,5 +1,6 @@
 //! What the D library can ask about an operation, and firing a probe with the answers.
 
+use tracer_common::loss::{Loss, LossKind};
 use tracer_common::probe::ProbeId;
 
 use self::OpFact::*;
@@ -95,6 +96,12 @@ pub const UNKNOWN: Operand = Operand::Imm(-1);
 /// `IOCB_DIRECT`, in a file's `f_iocb_flags`. Unlike `O_DIRECT`, it is the same on all processors.
 const DIRECT: u32 = 1 << 17;
 
+const OTHER_THREAD: Loss = Loss::new(
+    LossKind::Variables,
+    "request[s] to io_uring",
+    "completed in a thread of the kernel's, where `self->` does not have the program's values",
+);
+
 /// Builds the code for each fact that a route knows itself.
 pub type Facts<'f> = &'f dyn Fn(OpFact) -> Option<Operand>;
 
@@ -126,8 +133,7 @@ impl Operations<'_> {
         let task = || op.task.unwrap_or_else(|| b.current_task());
         let of_file = |read: &dyn Fn(Pointer) -> Operand| {
             let file = self.fact(op, File);
-            let is_open = b.select(b.has_no_path(file), 0, b.truth(b.has_tag(file, Tag::Open)));
-            b.choose(is_open.nonzero(), || read(b.untagged(file, "file")), 0)
+            b.choose(is_open(b, file), || read(b.untagged(file, "file")), 0)
         };
         let is_direct = |file| b.and(b.field(file, "f_iocb_flags"), DIRECT).nonzero();
         match fact {
@@ -210,6 +216,17 @@ impl Operations<'_> {
             if kinds != [Probe::Unused] {
                 self.unless_of_interest(op.task.unwrap_or_else(|| b.current_task()), disabled);
             }
+            if let Some(task) = op
+                .task
+                .filter(|_| self.generator.uses_thread_variables(&probes))
+                && kinds != [Probe::Unfinished]
+            {
+                b.tally(&OTHER_THREAD);
+                b.rarely(b.address(task).differs(b.address(b.current_task())), || {
+                    let is_selected = selection::of_thread(self.generator, task);
+                    b.when(is_selected.nonzero(), || b.lose(&OTHER_THREAD));
+                });
+            }
             b.scope(|| {
                 let known = self.work_out(op, &probes);
                 let facts = |fact| known.get(b, fact).or_else(|| (op.facts)(fact));
@@ -220,7 +237,11 @@ impl Operations<'_> {
                 self.generator.fire(&Firing {
                     probes: &probes,
                     id,
-                    event: &OpEvent { ops: self, op },
+                    event: &OpEvent {
+                        ops: self,
+                        op,
+                        is_unfinished: kinds == [Probe::Unfinished],
+                    },
                     context: Some(context),
                 });
             });
@@ -265,6 +286,12 @@ impl Known {
     }
 }
 
+/// Whether a reference is to a `struct file`.
+fn is_open(b: &Builder, file: Operand) -> Test {
+    b.select(b.has_no_path(file), 0, b.truth(b.has_tag(file, Tag::Open)))
+        .nonzero()
+}
+
 /// 1 for a regular file, a folder or a block device; else 0.
 pub fn is_stored(b: &Builder, file: Pointer) -> Operand {
     let types = [FileType::Regular, FileType::Folder, FileType::Block];
@@ -275,7 +302,7 @@ pub fn is_stored(b: &Builder, file: Pointer) -> Operand {
 /// Whether reads and writes of the file have a position.
 pub fn has_position(b: &Builder, file: Operand) -> Test {
     let stored = || is_stored(b, b.untagged(file, "file"));
-    b.choose(!b.has_no_path(file), stored, 0).nonzero()
+    b.choose(is_open(b, file), stored, 0).nonzero()
 }
 
 /// Where a transfer began that has moved the file's own position, or [`UNKNOWN`].
@@ -292,6 +319,7 @@ pub fn bytes_of(b: &Builder, result: Operand) -> Operand {
 struct OpEvent<'e> {
     ops: &'e Operations<'e>,
     op: Operation<'e>,
+    is_unfinished: bool,
 }
 
 impl Event for OpEvent<'_> {
@@ -305,7 +333,7 @@ impl Event for OpEvent<'_> {
     }
 
     fn holder_of_variables(&self) -> Option<Pointer> {
-        self.op.task.filter(|task| task.is_typed())
+        self.op.task.filter(|_| self.is_unfinished)
     }
 
     fn fact(&self, _: &Builder, name: &str) -> Option<Operand> {

@@ -48,63 +48,72 @@ fn given(l: &Lowerer, which: usize) -> (Operand, Operand) {
 fn full_path(l: &mut Lowerer, which: &[Value]) -> Value {
     let (b, size) = (l.b, l.string_size().max(16));
     let (name, folder) = given(l, usize::from(which[0].number() != Operand::Imm(0)));
-    let arguments = [name, folder, b.scratch(3 * size + 8)];
-    let start = b.routine("full_path", arguments, |[name, folder, path]| {
-        let (name, path) = (
-            b.scratch_at(name, size + 8),
-            b.scratch_at(path, 2 * size + 8),
-        );
-        let byte = |text, at| b.load(b.add(text, b.bound(at, size - 1)), 0, Width::W8);
-        let (length, skipped) = (b.cell(0), b.cell(0));
-        b.block(|absolute| {
-            b.goto_if(b.has_no_path(folder), absolute);
-            b.goto_if(byte(name, 0.into()).is(b'/'), absolute);
+    let (path, length) = (b.scratch(3 * size + 8), b.cell(0));
+    b.block(|absolute| {
+        b.goto_if(b.has_no_path(folder), absolute);
+        b.goto_if(b.load(name, 0, Width::W8).is(b'/'), absolute);
+        b.scope(|| {
             let start = b.file_path(folder, PathPart::Whole, size);
             b.set(length, b.sub(b.copy_text(path, size, &start), 1));
-            b.when(b.get(length).is(1), || b.set(length, 0));
-            b.repeat(size, |turn| {
-                let at = b.get(skipped);
-                let ends = |n: u32| {
-                    let next = byte(name, b.add(at, n));
-                    b.or(b.truth(next.zero()), b.truth(next.is(b'/'))).nonzero()
-                };
-                b.set(skipped, b.add(at, 1));
-                b.goto_if(byte(name, at).is(b'/'), turn.next);
-                b.when(byte(name, at).is(b'.'), || {
-                    b.goto_if(ends(1), turn.next);
-                    b.when(byte(name, b.add(at, 1)).is(b'.'), || {
-                        b.when(ends(2), || {
-                            b.set(skipped, b.add(at, 2));
-                            b.repeat(size, |back| {
-                                b.goto_if(b.get(length).zero(), back.stop);
-                                b.set(length, b.sub(b.get(length), 1));
-                                b.goto_if(byte(path, b.get(length)).is(b'/'), back.stop);
+        });
+    });
+    let start = b.routine(
+        "join_path",
+        [name, path, b.get(length)],
+        |[name, path, length]| {
+            let (name, path) = (
+                b.scratch_at(name, size + 8),
+                b.scratch_at(path, 2 * size + 8),
+            );
+            let byte = |text, at| b.load(b.add(text, b.bound(at, size - 1)), 0, Width::W8);
+            let (length, skipped) = (b.cell(length), b.cell(0));
+            b.when(b.get(length).nonzero(), || {
+                b.when(b.get(length).is(1), || b.set(length, 0));
+                b.repeat(size, |turn| {
+                    let at = b.get(skipped);
+                    let ends = |n: u32| {
+                        let next = byte(name, b.add(at, n));
+                        b.or(b.truth(next.zero()), b.truth(next.is(b'/'))).nonzero()
+                    };
+                    b.set(skipped, b.add(at, 1));
+                    b.goto_if(byte(name, at).is(b'/'), turn.next);
+                    b.when(byte(name, at).is(b'.'), || {
+                        b.goto_if(ends(1), turn.next);
+                        b.when(byte(name, b.add(at, 1)).is(b'.'), || {
+                            b.when(ends(2), || {
+                                b.set(skipped, b.add(at, 2));
+                                b.repeat(size, |back| {
+                                    b.goto_if(b.get(length).zero(), back.stop);
+                                    b.set(length, b.sub(b.get(length), 1));
+                                    b.goto_if(byte(path, b.get(length)).is(b'/'), back.stop);
+                                });
+                                b.goto(turn.next);
                             });
-                            b.goto(turn.next);
                         });
                     });
+                    b.set(skipped, at);
+                    b.goto(turn.stop);
                 });
-                b.set(skipped, at);
-                b.goto(turn.stop);
+                let has_rest = b.truth(byte(name, b.get(skipped)).nonzero());
+                b.store(
+                    b.add(path, b.bound(b.get(length), size - 1)),
+                    0,
+                    Width::W8,
+                    b'/',
+                );
+                let slash = b.or(has_rest, b.truth(b.get(length).zero()));
+                b.set(length, b.add(b.get(length), slash));
             });
-            let has_rest = b.truth(byte(name, b.get(skipped)).nonzero());
-            b.store(
-                b.add(path, b.bound(b.get(length), size - 1)),
-                0,
-                Width::W8,
-                b'/',
-            );
-            let slash = b.or(has_rest, b.truth(b.get(length).zero()));
-            b.set(length, b.add(b.get(length), slash));
-        });
-        let rest = b.add(b.scalar(name), b.get(skipped));
-        let copied = b.read_kernel_string(b.add(path, b.bound(b.get(length), size)), size, rest);
-        let excess = b.sub(b.add(b.get(length), copied), size);
-        b.return_if(!excess.greater(0), 0);
-        b.store_bytes(b.add(path, b.bound(excess, size)), b"...");
-        excess
-    });
-    Text::scratch(b.add(arguments[2], b.bound(start, size)), size).into()
+            let rest = b.add(b.scalar(name), b.get(skipped));
+            let copied =
+                b.read_kernel_string(b.add(path, b.bound(b.get(length), size)), size, rest);
+            let excess = b.sub(b.add(b.get(length), copied), size);
+            b.return_if(!excess.greater(0), 0);
+            b.store_bytes(b.add(path, b.bound(excess, size)), b"...");
+            excess
+        },
+    );
+    Text::scratch(b.add(path, b.bound(start, size)), size).into()
 }
 
 /// The reference to the folder that a descriptor or `AT_FDCWD` stands for.

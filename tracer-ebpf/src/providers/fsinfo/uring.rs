@@ -449,7 +449,9 @@ impl<'r> Request<'r> {
                 let held = || {
                     let file = b.field(self.at, "file");
                     let [number, is_fixed] = self.source();
-                    let file = b.select(file.zero(), NoPath::None, b.file_ref(file, Tag::Open));
+                    // One that is cancelled before it starts never gets its file.
+                    let unstarted = || saved(File, NoPath::Unknown.into());
+                    let file = b.choose(file.zero(), unstarted, b.file_ref(file, Tag::Open));
                     b.choose(is_source(), || self.file_at(number, is_fixed), file)
                 };
                 let cases: [(&[Form], &dyn Fn() -> Operand); 3] = [
