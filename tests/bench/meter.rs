@@ -39,7 +39,7 @@ impl Meter {
     /// A row for this meter's sides.
     pub fn row(&self, name: &'static str, title: &'static str) -> Row {
         let (unit, effort) = match self.work {
-            Work::Calls(_) => ("ns added to a call", 5),
+            Work::Calls(_) | Work::CachedReads(_) => ("ns added to a call", 5),
             Work::Switches(_) | Work::UnwoundSwitches(_) => ("ns added to a switch", 2),
             Work::Reads(_) => ("ns added to an I/O", 3),
         };

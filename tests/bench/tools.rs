@@ -1,4 +1,4 @@
-//! What the bundled tools cost each context switch and each I/O.
+//! What the bundled tools cost each context switch, each read and each I/O.
 
 use std::thread;
 use std::time::Duration;
@@ -24,6 +24,7 @@ pub fn rows(scale: Scale) -> Vec<Row> {
         offcputime(switches),
         why(Work::Switches(switches)),
         why_memory(),
+        rwtop(Work::CachedReads(scale.of(200_000))),
         biolatency(reads),
         iosnoop(reads),
         iosnoop_reader(reads),
@@ -126,6 +127,44 @@ fn why_memory() -> Row {
     Row::new("why-memory", "the same, with a full history", "MB")
         .side("tracer", ours)
         .figure(AtMost(256.0))
+}
+
+fn rwtop(work: Work) -> Row {
+    /// The same table from one hook, which sees no other route.
+    const PLAIN_CALLS: &str = "sysinfo:::readch /selected/ {
+            @bytes[pid, procname] = sum(arg0); @read[pid, procname] = sum(arg0); @calls[pid, procname] = count();
+        }
+        tick-1s, END { table(@bytes, @read, @calls); trunc(@bytes); trunc(@read); trunc(@calls); }";
+    fn counts_all(output: Output, reads: u64) -> Result<()> {
+        let calls = output.lossless()?.rows("calls")?.into_iter();
+        let calls: u64 = calls.filter_map(|row| row["value"].as_u64()).sum();
+        // The worker also writes its report.
+        ensure!(
+            (reads..reads + 3).contains(&calls),
+            "it saw {calls} of {reads}"
+        );
+        Ok(())
+    }
+    let meter = Meter::new(work);
+    let plain =
+        |worker: &Worker| tracer(["--format", "json", "-p", &worker.pid(), "-qn", PLAIN_CALLS]);
+    meter
+        .row("rwtop", "bytes by process, for a cached read")
+        .side("tracer", meter.side(on_process("rwtop"), counts_all))
+        .side("sysinfo", meter.side(plain, counts_all))
+        .side(
+            "filelatency",
+            meter.side(on_process("filelatency"), |output, _| {
+                output.lossless().map(drop)
+            }),
+        )
+        .side(
+            "cachestat",
+            meter.side(on_process("cachestat"), |output, _| {
+                output.lossless().map(drop)
+            }),
+        )
+        .ratio(AtMost(1.5), "sysinfo")
 }
 
 fn biolatency(work: Work) -> Row {

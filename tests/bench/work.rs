@@ -14,6 +14,7 @@ pub enum Work {
     Switches(u64),
     /// The same, by a program without frame pointers.
     UnwoundSwitches(u64),
+    CachedReads(u64),
     Reads(u64),
 }
 
@@ -36,6 +37,7 @@ impl Worker {
             Work::Calls(count) => ("timed", "calls", count),
             Work::Switches(count) => ("timed", "switches", count),
             Work::UnwoundSwitches(count) => ("timed-unwound", "switches", count),
+            Work::CachedReads(count) => ("timed", "cached", count),
             Work::Reads(count) => ("timed", "reads", count),
         };
         let mut job = Job::new(program).args([mode, &count.to_string()]);

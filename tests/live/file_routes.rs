@@ -5,7 +5,6 @@ use serde_json::Value;
 use tracer_tests::{Disk, FileSystem, Job, On, Output, Test, shell, tracer};
 
 const FILE_BYTES: u64 = 2 << 20;
-const FILES: [&str; 2] = ["first", "second"];
 /// Each name, the route that it takes, and fio's options for it.
 #[rustfmt::skip]
 const ENGINES: [(&str, &str, &str); 7] = [
@@ -27,14 +26,9 @@ fsinfo:::read, fsinfo:::write /selected && args[2]->fo_stored && args[2]->fo_err
 pub fn tests() -> Vec<Test> {
     let mut tests = Vec::new();
     for kind in [FileSystem::Ext4, FileSystem::Xfs, FileSystem::Btrfs] {
-        for engine in ENGINES {
-            let test = Test::new(format!("totals::{kind}::{}", engine.0), move || {
-                totals_are_fios(kind, engine)
-            });
-            tests.push(test.on(On::Both).needs("fio"));
-        }
-        let test = Test::new(format!("mapped::{kind}"), move || mapped_pages(kind));
-        tests.push(test.on(On::Both).needs("fio"));
+        let totals = Test::new(format!("totals::{kind}"), move || totals_are_fios(kind));
+        let mapped = Test::new(format!("mapped::{kind}"), move || mapped_pages(kind));
+        tests.extend([totals, mapped].map(|test| test.on(On::Both).needs("fio")));
     }
     for engine in ["psync", "libaio", "io_uring"] {
         let test = Test::new(format!("slow_disk::{engine}"), move || slow_disk(engine));
@@ -63,16 +57,13 @@ fn with_fio(job: Job, options: &str) -> Result<(Output, Vec<Value>)> {
     ))
 }
 
-/// Gives fio's options for a job on each of [`FILES`], which it need not lay out.
-fn make_files(disk: &Disk) -> Result<String> {
-    let mut options = Vec::new();
-    for name in FILES {
-        let path = disk.mount_point().join(name);
-        std::fs::write(&path, vec![1; FILE_BYTES as usize])?;
-        std::fs::File::open(&path)?.sync_all()?;
-        options.push(format!("--name={name} --filename={}", path.display()));
-    }
-    Ok(options.join(" "))
+/// Makes a file. Gives its path, and the options for a job on it that runs after those before.
+fn job_on_new_file(disk: &Disk, name: &str, options: &str) -> Result<(String, String)> {
+    let path = disk.mount_point().join(name).display().to_string();
+    std::fs::write(&path, vec![1; FILE_BYTES as usize])?;
+    std::fs::File::open(&path)?.sync_all()?;
+    let job = format!("--name={name} --filename={path} --stonewall {options}");
+    Ok((path, job))
 }
 
 /// The sum of the rows of a file and an operation. They must all have the route, and be fio's.
@@ -87,31 +78,37 @@ fn total(output: &Output, name: &str, [path, op, route]: [&str; 3]) -> Result<u6
     Ok(sum)
 }
 
-fn totals_are_fios(kind: FileSystem, (_, route, engine): (&str, &str, &str)) -> Result<()> {
+fn totals_are_fios(kind: FileSystem) -> Result<()> {
     // fio's splice engine moves its data through a pipe, which holds this much.
     const BLOCK: u64 = 16 << 10;
     let disk = Disk::mounted(kind)?;
-    let jobs = make_files(&disk)?;
-    for direct in [0, 1] {
-        let options = format!("{engine} --direct={direct} --rw=randrw --bs={BLOCK} {jobs}");
-        let (output, reports) = with_fio(tracer(["-n", TOTALS]), &options)?;
-        for (name, report) in FILES.into_iter().zip(reports) {
-            let path = disk.mount_point().join(name).display().to_string();
-            let mut offsets = 0;
-            for op in ["read", "write"] {
-                let ours = |name| total(&output, name, [&path, op, route]);
-                let fios = ["total_ios", "io_bytes"].map(|it| report[op][it].as_u64());
-                ensure!(fios[0] > Some(0), "fio did no {op}");
-                let ours_both = [ours("ops")?, ours("bytes")?].map(Some);
-                assert_eq!(ours_both, fios, "{op} of {name}, direct={direct}");
-                offsets += ours("offsets")?;
-            }
-            // fio takes each block once.
-            assert_eq!(
-                offsets,
-                (0..FILE_BYTES).step_by(BLOCK as usize).sum::<u64>()
-            );
+    let (mut files, mut jobs) = (Vec::new(), Vec::new());
+    for (name, route, engine) in ENGINES {
+        for direct in [0, 1] {
+            let options = format!("{engine} --direct={direct} --rw=randrw --bs={BLOCK}");
+            let (path, job) = job_on_new_file(&disk, &format!("{name}{direct}"), &options)?;
+            files.push((path, route));
+            jobs.push(job);
         }
+    }
+    let (output, reports) = with_fio(tracer(["-n", TOTALS]), &jobs.join(" "))?;
+    assert_eq!(reports.len(), files.len());
+    for ((path, route), report) in files.into_iter().zip(reports) {
+        let mut offsets = 0;
+        for op in ["read", "write"] {
+            let ours = |name| total(&output, name, [&path, op, route]);
+            let fios = ["total_ios", "io_bytes"].map(|it| report[op][it].as_u64());
+            ensure!(fios[0] > Some(0), "fio did no {op} of {path}");
+            assert_eq!(
+                [ours("ops")?, ours("bytes")?].map(Some),
+                fios,
+                "{op} of {path}"
+            );
+            offsets += ours("offsets")?;
+        }
+        // fio takes each block once.
+        let all = (0..FILE_BYTES).step_by(BLOCK as usize);
+        assert_eq!(offsets, all.sum::<u64>(), "{path}");
     }
     Ok(())
 }
@@ -119,23 +116,22 @@ fn totals_are_fios(kind: FileSystem, (_, route, engine): (&str, &str, &str)) -> 
 /// Each page is mapped once, whether fio reads or writes it, in order or not, cold or warm.
 fn mapped_pages(kind: FileSystem) -> Result<()> {
     let disk = Disk::mounted(kind)?;
-    let jobs = make_files(&disk)?;
-    for (pattern, op, is_cold) in [
-        ("read", "read", 0),
-        ("randread", "read", 0),
-        ("read", "read", 1),
-        ("randread", "read", 1),
-        ("write", "write", 1),
-        ("randwrite", "write", 1),
-    ] {
-        let options =
-            format!("--ioengine=mmap --rw={pattern} --invalidate={is_cold} --end_fsync=1 {jobs}");
-        let (output, _) = with_fio(tracer(["-n", TOTALS]), &options)?;
-        for name in FILES {
-            let path = disk.mount_point().join(name).display().to_string();
-            let bytes = total(&output, "bytes", [&path, op, "mmap"])?;
-            assert_eq!(bytes, FILE_BYTES, "{pattern} of {name}, cold={is_cold}");
+    let (mut files, mut jobs) = (Vec::new(), Vec::new());
+    for pattern in ["read", "randread", "write", "randwrite"] {
+        for is_cold in [0, 1] {
+            let options = format!("--ioengine=mmap --rw={pattern} --invalidate={is_cold}");
+            let (path, job) = job_on_new_file(&disk, &format!("{pattern}{is_cold}"), &options)?;
+            files.push((path, pattern.trim_start_matches("rand")));
+            jobs.push(job);
         }
+    }
+    let (output, _) = with_fio(tracer(["-n", TOTALS]), &jobs.join(" "))?;
+    for (path, op) in files {
+        assert_eq!(
+            total(&output, "bytes", [&path, op, "mmap"])?,
+            FILE_BYTES,
+            "{path}"
+        );
     }
     Ok(())
 }

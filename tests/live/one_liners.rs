@@ -79,9 +79,9 @@ fn answers() -> Vec<Answer> {
         to("Which files are opened most often?", "cat empty empty ./empty")
             .after("touch empty").has(["$PWD/empty 3"]),
         to("Which files are looked for and not found?", "sh -c '! cat here gone gone 2>/dev/null'")
-            .after("touch here").has(["cat gone 2"]).lacks("cat here *"),
+            .after("touch here").has(["cat $PWD/gone 2"]).lacks("cat $PWD/here *"),
         to("Who deletes files?", "sh -c 'rm -f first missing; unlink second'")
-            .after("touch first second").is(["PID COMM PATH", "* rm first", "* unlink second"]),
+            .after("touch first second").is(["PID COMM PATH", "* rm $PWD/first", "* unlink $PWD/second"]),
         to("Who forces which files to disk?", "sh -c 'sync one two; sync --data two'")
             .after("touch one two").is(["sync $PWD/one 1", "sync $PWD/two 2"]),
 

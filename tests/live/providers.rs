@@ -16,6 +16,7 @@ const RUNS: &[(&str, &str, &str)] = &[
     ("proc", "-- env calls 1 5", "calls 1 5"),
     ("sched", "-- sleep 0.1", "sleep"),
     ("io", "-- dd if=/dev/zero of=/mnt/manual bs=64k count=20 oflag=direct", "dd /mnt/manual 1310720"),
+    ("fsinfo", "-- dd if=/dev/zero of=/dev/null bs=1000 count=77 status=none", "dd syscall /dev/zero 77000"),
     ("sysinfo", "-- dd if=/dev/zero of=/dev/null bs=1000 count=77 status=none", "dd 77000"),
     ("vminfo", "-- pages new 100", "pages"),
     ("tcp", "-- loopback 6 1000 234", "::1 1234"),

@@ -1,4 +1,4 @@
-// timed calls|switches|reads COUNT [FILE]: the benchmark's work. It prints "ready", and then for
+// timed calls|switches|cached|reads COUNT [FILE]: the benchmark's work. It prints "ready", and then for
 // each SIGUSR1 does the work and prints "run N: NS_PER_OPERATION OPERATIONS TOTAL_NS".
 // The time of an operation is the 5th percentile over slices of the run: noise on a shared host
 // only ever adds time, and can outweigh what a probe adds. That also leaves out whatever a tracer
@@ -6,6 +6,7 @@
 //
 //   calls     getpgid(0), with the number of the call as a second argument
 //   switches  two threads on one CPU hand a byte back and forth; an operation is a context switch
+//   cached    reads of 64 bytes of this program's file, from the page cache
 //   reads     direct 4 KiB reads of FILE, 32 at a time, too far apart to be merged. The other
 //             CPUs are kept busy meanwhile, so that a loop device's worker runs on this one
 //
@@ -79,6 +80,15 @@ static long switches(long count)
 	for (long i = 0; i < count; i += 2)
 		pass_token(back[0], there[1]);
 	return switches_so_far() - before;
+}
+
+static long cached(long count)
+{
+	static char buffer[64];
+	for (long i = 0; i < count; i++)
+		if (pread(file, buffer, sizeof buffer, 0) != sizeof buffer)
+			err(1, "cached");
+	return count;
 }
 
 static long reads(long count)
@@ -163,6 +173,9 @@ int main(int argc, char **argv)
 		pthread_t thread;
 		if (pipe(there) || pipe(back) || pthread_create(&thread, NULL, partner, NULL))
 			err(1, "switches");
+	} else if (strcmp(argv[1], "cached") == 0) {
+		work = cached;
+		file = open("/proc/self/exe", O_RDONLY);
 	} else if (strcmp(argv[1], "reads") == 0) {
 		work = reads;
 		file = open(argv[3], O_RDONLY | O_DIRECT);

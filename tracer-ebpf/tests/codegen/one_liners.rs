@@ -2,7 +2,7 @@
 
 use crate::case::{Case, TARGET};
 
-const SCRIPTS: [(&str, &str); 26] = [
+const SCRIPTS: [(&str, &str); 27] = [
     (
         "dtrace",
         "BEGIN { trace(*(int *)0); } ERROR { trace(arg4); } END { exit(1); }",
@@ -43,6 +43,11 @@ const SCRIPTS: [(&str, &str); 26] = [
     ),
     ("sched-enqueue", "sched:::enqueue { @ = count(); }"),
     ("vtimestamp", "syscall::read:entry { @ = sum(vtimestamp); }"),
+    (
+        "fsinfo",
+        "fsinfo:::, fsinfo:::unused { trace(*args[0]); trace(*args[2]); self->last = arg0; }
+         fsinfo:::unfinished { @[args[0]->fi_pathname] = percent(arg1, args[2]->fo_latency); }",
+    ),
     ("sysinfo", "sysinfo::: { @[probename, args[1]] = sum(args[0]); }"),
     (
         "vminfo",

@@ -6,7 +6,6 @@
 
 mod aio;
 mod cache;
-mod calls;
 mod disk_time;
 mod facts;
 mod faults;

@@ -1,23 +1,17 @@
-//! Operations that are system calls. A call's arguments are still in its saved registers when it
-//! returns, so nearly everything is read then, through a table of what each call's arguments mean.
+//! Reading the facts of a system call from its saved registers.
 
-use tracer_common::loss::{Loss, LossKind};
-
-use super::calls::{Abi, Amount, CALLS, Only, Place, Step};
-use super::facts::OpFact::{self, *};
-use super::facts::{self, Operation, UNKNOWN};
-use super::notes::{Note, Notes};
-use super::{Operations, Probe, disk_time, faults, names};
-use crate::build::{Builder, Label, Test, Text};
+use super::table::{Amount, Only, Place, Step};
+use crate::build::{Builder, Label, Test};
 use crate::builtins::errno;
-use crate::ir::{Operand, Width};
-use crate::kernel::arch::SYSCALL_LIMIT;
-use crate::providers::syscall::OpenAtStop;
+use crate::ir::{Operand, Width, helpers};
+use crate::providers::fsinfo::facts::OpFact::{self, *};
+use crate::providers::fsinfo::facts::{self, Operation, UNKNOWN};
+use crate::providers::fsinfo::notes::{Note, Notes};
+use crate::providers::fsinfo::{Operations, Probe, disk_time, faults, names};
 use crate::read::access::Pointer;
 use crate::read::calls::Sites;
 use crate::read::file::{NoPath, Tag};
 use crate::read::vma;
-use crate::selection;
 
 const MSG_PEEK: u32 = 2;
 /// `MAP_POPULATE` and `MAP_LOCKED`; and `MAP_ANONYMOUS`.
@@ -27,243 +21,40 @@ const FMODE_WRITE: u32 = 2;
 const O_APPEND: u32 = 0o2000;
 /// `UIO_MAXIOV`: the most messages of one call.
 const MESSAGES: u32 = 1024;
-/// The operations of `socketcall` that move data: from `SYS_SEND` on, a bit for each.
-const SOCKET_TRANSFERS: u32 = 0b1101_1000_1111 << 9;
-const SOCKETCALL: Loss = Loss::new(
-    LossKind::Probes,
-    "call[s] of socketcall",
-    "sent or received data for a 32-bit program, and [is|are] not shown",
-);
-const SETTLED: OpenAtStop = OpenAtStop("file_call_settled");
 
 /// A step of a call in one ABI.
-struct Row {
-    step: Step,
-    abi: usize,
-    /// Whether the next row is the second step of its call.
-    continues: bool,
-}
-
-pub struct Calls<'c> {
-    ops: &'c Operations<'c>,
-    rows: Vec<Row>,
-    /// For each number, 16 bits for each ABI: 0, or one more than the index of its first row.
-    index: Vec<u32>,
-}
-
-impl<'c> Calls<'c> {
-    pub fn new(ops: &'c Operations<'c>) -> Self {
-        let known = ops.b.arch().syscalls.numbers();
-        let (mut rows, mut index) = (Vec::new(), vec![0; SYSCALL_LIMIT as usize + 1]);
-        for &(calls, abis, steps) in CALLS {
-            let steps = Vec::from_iter(steps.iter().filter(|step| ops.follows(step.kind)));
-            for abi in 0..if abis == Abi::Both { 2 } else { 1 } {
-                let numbers = calls.iter().filter_map(|name| known.get(name)?[abi]);
-                for number in numbers.filter(|_| !steps.is_empty()) {
-                    index[number as usize] |= (rows.len() as u32 + 1) << (16 * abi);
-                }
-                rows.extend(steps.iter().enumerate().map(|(at, &&step)| Row {
-                    step,
-                    abi,
-                    continues: at + 1 < steps.len(),
-                }));
-            }
-        }
-        Self { ops, rows, index }
-    }
-
-    /// The first step of the thread's call, or goes to `other`.
-    fn identify(
-        &self,
-        task: Pointer,
-        registers: Pointer,
-        number: Operand,
-        other: Label,
-    ) -> Call<'_> {
-        let b = self.ops.b;
-        let both = b.table_entry(&self.index, number);
-        b.goto_if(both.zero(), other);
-        let compat = b.is_in_compat_syscall(task);
-        let position = b.and(b.lshr(both, b.shl(compat, 4)), 0xffff);
-        b.goto_if(position.zero(), other);
-        Call {
-            calls: self,
-            row: b.sub(position, 1),
-            task,
-            registers,
-            compat,
-        }
-    }
-
-    fn kinds(&self) -> Vec<Probe> {
-        self.rows.iter().map(|row| row.step.kind).collect()
-    }
-
-    fn closes(&self) -> bool {
-        self.ops.follows(Probe::Close)
-    }
-
-    fn needs_entry(&self) -> bool {
-        self.ops.asks(Start) || self.closes()
-    }
-
-    /// `context` is that of `sys_enter`.
-    pub fn enter(&self, context: Operand) {
-        let (ops, b, task) = (self.ops, self.ops.b, self.ops.b.current_task());
-        if !self.needs_entry() {
-            return;
-        }
-        b.block(|other| {
-            let registers = b.tracepoint_pointer(context, 0, "pt_regs");
-            let call = self.identify(task, registers, b.tracepoint_argument(context, 1), other);
-            if !ops.asks(Start) {
-                b.goto_if(!call.is_a(Probe::Close), other);
-            }
-            ops.unless_of_interest(task, other);
-            let notes = Notes::make(b, other);
-            b.when(call.is_a(Probe::Close), || {
-                let file = b.descriptor_ref(task, call.descriptor());
-                let facts = |fact| (fact == File).then_some(file);
-                let [mount, stored] =
-                    [Mount, Stored].map(|it| ops.fact(Operation::new(&facts), it));
-                notes.set(b, Note::ClosedMount, mount);
-                notes.set(
-                    b,
-                    Note::ClosedRoot,
-                    b.field(b.pointer(mount, "vfsmount"), "mnt_root"),
-                );
-                notes.set(b, Note::ClosedIsStored, stored);
-                ops.save_path(b.address(task), file);
-            });
-            if ops.asks(DiskTime) {
-                disk_time::note_call(b, notes);
-            }
-            notes.set(b, Note::CallStart, b.now());
-        });
-    }
-
-    /// `context` is that of `sys_exit`.
-    pub fn leave(&self, context: Operand) {
-        let (ops, b, task) = (self.ops, self.ops.b, self.ops.b.current_task());
-        let registers = b.tracepoint_pointer(context, 0, "pt_regs");
-        let (number, result) = (
-            b.syscall_number(registers),
-            b.tracepoint_argument(context, 1),
-        );
-        b.block(|other| {
-            let call = self.identify(task, registers, number, other);
-            let notes = self.needs_entry().then(|| Notes::or_zeros(b, task));
-            call.complete(&self.kinds(), context, notes, result);
-            if self.rows.iter().any(|row| row.continues) {
-                b.rarely(call.of_row(|row| row.continues.into()).nonzero(), || {
-                    let row = b.add(call.row, 1);
-                    Call { row, ..call }.complete(&[Probe::Write], context, notes, result);
-                });
-            }
-            if let Some(notes) = notes {
-                b.goto_if(notes.get(b, Note::CallStart).zero(), other);
-                notes.set(b, Note::CallStart, 0);
-                if self.closes() {
-                    b.when(call.is_a(Probe::Close), || {
-                        ops.forget_name(b.address(task), 0)
-                    });
-                }
-            }
-            b.ret(0);
-        });
-        if ops.hooks.any(&[Probe::Read, Probe::Write]) {
-            b.block(|other| {
-                b.unless_syscall(number, &["socketcall"], other);
-                let operation = b.syscall_argument(registers, 1.into(), 0);
-                b.goto_if(b.and(b.lshr(SOCKET_TRANSFERS, operation), 1).zero(), other);
-                b.goto_if(!result.greater(0), other);
-                b.goto_if(selection::of_thread(ops.generator, task).zero(), other);
-                b.lose_unseen(&SOCKETCALL);
-            });
-        }
-    }
-
-    pub fn enter_late(&self) {
-        SETTLED.note_late_entry(self.ops.b);
-    }
-
-    pub fn leave_late(&self, context: Operand) {
-        SETTLED.at_late_return(self.ops.b, context, |registers, number| {
-            self.fire_unfinished(context, self.ops.b.current_task(), registers, number)
-        });
-    }
-
-    pub fn generate_unfinished(&self) {
-        if self.ops.hooks.any(&[Probe::Unfinished]) {
-            SETTLED.visit(self.ops.generator, |context, task, registers, number| {
-                self.fire_unfinished(context, task, registers, number)
-            });
-            faults::generate_unfinished(self.ops);
-        }
-    }
-
-    fn fire_unfinished(
-        &self,
-        context: Operand,
-        task: Pointer,
-        registers: Pointer,
-        number: Operand,
-    ) {
-        let (ops, b) = (self.ops, self.ops.b);
-        b.block(|other| {
-            let call = self.identify(task, registers, number, other);
-            call.unless_applies(other);
-            let notes = Some(Notes::or_zeros(b, task));
-            let facts = |fact| call.fact(fact, notes, None);
-            // Another process's memory cannot be read, but the kernel has a copy of the path.
-            let names = |which, to, size| {
-                let looked_up = b.field(task, "nameidata->name->name");
-                let folder = b.var(call.folder(0));
-                b.block(|copied| {
-                    b.when(call.is_a(Probe::Close), || {
-                        b.assign(folder, call.name(which, (to, size), 0.into()));
-                        b.goto(copied);
-                    });
-                    b.goto_if(b.read_kernel_string(to, size, looked_up).greater(0), copied);
-                    b.copy_text(to, size, &Text::literal(names::UNREAD));
-                    b.assign(folder, NoPath::None);
-                });
-                b.read(folder)
-            };
-            let op = Operation {
-                facts: &facts,
-                names: Some(&names),
-                task: Some(task),
-            };
-            ops.fire(&[Probe::Unfinished], context, op);
-        });
-    }
+pub struct Row {
+    pub step: Step,
+    pub abi: usize,
+    /// 0, or one more than the index of its call's second step.
+    pub second: u32,
 }
 
 /// A step of the call that a thread is in.
 #[derive(Clone, Copy)]
-struct Call<'c> {
-    calls: &'c Calls<'c>,
-    row: Operand,
-    task: Pointer,
-    registers: Pointer,
-    compat: Operand,
+pub struct Call<'c> {
+    pub ops: &'c Operations<'c>,
+    pub rows: &'c [Row],
+    pub row: Operand,
+    pub task: Pointer,
+    pub registers: Pointer,
+    pub compat: Operand,
 }
 
 impl<'c> Call<'c> {
     fn b(self) -> &'c Builder<'c> {
-        self.calls.ops.b
+        self.ops.b
     }
 
-    fn of_row(self, property: impl Fn(&Row) -> u32) -> Operand {
-        Sites::at(&self.calls.rows, self.row).property(self.b(), property)
+    pub fn of_row(self, property: impl Fn(&Row) -> u32) -> Operand {
+        Sites::at(self.rows, self.row).property(self.b(), property)
     }
 
     fn is(self, test: impl Fn(&Step) -> bool) -> Test {
         self.of_row(|row| test(&row.step).into()).nonzero()
     }
 
-    fn is_a(self, kind: Probe) -> Test {
+    pub fn is_a(self, kind: Probe) -> Test {
         self.is(|step| step.kind == kind)
     }
 
@@ -275,7 +66,7 @@ impl<'c> Call<'c> {
         otherwise: impl FnOnce() -> Operand,
     ) -> Operand {
         let b = self.b();
-        if !self.calls.rows.iter().any(|row| test(&row.step)) {
+        if !self.rows.iter().any(|row| test(&row.step)) {
             return otherwise();
         }
         let result = b.var(0);
@@ -308,7 +99,7 @@ impl<'c> Call<'c> {
             .select(self.is(|step| position(step).is_some()), int, otherwise)
     }
 
-    fn descriptor(self) -> Operand {
+    pub fn descriptor(self) -> Operand {
         self.int(|step| step.descriptor, -1)
     }
 
@@ -316,7 +107,7 @@ impl<'c> Call<'c> {
         self.b().descriptor_ref(self.task, self.descriptor())
     }
 
-    fn unless_applies(self, other: Label) {
+    pub fn unless_applies(self, other: Label) {
         let b = self.b();
         b.rarely(self.is(|step| step.only != Only::Always), || {
             let flags = self.register(|step| match step.only {
@@ -348,7 +139,7 @@ impl<'c> Call<'c> {
         });
     }
 
-    fn complete(self, kinds: &[Probe], context: Operand, notes: Option<Notes>, result: Operand) {
+    pub fn complete(self, context: Operand, notes: Option<Notes>, result: Operand) {
         let b = self.b();
         b.block(|other| {
             self.unless_applies(other);
@@ -366,7 +157,8 @@ impl<'c> Call<'c> {
                 names: Some(&names),
                 ..Operation::new(&facts)
             };
-            self.calls.ops.complete(kinds, context, op);
+            let kinds = Vec::from_iter(self.rows.iter().map(|row| row.step.kind));
+            self.ops.complete(&kinds, context, op);
         });
     }
 
@@ -470,7 +262,7 @@ impl<'c> Call<'c> {
         let is_given = || {
             let path = self.argument(|step| step.paths[0]);
             let first = b.with_key(1, |byte| {
-                let error = b.call(crate::ir::helpers::PROBE_READ_USER, &[byte, 1.into(), path]);
+                let error = b.call(helpers::PROBE_READ_USER, &[byte, 1.into(), path]);
                 b.or(b.load_word(byte, 0), error)
             });
             let is_empty = b.or(b.truth(path.zero()), b.truth(first.zero()));
@@ -479,22 +271,18 @@ impl<'c> Call<'c> {
         self.choose(|step| step.paths[0].is_some(), is_given, || 0.into())
     }
 
-    fn folder(self, which: usize) -> Operand {
+    pub fn folder(self, which: usize) -> Operand {
         let position = |step: &Step| [step.descriptor, step.second_folder][which];
         names::folder(self.b(), self.task, self.int(position, names::AT_FDCWD))
     }
 
-    fn name(self, which: usize, to: (Operand, u32), error: Operand) -> Operand {
+    pub fn name(self, which: usize, to: (Operand, u32), error: Operand) -> Operand {
         let (b, none) = (self.b(), || Operand::from(NoPath::None));
         let given = || {
             let path = self.argument(|step| step.paths[which]);
             names::from_user(b, to, [path, error, self.folder(which)])
         };
-        let closed = || {
-            self.calls
-                .ops
-                .saved_name(b.address(self.task), 0, to, none())
-        };
+        let closed = || self.ops.saved_name(b.address(self.task), 0, to, none());
         self.choose(
             |step| step.paths[which].is_some(),
             given,
@@ -539,7 +327,7 @@ impl<'c> Call<'c> {
     }
 
     /// `end` is the call's result and its bytes, unless it is unfinished.
-    fn fact(
+    pub fn fact(
         self,
         fact: OpFact,
         notes: Option<Notes>,

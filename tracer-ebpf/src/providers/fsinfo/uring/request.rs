@@ -1,118 +1,37 @@
-//! io_uring. A request's submission and its completion pair by its address, and at the completion
-//! it still has its file and its arguments. Only its paths are gone by then.
-//!
-//! The kernel reports no completion for a request that asks for none, and does not say which
-//! request a completion belongs to if more are to follow, or if the program's ring is full.
+//! Reading the facts of a request, at its submission or at its completion.
 
-use tracer_common::loss::{Loss, LossKind};
+use super::opcodes::{Form, Opcode, PATHS};
 
-use super::facts::OpFact::{self, *};
-use super::facts::{self, Operation, Route, UNKNOWN};
-use super::{Operations, Probe, names};
 use crate::build::{Builder, Label, Test};
 use crate::builtins::errno;
-use crate::ir::{MapKind, Operand, Width};
-use crate::lower::tracepoint;
+use crate::ir::{Operand, Width};
+use crate::providers::fsinfo::facts::OpFact::{self, *};
+use crate::providers::fsinfo::facts::{self, Operation, Route, UNKNOWN};
+use crate::providers::fsinfo::{Operations, Probe, names};
 use crate::read::access::Pointer;
 use crate::read::calls::Sites;
 use crate::read::file::{NoPath, Tag};
 
-/// Which structure has a request's arguments, and how to read it.
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Form {
-    Buffer,
-    Vectors,
-    Socket,
-    Message,
-    Splice,
-    Plain,
-    Open,
-    Close,
-    Truncate,
-    Rename,
-    Remove,
-    Stat,
-}
-
-/// Each `IORING_OP_*` that acts on a file. A splice is a read, and then a write.
-#[rustfmt::skip]
-const OPCODES: &[(&[u32], Probe, Form)] = &[
-    (&[4, 22, 49], Probe::Read, Form::Buffer), (&[5, 23], Probe::Write, Form::Buffer),
-    (&[1, 60], Probe::Read, Form::Vectors), (&[2, 61], Probe::Write, Form::Vectors),
-    (&[27], Probe::Read, Form::Socket), (&[26, 47], Probe::Write, Form::Socket),
-    (&[10], Probe::Read, Form::Message), (&[9, 48], Probe::Write, Form::Message),
-    (&[30, 33], Probe::Read, Form::Splice),
-    (&[3, 8], Probe::Sync, Form::Plain),
-    (&[18, 28], Probe::Open, Form::Open), (&[19], Probe::Close, Form::Close),
-    (&[55], Probe::Truncate, Form::Truncate), (&[35], Probe::Rename, Form::Rename),
-    (&[36], Probe::Remove, Form::Remove), (&[21], Probe::Stat, Form::Stat),
-];
-/// For each form that has paths: its structure, and the members with each path and its folder.
-#[rustfmt::skip]
-const PATHS: [(Form, &str, &[[&str; 2]]); 4] = [
-    (Form::Open, "io_open", &[["filename", "dfd"]]),
-    (Form::Rename, "io_rename", &[["oldpath", "old_dfd"], ["newpath", "new_dfd"]]),
-    (Form::Remove, "io_unlink", &[["filename", "dfd"]]),
-    (Form::Stat, "io_statx", &[["filename", "dfd"]]),
-];
-/// `IOSQE_*`, which are also the low bits of a request's flags.
+/// `IOSQE_FIXED_FILE`, in a request's flags.
 const FIXED_FILE: u32 = 1 << 0;
-const BUFFER_SELECT: u32 = 1 << 5;
-const SKIP_SUCCESS: u32 = 1 << 6;
-/// `IORING_CQE_F_BUFFER`
-const HAS_BUFFER: u32 = 1;
 const SPLICE_FROM_FIXED: u32 = 1 << 31;
 const ANY_SLOT: u32 = u32::MAX;
 const MSG_PEEK: u32 = 2;
 /// `struct io_uring_recvmsg_out`
 const MESSAGE_HEADER: u32 = 16;
-/// The requests that may complete many times, by their ring and the program's own word.
-const REPEATING: &str = "uring_repeating";
-const MOST_REPEATING: u32 = 1 << 16;
-const SEARCHED: u32 = 256;
-
-const FELL_SHORT: Loss = Loss::new(
-    LossKind::Probes,
-    "request[s] to io_uring",
-    "asked for no completion, [was|were] counted in full, and then failed or fell short",
-);
-const NO_REQUEST: Loss = Loss::new(
-    LossKind::Probes,
-    "request[s] to io_uring",
-    "received data that is not shown: [its|their] file could not be found",
-);
-
-struct Opcode {
-    kind: Probe,
-    form: Form,
-}
-
-/// The opcodes that matter to the script, and for each number 0 or one more than its index there.
-fn opcodes(ops: &Operations) -> (Vec<Opcode>, Vec<u32>) {
-    let (mut rows, mut index) = (Vec::new(), vec![0; 64]);
-    for &(numbers, kind, form) in OPCODES {
-        if ops.follows(kind) || (form == Form::Splice && ops.follows(Probe::Write)) {
-            rows.push(Opcode { kind, form });
-            numbers
-                .iter()
-                .for_each(|&number| index[number as usize] = rows.len() as u32);
-        }
-    }
-    (rows, index)
-}
 
 #[derive(Clone, Copy)]
-struct Request<'r> {
+pub struct Request<'r> {
     ops: &'r Operations<'r>,
     b: &'r Builder<'r>,
     rows: &'r [Opcode],
     row: Operand,
-    at: Pointer,
+    pub at: Pointer,
 }
 
 impl<'r> Request<'r> {
     /// Goes to `other` unless its opcode matters.
-    fn identify(
+    pub fn identify(
         ops: &'r Operations<'r>,
         (rows, index): &'r (Vec<Opcode>, Vec<u32>),
         address: Operand,
@@ -130,11 +49,11 @@ impl<'r> Request<'r> {
         }
     }
 
-    fn handle(self) -> Operand {
+    pub fn handle(self) -> Operand {
         self.b.address(self.at)
     }
 
-    fn is(self, forms: &[Form]) -> Test {
+    pub fn is(self, forms: &[Form]) -> Test {
         let sites = Sites::at(self.rows, self.row);
         sites
             .property(self.b, |row| forms.contains(&row.form).into())
@@ -172,7 +91,7 @@ impl<'r> Request<'r> {
             .field(self.b.pointer(self.handle(), structure), member)
     }
 
-    fn flag(self, mask: impl Into<Operand>) -> Operand {
+    pub fn flag(self, mask: impl Into<Operand>) -> Operand {
         self.b.and(self.b.field(self.at, "flags"), mask)
     }
 
@@ -182,7 +101,7 @@ impl<'r> Request<'r> {
     }
 
     /// The thread that submitted it; or the process, if the kernel's own thread did that for it.
-    fn task(self) -> Pointer {
+    pub fn task(self) -> Pointer {
         let b = self.b;
         let member = if b.kernel.has("io_kiocb", "task") {
             "task"
@@ -289,7 +208,7 @@ impl<'r> Request<'r> {
         }
     }
 
-    fn fact_at_start(self, fact: OpFact, half: Operand) -> Option<Operand> {
+    pub fn fact_at_start(self, fact: OpFact, half: Operand) -> Option<Operand> {
         let b = self.b;
         let target = || {
             let source = || self.source();
@@ -335,7 +254,7 @@ impl<'r> Request<'r> {
         self.by_form(&cases, || UNKNOWN)
     }
 
-    fn save_names(self) {
+    pub fn save_names(self) {
         let b = self.b;
         for (form, structure, paths) in PATHS {
             self.when(&[form], || {
@@ -355,7 +274,7 @@ impl<'r> Request<'r> {
         });
     }
 
-    fn forget_names(self) {
+    pub fn forget_names(self) {
         let named = [
             Form::Open,
             Form::Close,
@@ -393,13 +312,17 @@ impl<'r> Request<'r> {
     }
 
     /// Completes its operation, or both of a splice. `fact` gets which of those it is.
-    fn complete(self, context: Operand, fact: impl Fn(OpFact, Operand) -> Option<Operand>) {
+    pub fn complete(
+        self,
+        context: Operand,
+        fact: impl Fn(Self, OpFact, Operand) -> Option<Operand>,
+    ) {
         let b = self.b;
         let is_peek = || b.and(self.argument("io_sr_msg", "msg_flags"), MSG_PEEK);
         let is_peek = self.by_form(&[(&[Form::Socket, Form::Message], &is_peek)], || 0.into());
-        let step = |kinds: &[Probe], half: u8| {
-            let facts = |which| fact(which, half.into());
-            let names = |which, to, size| self.name(which, (to, size));
+        let step = |request: Self, kinds: &[Probe], half: u8| {
+            let facts = |which| fact(request, which, half.into());
+            let names = |which, to, size| request.name(which, (to, size));
             let op = Operation {
                 facts: &facts,
                 names: Some(&names),
@@ -408,13 +331,24 @@ impl<'r> Request<'r> {
             self.ops.complete(kinds, context, op);
         };
         b.when(is_peek.zero(), || {
-            step(&Vec::from_iter(self.rows.iter().map(|row| row.kind)), 0);
-            self.when(&[Form::Splice], || step(&[Probe::Write], 1));
+            step(
+                self,
+                &Vec::from_iter(self.rows.iter().map(|row| row.kind)),
+                0,
+            );
+            // Knowing its form spares the code for all the others.
+            let rows = &[Opcode {
+                kind: Probe::Read,
+                form: Form::Splice,
+            }];
+            self.when(&[Form::Splice], || {
+                step(Self { rows, ..self }, &[Probe::Write], 1)
+            });
         });
     }
 
     /// `entry` is 0 if its start was not seen.
-    fn fact_at_end(
+    pub fn fact_at_end(
         self,
         fact: OpFact,
         half: Operand,
@@ -550,204 +484,4 @@ impl<'r> Request<'r> {
         ];
         self.by_form(&cases, || 0.into())
     }
-}
-
-fn with_repeating<T>(
-    b: &Builder,
-    [ring, word]: [Operand; 2],
-    body: impl FnOnce(Operand, Operand) -> T,
-) -> T {
-    b.stack_scope(|| {
-        let key = b.stack(16);
-        b.store_word(key, 0, ring);
-        b.store_word(key, 8, word);
-        body(b.map(REPEATING, MapKind::Hash, 16, 8, MOST_REPEATING), key)
-    })
-}
-
-/// Returns from a routine with the first request in a list that has the program's `word`.
-fn return_if_listed(b: &Builder, first: Operand, link: &str, word: Operand) {
-    let (next, found) = (b.cell(first), b.cell(0));
-    b.repeat(SEARCHED, |turn| {
-        let node = b.get(next);
-        b.goto_if(node.zero(), turn.stop);
-        b.set(next, b.peek(node, 0, Width::W64));
-        let request = b.container(node, "io_kiocb", link);
-        b.goto_if(b.field(request, "cqe.user_data").differs(word), turn.next);
-        b.set(found, b.address(request));
-        b.goto(turn.stop);
-    });
-    b.return_if(b.get(found).nonzero(), b.get(found));
-}
-
-/// The request that a completion belongs to which is one of many, or 0. One that was submitted
-/// before tracing began is found where the kernel looks to cancel it.
-fn find_repeating(b: &Builder, ring: Operand, word: Operand) -> Operand {
-    const GOLDEN_RATIO: u64 = 0x61c8_8646_80b5_83eb;
-    b.routine("uring_repeating", [ring, word], |[ring, word]| {
-        let noted = with_repeating(b, [ring, word], |table, key| b.lookup(table, key));
-        b.when(noted.nonzero(), || {
-            let request = b.pointer(b.load_word(noted, 0), "io_kiocb");
-            let differs = b.or(
-                b.xor(b.field(request, "ctx"), ring),
-                b.xor(b.field(request, "cqe.user_data"), word),
-            );
-            b.return_if(differs.zero(), b.address(request));
-        });
-        for name in ["cancel_table", "cancel_table_locked"] {
-            if b.kernel.has("io_ring_ctx", name) {
-                let table = b.inside(b.pointer(ring, "io_ring_ctx"), name);
-                let index = b.lshr(
-                    b.mul(word, GOLDEN_RATIO),
-                    b.sub(64, b.field(table, "hash_bits")),
-                );
-                let bucket = b.add(
-                    b.field(table, "hbs"),
-                    b.mul(index, b.size_of("io_hash_bucket")),
-                );
-                return_if_listed(
-                    b,
-                    b.field(b.pointer(bucket, "io_hash_bucket"), "list.first"),
-                    "hash_node",
-                    word,
-                );
-            }
-        }
-        0.into()
-    })
-}
-
-fn is_present(ops: &Operations) -> bool {
-    ops.b.kernel.tracepoint_type("io_uring_complete").is_some() && !opcodes(ops).0.is_empty()
-}
-
-pub fn generate_ends(ops: &Operations) {
-    let (b, table, opcodes) = (ops.b, &ops.pending.table, opcodes(ops));
-    if !is_present(ops) {
-        return;
-    }
-    let int = |word| b.bits(word, 0, 32, true);
-    let end = |context, [address, result, is_last]: [Operand; 3], other: Label| {
-        let request = Request::identify(ops, &opcodes, address, other);
-        let entry = table.find(address);
-        b.block(|counted| {
-            b.when(entry.nonzero(), || {
-                b.rarely(table.load(entry, Counted).nonzero(), || {
-                    b.lose(&FELL_SHORT);
-                    b.goto(counted);
-                });
-            });
-            request.complete(context, |fact, half| {
-                request.fact_at_end(fact, half, [entry, result])
-            });
-        });
-        b.goto_if(is_last.zero(), other);
-        ops.forget(address);
-        request.forget_names();
-        b.rarely(request.flag(BUFFER_SELECT).nonzero(), || {
-            let key = ["ctx", "cqe.user_data"].map(|it| b.field(request.at, it));
-            with_repeating(b, key, |table, key| b.delete(table, key));
-        });
-    };
-    ops.generator
-        .hook(tracepoint("io_uring_complete"), |context| {
-            let argument = |index| b.tracepoint_argument(context, index);
-            let count = b
-                .kernel
-                .tracepoint("io_uring_complete")
-                .map_or(0, |it| it.len());
-            let [word, result, flags] = match count {
-                3 => ["user_data", "res", "flags"]
-                    .map(|it| b.field(b.pointer(argument(2), "io_uring_cqe"), it)),
-                _ => [2, 3, 4].map(argument),
-            };
-            b.block(|other| {
-                let request = b.var(argument(1));
-                b.when(argument(1).zero(), || {
-                    b.goto_if(b.and(flags, HAS_BUFFER).zero(), other);
-                    b.assign(request, find_repeating(b, argument(0), word));
-                    b.rarely(b.read(request).zero(), || {
-                        ops.unless_of_interest(b.current_task(), other);
-                        b.lose(&NO_REQUEST);
-                        b.goto(other);
-                    });
-                });
-                end(context, [b.read(request), int(result), argument(1)], other);
-            });
-        });
-    ops.generator
-        .hook(tracepoint("io_uring_cqe_overflow"), |context| {
-            let [ring, word, result] = [0, 1, 2].map(|index| b.tracepoint_argument(context, index));
-            let request = b.routine("uring_overflowed", [ring, word], |[ring, word]| {
-                let first = b.field(
-                    b.pointer(ring, "io_ring_ctx"),
-                    "submit_state.compl_reqs.first",
-                );
-                let (next, found) = (b.cell(first), b.cell(0));
-                b.repeat(SEARCHED, |turn| {
-                    let request = b.container(b.get(next), "io_kiocb", "comp_list");
-                    b.goto_if(b.get(next).zero(), turn.stop);
-                    b.set(next, b.field(request, "comp_list.next"));
-                    b.goto_if(b.field(request, "cqe.user_data").differs(word), turn.next);
-                    b.goto_if(table.find(b.address(request)).zero(), turn.next);
-                    b.set(found, b.address(request));
-                    b.goto(turn.stop);
-                });
-                b.get(found)
-            });
-            b.block(|other| {
-                b.goto_if(request.zero(), other);
-                end(context, [request, int(result), 1.into()], other);
-            });
-        });
-}
-
-pub fn generate_starts(ops: &Operations) {
-    let (b, table, opcodes) = (ops.b, &ops.pending.table, opcodes(ops));
-    if !is_present(ops) {
-        return;
-    }
-    let names = ["io_uring_submit_req", "io_uring_submit_sqe"];
-    let name = names[usize::from(b.kernel.tracepoint_type(names[0]).is_none())];
-    ops.generator.hook(tracepoint(name), |context| {
-        b.block(|other| {
-            let request =
-                Request::identify(ops, &opcodes, b.tracepoint_argument(context, 0), other);
-            let (handle, is_silent) = (request.handle(), request.flag(SKIP_SUCCESS));
-            let earlier = table.find(handle);
-            b.rarely(earlier.nonzero(), || {
-                b.when(table.load(earlier, Counted).nonzero(), || {
-                    ops.forget(handle)
-                });
-                table.remove_unreported(handle);
-            });
-            ops.unless_of_interest(request.task(), other);
-            b.tally(&FELL_SHORT);
-            request.save_names();
-            b.rarely(is_silent.nonzero(), || {
-                request.complete(context, |fact, half| match fact {
-                    Error => Some(UNKNOWN),
-                    _ => request.fact_at_start(fact, half),
-                });
-                request.forget_names();
-            });
-            b.rarely(request.flag(BUFFER_SELECT).nonzero(), || {
-                let key = ["ctx", "cqe.user_data"].map(|it| b.field(request.at, it));
-                b.with_key(handle, |value| {
-                    with_repeating(b, key, |table, key| b.update(table, key, value))
-                });
-            });
-            // What is saved of a splice is its write, whose descriptor the kernel overwrites.
-            let half = b.truth(request.is(&[Form::Splice]));
-            let facts = |fact| match fact {
-                Counted => Some(is_silent),
-                _ => request.fact_at_start(fact, half),
-            };
-            let op = Operation {
-                task: Some(request.task()),
-                ..Operation::new(&facts)
-            };
-            ops.begin(handle, op);
-        });
-    });
 }

@@ -1,7 +1,7 @@
 //! The system calls that operate on files, and what their arguments mean.
 
-use super::Probe::{self, *};
-use super::facts::Route;
+use crate::providers::fsinfo::Probe::{self, *};
+use crate::providers::fsinfo::facts::Route;
 
 /// The position of an argument.
 type Position = u32;
