@@ -90,6 +90,23 @@ impl Builder<'_> {
         });
     }
 
+    /// Runs `body` in a frame of its own, so that the stack that it needs is free again afterwards.
+    /// The rules are those of [`Self::repeat`], and the label skips the rest of it.
+    pub fn apart(&self, body: impl FnOnce(Label)) {
+        self.repeat(1, |turn| body(turn.next));
+    }
+
+    /// The same for code that yields a number, which is `otherwise` if it is skipped.
+    pub fn value_apart(
+        &self,
+        otherwise: impl Into<Operand>,
+        body: impl FnOnce(Label) -> Operand,
+    ) -> Operand {
+        let result = self.cell(otherwise);
+        self.apart(|skip| self.set(result, body(skip)));
+        self.get(result)
+    }
+
     /// Runs `body` with pointers to each key and value of a hash. It may delete that key. The rules are those
     /// of [`Self::repeat`].
     pub fn each_element(&self, map: Operand, body: impl FnOnce(Operand, Operand)) {

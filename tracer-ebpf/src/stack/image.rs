@@ -94,10 +94,15 @@ fn place(b: &Builder, task: Pointer, address: Operand, purpose: Purpose) -> Oper
 
 /// Given a task, an address and a [`Purpose`], fills in `mapping` and yields 1, or yields 0.
 pub(super) fn locate(b: &Builder, given: [Operand; 3], mapping: Mapping) -> Operand {
-    let arguments = [given[0], given[1], given[2], mapping.0];
-    b.routine("locate", arguments, |[task, address, purpose, mapping]| {
+    // One after the other, the two routines need less stack than one inside the other.
+    let found = vma::find(
+        b,
+        b.field(b.pointer(given[0], "task_struct"), "mm"),
+        given[1],
+    );
+    let arguments = [given[0], found, given[2], mapping.0];
+    b.routine("locate", arguments, |[task, found, purpose, mapping]| {
         let task = b.pointer(task, "task_struct");
-        let found = vma::find(b, b.field(task, "mm"), address);
         b.return_if(found.zero(), 0);
         let vma = b.pointer(found, "vm_area_struct");
         b.when(b.and(b.field(vma, "vm_flags"), VM_EXEC).zero(), || {

@@ -2,7 +2,7 @@
 
 use crate::case::{Case, TARGET};
 
-const SCRIPTS: [(&str, &str); 27] = [
+const SCRIPTS: [(&str, &str); 28] = [
     (
         "dtrace",
         "BEGIN { trace(*(int *)0); } ERROR { trace(arg4); } END { exit(1); }",
@@ -47,6 +47,13 @@ const SCRIPTS: [(&str, &str); 27] = [
         "fsinfo",
         "fsinfo:::, fsinfo:::unused { trace(*args[0]); trace(*args[2]); self->last = arg0; }
          fsinfo:::unfinished { @[args[0]->fi_pathname] = percent(arg1, args[2]->fo_latency); }",
+    ),
+    (
+        "fsinfo-stacks",
+        "fsinfo::: /selected/ {
+             @[execname, args[0]->fi_pathname, args[2]->fo_target, stack(), ustack()] =
+                 sum(args[2]->fo_disk_time + args[2]->fo_miss_bytes + args[0]->fi_offset);
+         }",
     ),
     ("sysinfo", "sysinfo::: { @[probename, args[1]] = sum(args[0]); }"),
     (

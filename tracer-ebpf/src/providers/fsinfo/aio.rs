@@ -9,7 +9,7 @@ use tracer_common::loss::{Loss, LossKind};
 use super::facts::OpFact::*;
 use super::facts::{self, Operation, Route, UNKNOWN};
 use super::{Operations, Probe};
-use crate::build::{Builder, Label};
+use crate::build::{Builder, Cell, Label};
 use crate::builtins::errno;
 use crate::ir::{Operand, Width, helpers};
 use crate::lower::tracepoint;
@@ -85,9 +85,33 @@ fn has_submitted(b: &Builder) -> Operand {
     b.add(b.section("aio_users", USERS), class)
 }
 
-/// Copies request number `index` of a call to `io_submit`. Yields the copy and its handle.
-fn read_request(b: &Builder, call: [Operand; 3], index: Operand, unread: Label) -> [Operand; 2] {
-    let [context, list, compat] = call;
+/// The arguments of a call to `io_submit`, in cells so that a loop needs no stack for them.
+#[derive(Clone, Copy)]
+struct Submission {
+    context: Cell,
+    count: Cell,
+    list: Cell,
+    compat: Cell,
+}
+
+impl Submission {
+    fn new(b: &Builder, registers: Pointer) -> Self {
+        let compat = b.in_compat_syscall();
+        let [context, count, list] = [0, 1, 2].map(|at| b.syscall_argument(registers, compat, at));
+        let count = b.bound(facts::bytes_of(b, count), MOST_PER_CALL);
+        let [context, count, list, compat] = [context, count, list, compat].map(|it| b.cell(it));
+        Self {
+            context,
+            count,
+            list,
+            compat,
+        }
+    }
+}
+
+/// Copies request number `index`. Yields the copy and its handle.
+fn read_request(b: &Builder, call: Submission, index: Operand, unread: Label) -> [Operand; 2] {
+    let [context, list, compat] = [call.context, call.list, call.compat].map(|it| b.get(it));
     let width = b.lshr(8, compat);
     let (object, copy) = (
         b.user_word(b.add(list, b.mul(index, width)), width),
@@ -99,16 +123,6 @@ fn read_request(b: &Builder, call: [Operand; 3], index: Operand, unread: Label) 
     );
     b.goto_if(error.nonzero(), unread);
     [copy, handle(b, [context, object, b.load_word(copy, DATA)])]
-}
-
-/// The context, the count and the list that a call to `io_submit` has, and whether it is 32-bit.
-fn submission(b: &Builder, registers: Pointer) -> ([Operand; 3], Operand) {
-    let compat = b.in_compat_syscall();
-    let [context, count, list] = [0, 1, 2].map(|at| b.syscall_argument(registers, compat, at));
-    (
-        [context, list, compat],
-        b.bound(facts::bytes_of(b, count), MOST_PER_CALL),
-    )
 }
 
 /// `context` is that of `sys_enter`.
@@ -129,8 +143,8 @@ pub fn enter(ops: &Operations, context: Operand) {
         b.unless_syscall(number, &["io_submit"], other);
         ops.unless_of_interest(b.current_task(), other);
         b.store(has_submitted(b), 0, Width::W8, 1);
-        let (call, count) = submission(b, registers);
-        b.repeat(count, |turn| {
+        let call = Submission::new(b, registers);
+        b.repeat(b.get(call.count), |turn| {
             b.tally(&UNREAD);
             b.block(|unread| {
                 let [request, handle] = read_request(b, call, turn.index, unread);
@@ -148,13 +162,7 @@ pub fn enter(ops: &Operations, context: Operand) {
     });
 }
 
-fn begin(
-    ops: &Operations,
-    [context, _, compat]: [Operand; 3],
-    request: Operand,
-    handle: Operand,
-    other: Label,
-) {
+fn begin(ops: &Operations, call: Submission, request: Operand, handle: Operand, other: Label) {
     let b = ops.b;
     let mut table = [0; 10];
     for (opcode, kind) in OPCODES.into_iter().filter(|&(_, kind)| ops.follows(kind)) {
@@ -171,11 +179,11 @@ fn begin(
             Way => Route::Aio.into(),
             File => file,
             Descriptor => descriptor,
-            Context => context,
+            Context => b.get(call.context),
             Offset => b.select(kind.is(Probe::Sync), UNKNOWN, b.load_word(request, OFFSET)),
             Bytes => {
                 let [vectors, length] = [BUFFER, LENGTH].map(|at| b.load_word(request, at));
-                let sum = || b.vector_bytes(vectors, length, compat);
+                let sum = || b.vector_bytes(vectors, length, b.get(call.compat));
                 b.choose(!opcode.below(FIRST_VECTORED), sum, length)
             }
             _ => return None,
@@ -211,11 +219,15 @@ fn end(
 fn end_all_unseen(ops: &Operations, context: Operand, only: Option<Operand>) {
     let (b, table) = (ops.b, &ops.pending.table);
     b.when(b.load(has_submitted(b), 0, Width::W8).nonzero(), || {
-        let process = b.field(b.current_task(), "tgid");
+        let process = b.cell(b.field(b.current_task(), "tgid"));
+        let only = only.map(|it| b.cell(it));
         table.each(|handle, entry, skip| {
-            b.goto_if(table.load(entry, Process).differs(process), skip);
+            b.goto_if(table.load(entry, Process).differs(b.get(process)), skip);
             let own = table.load(entry, Context);
-            b.goto_if(only.map_or(own.zero(), |only| own.differs(only)), skip);
+            b.goto_if(
+                only.map_or(own.zero(), |only| own.differs(b.get(only))),
+                skip,
+            );
             end(ops, context, [handle, entry], None, skip);
         });
     });
@@ -257,40 +269,43 @@ pub fn leave(ops: &Operations, context: Operand) {
             b.assign(is_refusal, 1);
         });
         b.goto_if(b.load(has_submitted(b), 0, Width::W8).zero(), other);
-        let (is_refusal, done) = (b.read(is_refusal), facts::bytes_of(b, result));
-        let (call, asked) = submission(b, registers);
-        let events = b.syscall_argument(registers, call[2], 3);
-        let count = b.select(is_refusal.nonzero(), b.sub(asked, done), done);
+        let (call, done) = (Submission::new(b, registers), facts::bytes_of(b, result));
+        let events = b.syscall_argument(registers, b.get(call.compat), 3);
+        let count = b.select(
+            b.read(is_refusal).zero(),
+            done,
+            b.sub(b.get(call.count), done),
+        );
+        let [is_refusal, events, result] =
+            [b.read(is_refusal), events, result].map(|it| b.cell(it));
         b.repeat(b.bound(count, MOST_PER_CALL), |turn| {
-            let (found, outcome) = (b.cell(0), b.cell(result));
-            b.either(
-                is_refusal.nonzero(),
-                || {
-                    let [_, handle] = read_request(b, call, b.add(done, turn.index), turn.stop);
-                    b.set(found, handle);
-                },
-                || {
-                    let (event, at) = (
-                        b.scratch(EVENT_SIZE),
-                        b.add(events, b.mul(turn.index, EVENT_SIZE)),
-                    );
-                    b.call(helpers::PROBE_READ_USER, &[event, EVENT_SIZE.into(), at]);
-                    let [data, object, result] =
-                        [DATA, OBJECT, RESULT].map(|at| b.load_word(event, at));
-                    b.set(found, handle(b, [call[0], object, data]));
-                    b.set(outcome, result);
-                },
-            );
-            let handle = b.get(found);
-            b.when(is_refusal.nonzero(), || {
-                b.block(|failed| {
-                    let has_error =
-                        b.and(b.truth(result.less(0)), b.truth(result.differs(-EAGAIN)));
-                    b.goto_if(b.select(turn.index.zero(), has_error, 0).nonzero(), failed);
+            let (found, outcome) = (b.cell(0), b.cell(b.get(result)));
+            let refused = || {
+                let index = b.add(facts::bytes_of(b, b.get(result)), turn.index);
+                let [_, handle] = read_request(b, call, index, turn.stop);
+                b.set(found, handle);
+                let has_error = b.and(
+                    b.truth(b.get(result).less(0)),
+                    b.truth(b.get(result).differs(-EAGAIN)),
+                );
+                b.when(b.select(index.zero(), has_error, 0).zero(), || {
                     ops.forget(handle);
                     b.goto(turn.next);
                 });
-            });
+            };
+            let collected = || {
+                let (event, at) = (
+                    b.scratch(EVENT_SIZE),
+                    b.add(b.get(events), b.mul(turn.index, EVENT_SIZE)),
+                );
+                b.call(helpers::PROBE_READ_USER, &[event, EVENT_SIZE.into(), at]);
+                let [data, object, result] =
+                    [DATA, OBJECT, RESULT].map(|at| b.load_word(event, at));
+                b.set(found, handle(b, [b.get(call.context), object, data]));
+                b.set(outcome, result);
+            };
+            b.either(b.get(is_refusal).nonzero(), refused, collected);
+            let handle = b.get(found);
             let entry = ops.pending.table.find(handle);
             b.goto_if(entry.zero(), turn.next);
             end(

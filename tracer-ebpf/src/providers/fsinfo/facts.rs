@@ -163,15 +163,14 @@ impl Operations<'_> {
     /// Takes note of a completed operation, which is of one of these kinds, and fires its probe.
     pub fn complete(&self, kinds: &[Probe], context: Operand, op: Operation) {
         let b = self.b;
-        let missed = b.var(0);
-        if self.follows_cache && kinds.contains(&Probe::Read) {
-            b.block(|uncached| {
+        let missed = match self.follows_cache && kinds.contains(&Probe::Read) {
+            false => 0.into(),
+            true => b.value_apart(0, |uncached| {
                 b.goto_if(self.fact(op, Cached).zero(), uncached);
                 let [inode, offset, bytes] = [Cache, Offset, Bytes].map(|it| self.fact(op, it));
-                b.assign(missed, cache::read(b, inode, offset, bytes));
-            });
-        }
-        let missed = b.read(missed);
+                cache::read(b, inode, offset, bytes)
+            }),
+        };
         let with_cache = |fact| match fact {
             Missed => Some(missed),
             _ => (op.facts)(fact),
@@ -251,23 +250,38 @@ impl Operations<'_> {
     /// Works out once each fact that the clauses of these probes read. That leaves the registers
     /// and the stack to the clauses.
     fn work_out(&self, op: Operation, probes: &[ProbeId]) -> Known {
+        const SIMPLE: [OpFact; 5] = [Kind, Way, Bytes, Error, Code];
         let (b, mut known) = (self.b, Known::default());
-        for &fact in OpFact::ALL {
+        let is_read = |fact: &&OpFact| {
             let reads = |&probe: &ProbeId| self.generator.uses_fact_at(&[fact.name()], Some(probe));
-            if !probes.iter().any(reads) {
-                continue;
+            probes.iter().any(reads)
+        };
+        let wanted = OpFact::ALL
+            .iter()
+            .filter(is_read)
+            .map(|&fact| (fact, b.cell(0)));
+        let (simple, rest): (Vec<_>, Vec<_>) = wanted.partition(|it| SIMPLE.contains(&it.0));
+        let mut note = |facts: &[(OpFact, Cell)]| {
+            for &(fact, cell) in facts {
+                let facts = |fact| known.get(b, fact).or_else(|| (op.facts)(fact));
+                match self.fact(
+                    Operation {
+                        facts: &facts,
+                        ..op
+                    },
+                    fact,
+                ) {
+                    constant @ Operand::Imm(_) => known.constants.push((fact, constant)),
+                    value => {
+                        b.set(cell, value);
+                        known.cells.push((fact, cell));
+                    }
+                }
             }
-            let facts = |fact| known.get(b, fact).or_else(|| (op.facts)(fact));
-            match self.fact(
-                Operation {
-                    facts: &facts,
-                    ..op
-                },
-                fact,
-            ) {
-                constant @ Operand::Imm(_) => known.constants.push((fact, constant)),
-                value => known.cells.push((fact, b.cell(value))),
-            }
+        };
+        note(&simple);
+        if !rest.is_empty() {
+            b.apart(|_| note(&rest));
         }
         known
     }
@@ -350,6 +364,7 @@ impl Event for OpEvent<'_> {
     }
 
     fn given_name(&self, which: usize, to: Operand, size: u32) -> Option<Operand> {
-        Some(self.op.names?(which, to, size))
+        let names = self.op.names?;
+        Some(self.ops.b.value_apart(0, |_| names(which, to, size)))
     }
 }

@@ -191,8 +191,11 @@ impl<'o> Operations<'o> {
     fn on_syscalls(&self, name: &str, parts: &[&dyn Fn(Operand)], late: impl Fn(Operand)) {
         let (b, generator) = (self.b, self.generator);
         let ids = Vec::from_iter(self.hooks.enabled.iter().map(|&(id, _)| id));
-        // One program is quicker, but the kernel limits its size.
-        let each = if generator.is_large(&ids) {
+        // One program is quicker, but the kernel limits its size and its stack.
+        let is_deep = ["ustack", "jstack", "ustackdepth", "ucaller"]
+            .iter()
+            .any(|it| generator.uses(it));
+        let each = if is_deep || generator.is_large(&ids) {
             1
         } else {
             parts.len()

@@ -46,10 +46,12 @@ impl<'p> Pending<'p> {
 
 impl Operations<'_> {
     pub fn begin(&self, handle: Operand, op: Operation) {
-        self.pending.table.add(handle, 0.into(), |fact| match fact {
+        let value = |fact| match fact {
             Start => (op.facts)(Start).unwrap_or_else(|| self.b.now()),
             _ => self.fact(op, fact),
-        });
+        };
+        self.b
+            .apart(|_| self.pending.table.add(handle, 0.into(), value));
     }
 
     /// Removes an operation's entry, if it has one.

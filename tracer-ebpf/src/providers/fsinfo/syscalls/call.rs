@@ -110,6 +110,13 @@ impl<'c> Call<'c> {
     pub fn unless_applies(self, other: Label) {
         let b = self.b();
         b.rarely(self.is(|step| step.only != Only::Always), || {
+            b.goto_if(self.applies().zero(), other)
+        });
+    }
+
+    fn applies(self) -> Operand {
+        let b = self.b();
+        b.value_apart(0, |other| {
             let flags = self.register(|step| match step.only {
                 Only::Taking(position) => Some(position),
                 _ => Some(3),
@@ -136,20 +143,24 @@ impl<'c> Call<'c> {
                     );
                 },
             );
-        });
+            1.into()
+        })
     }
 
     pub fn complete(self, context: Operand, notes: Option<Notes>, result: Operand) {
         let b = self.b();
         b.block(|other| {
             self.unless_applies(other);
-            let bytes = b.var(facts::bytes_of(b, result));
-            b.rarely(self.is(|step| step.amount != Amount::Result), || {
-                b.assign(
-                    bytes,
-                    b.choose(!result.less(0), || self.unusual_bytes(result), 0),
-                )
-            });
+            let moves_result = self.is(|step| step.amount == Amount::Result);
+            let bytes = b.var(b.select(moves_result, facts::bytes_of(b, result), 0));
+            b.rarely(
+                self.is(|step| matches!(step.amount, Amount::Messages | Amount::Mapping)),
+                || {
+                    b.when(!result.less(0), || {
+                        b.assign(bytes, b.value_apart(0, |_| self.unusual_bytes(result)))
+                    })
+                },
+            );
             let end = Some([result, b.read(bytes)]);
             let facts = |fact| self.fact(fact, notes, end);
             let names = |which, to, size| self.name(which, (to, size), errno::of_result(b, result));

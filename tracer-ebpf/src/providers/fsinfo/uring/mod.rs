@@ -210,7 +210,7 @@ pub fn generate_starts(ops: &Operations) {
             });
             ops.unless_of_interest(request.task(), other);
             b.tally(&FELL_SHORT);
-            request.save_names();
+            b.apart(|_| request.save_names());
             b.rarely(is_silent.nonzero(), || {
                 request.complete(context, |request, fact, half| match fact {
                     Error => Some(UNKNOWN),
