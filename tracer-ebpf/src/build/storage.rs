@@ -150,9 +150,26 @@ impl Builder<'_> {
 
     /// `table[index]`, or the last entry if `index` is beyond it.
     pub fn table_entry(&self, table: &[u32], index: Operand) -> Operand {
+        self.load_entry(table, self.bound(index, table.len() - 1))
+    }
+
+    /// `table[index]`, for an index that is known to be within it.
+    ///
+    /// With no branch here, the verifier has no path on which the index is a constant. Linux 6.1
+    /// can take such a path for all the others, and then remove code that they need.
+    pub fn entry_within(&self, table: &[u32], index: Operand) -> Operand {
+        let mut padded = table.to_vec();
+        padded.resize(table.len().next_power_of_two(), 0);
+        self.load_entry(&padded, self.and(index, padded.len() - 1))
+    }
+
+    fn load_entry(&self, table: &[u32], index: Operand) -> Operand {
         let bytes: Vec<u8> = table.iter().flat_map(|entry| entry.to_le_bytes()).collect();
-        let offset = self.shl(self.bound(index, table.len() - 1), 2);
-        self.load_stable(self.add(self.constant(&bytes), offset), 0, Width::W32)
+        self.load_stable(
+            self.add(self.constant(&bytes), self.shl(index, 2)),
+            0,
+            Width::W32,
+        )
     }
 
     /// A pointer to the value, or 0.

@@ -33,7 +33,7 @@ impl<'s, T> Sites<'s, T> {
         if table.iter().all(|&entry| entry == table[0]) {
             table[0].into()
         } else {
-            b.table_entry(&table, self.cookie)
+            b.entry_within(&table, self.cookie)
         }
     }
 

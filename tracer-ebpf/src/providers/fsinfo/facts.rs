@@ -206,7 +206,7 @@ impl Operations<'_> {
                 first.0.into()
             } else {
                 let table = super::PROBES.map(|(kind, ..)| id_of(&kind).map_or(0, |id| id.0));
-                let id = b.table_entry(&table, self.fact(op, Kind));
+                let id = b.entry_within(&table, self.fact(op, Kind));
                 if kinds.iter().any(|kind| id_of(kind).is_none()) {
                     b.goto_if(id.zero(), disabled);
                 }

@@ -175,13 +175,17 @@ impl<'r> Request<'r> {
         ]
     }
 
+    fn word_size(self) -> Operand {
+        self.b.lshr(8, self.b.is_in_compat_syscall(self.task()))
+    }
+
     fn bytes_asked(self) -> Operand {
         let b = self.b;
         let rw = |member| self.argument("io_rw", member);
         let compat = || b.is_in_compat_syscall(self.task());
         let of_message = || {
             // A `struct msghdr` has its vectors in its third word, and their number in its fourth.
-            let (header, width) = (self.argument("io_sr_msg", "umsg"), b.lshr(8, compat()));
+            let (header, width) = (self.argument("io_sr_msg", "umsg"), self.word_size());
             let [vectors, count] =
                 [2, 3].map(|n| b.user_word(b.add(header, b.mul(width, n)), width));
             b.vector_bytes(vectors, count, compat())
@@ -464,11 +468,20 @@ impl<'r> Request<'r> {
         let (b, bytes) = (self.b, facts::bytes_of(self.b, result));
         // A message that is one of many comes after a header, and room for its address and controls.
         let of_message = || {
-            let room = b.pointer(b.field(self.at, "async_data"), "io_async_msghdr");
-            let extra = b.add(
-                b.add(b.field(room, "namelen"), b.field(room, "controllen")),
-                MESSAGE_HEADER,
+            let kept = b.pointer(b.field(self.at, "async_data"), "io_async_msghdr");
+            // Linux 6.1 keeps no copy of the header until the request has to wait.
+            let given = || {
+                let (header, width) = (self.argument("io_sr_msg", "umsg"), self.word_size());
+                let [name, controls] = [1, 5].map(|n| b.add(header, b.mul(width, n)));
+                b.add(b.user_word(name, 4.into()), b.user_word(controls, width))
+            };
+            let has_copy = self.flag(b.flag_bit("REQ_F_ASYNC_DATA_BIT"));
+            let room = b.choose(
+                has_copy.zero(),
+                given,
+                b.add(b.field(kept, "namelen"), b.field(kept, "controllen")),
             );
+            let extra = b.add(room, MESSAGE_HEADER);
             b.select(
                 self.repeats(),
                 facts::bytes_of(b, b.sub(bytes, extra)),
