@@ -191,10 +191,19 @@ pub fn each_fetched_range(
         );
         b.goto_if(flag(b, bio, "META").nonzero(), other);
         let file = word(b, bio);
-        b.when(file.differs(NoPath::None), || {
-            b.goto_if(b.has_no_path(file), other);
-            b.goto_if(!b.has_tag(file, Tag::Inode), other);
-        });
+        // A program can read a disk that is in use. A file system's own reads of it have buffer heads.
+        let is_raw = b.and(
+            b.truth(file.is(NoPath::Metadata)),
+            b.truth(b.field(bio, "bi_private").zero()),
+        );
+        b.when(
+            b.select(is_raw.nonzero(), NoPath::None, file)
+                .differs(NoPath::None),
+            || {
+                b.goto_if(b.has_no_path(file), other);
+                b.goto_if(!b.has_tag(file, Tag::Inode), other);
+            },
+        );
         let vectors = b.field(bio, "bi_io_vec");
         b.repeat(b.field(bio, "bi_vcnt"), |turn| {
             let vector = b.pointer(
