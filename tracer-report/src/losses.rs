@@ -20,8 +20,8 @@ pub fn notice(lost: &Lost) -> Notice {
     Notice::new(Topic::Loss, lost.to_string())
 }
 
-/// A notice for each total of merged runs that is not 0.
-pub(crate) fn of_merged(totals: Totals) -> impl Iterator<Item = Notice> {
+/// A notice for each total of stored runs that is not 0.
+pub(crate) fn of_stored(totals: Totals) -> impl Iterator<Item = Notice> {
     let lost = LossKind::ALL.into_iter().zip(totals).filter(|it| it.1 > 0);
     lost.map(|(kind, count)| {
         let things = match kind {

@@ -5,13 +5,11 @@ use std::io;
 
 use crate::display;
 use crate::json::{
-    self, AggregationLine, Field, Header, LayoutObject, Line, Record, RowObject, SummaryLine, Text,
-    UnfinishedLine,
+    self, AggregationLine, Header, Line, Record, RowObject, SummaryLine, Text, UnfinishedLine,
 };
 use crate::model::causes::{Diagnosis, Operation};
 use crate::model::{
-    Backlog, Firing, Item, ItemKind, Joined, Outline, Readout, RecordLayout, Report, Summary,
-    Value, unix_ns,
+    Backlog, Firing, Item, ItemKind, Joined, Outline, Readout, Report, Summary, Value,
 };
 use crate::notice::Notice;
 use crate::page::Page;
@@ -41,25 +39,7 @@ struct JsonLines {
 }
 
 fn open(outline: &Outline, page: &mut Page) -> anyhow::Result<Box<dyn Sink>> {
-    let layout = |layout: &RecordLayout| LayoutObject {
-        has_printf: layout.has_printf,
-        fields: layout.columns.iter().map(Field::new).collect(),
-    };
-    let header = Header {
-        format_version: json::VERSION,
-        script: outline.script.clone(),
-        tool: outline.tool.clone(),
-        scope: outline.scope.clone(),
-        host: outline.host.clone(),
-        runs: outline.runs.clone(),
-        has_printf: outline.has_printf(),
-        sample_period_ns: outline.sample_period_ns,
-        only_samples: outline.sample_period_ns.map(|_| outline.only_samples),
-        start_ns: outline.start_ns,
-        start_unix_ns: unix_ns(outline.start),
-        layouts: outline.layouts.iter().map(layout).collect(),
-    };
-    json::write_line(&mut page.bytes, &Line::Header(header));
+    json::write_line(&mut page.bytes, &Line::Header(Header::new(outline)));
     Ok(Box::new(JsonLines::default()))
 }
 

@@ -23,7 +23,7 @@ pub struct AggregationLine {
     divisor: Option<i64>,
     start_ns: u64,
     #[serde(default)]
-    time_ns: u64,
+    pub(super) time_ns: u64,
     key_types: Vec<ValueType>,
     key_units: Vec<Option<UnitName>>,
     key_names: Vec<String>,

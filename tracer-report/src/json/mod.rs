@@ -1,10 +1,11 @@
-//! The lines of `--format json`, as serde types. The format writes these types and `merge` reads
-//! them, so a name here is a promise: files of every release must go on being read.
+//! The lines of `--format json`, as serde types. The format writes these types and `merge` and `diff`
+//! read them, so a name here is a promise: files of every release must go on being read.
 
 mod aggregation;
 mod as_object;
 pub mod causes;
 pub mod counters;
+pub mod read;
 mod value;
 
 use std::borrow::Cow;
@@ -15,7 +16,7 @@ use tracer_common::value::Unit;
 
 pub use self::aggregation::{AggregationLine, RowObject};
 pub use self::value::{Text, ValueType};
-use crate::model::{Backlog, Column, Summary, Unfinished, Value};
+use crate::model::{Backlog, Column, Outline, RecordLayout, Summary, Unfinished, Value, unix_ns};
 use crate::notice::Notice;
 use crate::{escape, losses, units};
 
@@ -43,9 +44,14 @@ pub enum Line<'a> {
 pub struct Header {
     pub format_version: u32,
     pub script: String,
+    /// Files of release 0.1.0 have neither this nor `tool` nor `whole_command`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub source: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub tool: Option<String>,
     pub scope: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub whole_command: Option<bool>,
     pub host: String,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub runs: Vec<String>,
@@ -60,6 +66,42 @@ pub struct Header {
     /// Files of release 0.1.0 have none.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub layouts: Vec<LayoutObject>,
+}
+
+impl Header {
+    pub fn new(outline: &Outline) -> Self {
+        let layout = |layout: &RecordLayout| LayoutObject {
+            has_printf: layout.has_printf,
+            fields: layout.columns.iter().map(Field::new).collect(),
+        };
+        Self {
+            format_version: VERSION,
+            script: outline.script.clone(),
+            source: outline.source.clone(),
+            tool: outline.tool.clone(),
+            scope: outline.scope.clone(),
+            whole_command: outline.whole_command,
+            host: outline.host.clone(),
+            runs: outline.runs.clone(),
+            has_printf: outline.has_printf(),
+            sample_period_ns: outline.sample_period_ns,
+            only_samples: outline.sample_period_ns.map(|_| outline.only_samples),
+            start_ns: outline.start_ns,
+            start_unix_ns: unix_ns(outline.start),
+            layouts: outline.layouts.iter().map(layout).collect(),
+        }
+    }
+
+    /// For each run in the file, what tells it from any other.
+    pub fn run_ids(&self) -> Vec<String> {
+        match self.runs.is_empty() {
+            true => vec![format!(
+                "{}/{}/{}",
+                self.host, self.start_unix_ns, self.start_ns
+            )],
+            false => self.runs.clone(),
+        }
+    }
 }
 
 #[derive(Serialize, Deserialize)]

@@ -1,19 +1,21 @@
 //! Merging: the JSON results of one script from many hosts or ranks, as one result.
 
-mod read;
 mod records;
+mod scripts;
 
 use std::io::BufRead;
 use std::time::{Duration, UNIX_EPOCH};
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use indexmap::{IndexMap, IndexSet};
 
 use self::records::Records;
+use self::scripts::{Names, Scripts};
 use crate::json::Header;
+use crate::json::read::{Entry, Reader};
 use crate::losses;
 use crate::model::{
-    Aggregation, Backlog, Layout, Order, Outline, Report, Summary, Unfinished, Value,
+    Aggregation, Backlog, Layout, Order, Outline, Report, Schema, Summary, Unfinished, Value,
 };
 use crate::notice::{Notice, Notices, Topic};
 use crate::output::Output;
@@ -24,32 +26,53 @@ pub struct Merged {
     files: Vec<(Header, Summary)>,
     /// What tells each run from any other.
     runs: IndexSet<String>,
+    scripts: Scripts,
+    /// Keys that only some versions of a tool have.
+    dropped_keys: IndexSet<String>,
     records: Records,
     unfinished: Vec<Unfinished>,
     pub totals: IndexMap<String, Aggregation>,
     pub notices: Notices,
 }
 
+fn total_of<'t>(
+    totals: &'t mut IndexMap<String, Aggregation>,
+    schema: &Schema,
+) -> &'t mut Aggregation {
+    let total = totals.entry(schema.name.clone());
+    total.or_insert_with(|| Aggregation::new(schema.clone(), 0))
+}
+
 impl Merged {
     /// Adds one file. After an error, part of it may have been added.
     pub fn add(&mut self, input: impl BufRead) -> Result<()> {
-        let mut reader = read::Reader::new(input);
-        let header = reader.header()?;
-        let summary = reader.body(&header, self);
-        let mut earlier = self.files.iter().take(1);
-        // The output of `stat` is from another script too, but has a better message of its own.
+        let mut reader = Reader::new(input);
+        let header = reader.header()?.context("it is empty")?;
+        let (mut names, mut misfit) = (Names::default(), Ok(()));
+        let summary = reader.body(|entry| {
+            names.note(&entry);
+            match entry {
+                Entry::Record(record) => self.records.add(&header, record)?,
+                // Totals are printed in the order in which their names first appear.
+                Entry::Named(schema) => _ = total_of(&mut self.totals, schema),
+                Entry::Period(period) if misfit.is_ok() => misfit = self.add_up(period.aggregation),
+                Entry::Period(_) => {}
+                Entry::Unfinished(group) => self.add_unfinished(&header, group),
+            }
+            Ok(())
+        })?;
         ensure!(
-            !reader.is_trace || earlier.all(|(first, _)| first.script == header.script),
-            "it is from another script, or other options, or another release of a tool, than the first file"
+            matches!(reader.header(), Ok(None)),
+            "it goes on after its summary; give each run a file of its own"
         );
-        let summary = summary?;
-        let own = format!(
-            "{}/{}/{}",
-            header.host, header.start_unix_ns, header.start_ns
-        );
-        let mut runs = (header.runs.iter().cloned()).chain(header.runs.is_empty().then_some(own));
+        // That it is from another script says more than that an aggregation does not fit.
+        self.scripts.admit(&header, names)?;
+        misfit?;
         ensure!(
-            runs.all(|run| self.runs.insert(run)),
+            header
+                .run_ids()
+                .into_iter()
+                .all(|run| self.runs.insert(run)),
             "it holds a run that is already among the files"
         );
         self.files.push((header, summary));
@@ -57,14 +80,18 @@ impl Merged {
     }
 
     /// Adds an aggregation's rows to the total of its name.
-    fn add_up(&mut self, part: Aggregation) -> Result<()> {
-        let name = part.schema.name.escape_debug();
-        let total = self.totals.entry(part.schema.name.clone());
-        let total = total.or_insert_with(|| Aggregation::new(part.schema.clone(), 0));
-        ensure!(
-            total.schema.function == part.schema.function && total.schema.keys == part.schema.keys,
-            "its `@{name}` has other keys or buckets than an earlier one"
-        );
+    fn add_up(&mut self, mut part: Aggregation) -> Result<()> {
+        let name = part.schema.name.escape_debug().to_string();
+        let total = total_of(&mut self.totals, &part.schema);
+        let keys = total.schema.shared_keys(&part.schema).map(<[_]>::to_vec);
+        let keys = keys.with_context(|| {
+            format!("its `@{name}` has other keys or buckets than an earlier one")
+        })?;
+        let all = total.schema.keys.iter().chain(&part.schema.keys);
+        let dropped = all.filter(|key| keys.iter().all(|it| it.label != key.label));
+        (self.dropped_keys).extend(dropped.map(|key| key.label.escape_debug().to_string()));
+        total.keep_keys(&keys);
+        part.keep_keys(&keys);
         if total.rows.is_empty() {
             total.divisor = part.divisor;
         } else if total.divisor != part.divisor && total.divisor != 1 {
@@ -101,13 +128,16 @@ impl Merged {
 
     /// `None` until a file has been added.
     pub fn outline(&self) -> Option<Outline> {
-        let first = self.headers().next()?;
+        let named = self.headers().find(|header| header.tool.is_some());
+        let first = named.or(self.headers().next())?;
         let mut hosts: Vec<_> = self.headers().map(|it| it.host.as_str()).collect();
         hosts.sort_unstable();
         hosts.dedup();
         let scope = format!("{} runs of {}", self.files.len(), first.scope);
         Some(Outline {
-            tool: self.headers().find_map(|header| header.tool.clone()),
+            source: first.source.clone(),
+            tool: first.tool.clone(),
+            whole_command: first.whole_command,
             host: hosts.join(","),
             runs: self.runs.iter().cloned().collect(),
             sample_period_ns: first.sample_period_ns,
@@ -149,7 +179,14 @@ impl Merged {
             output.report(&Report::new(table.to_vec(), Layout::Table, order, end_ns))?;
         }
         output.unfinished(&Backlog::new(self.unfinished, summary.elapsed_ns, true))?;
-        let mut closing = Vec::new();
+        let mut closing = Vec::from_iter(self.scripts.warning());
+        if !self.dropped_keys.is_empty() {
+            let keys = Vec::from_iter(self.dropped_keys).join("`, `");
+            let message = format!(
+                "only some files have `{keys}` among their keys, so rows that differ only there are added up"
+            );
+            closing.push(Notice::new(Topic::Warning, message));
+        }
         for total in all.iter().filter(|total| total.truncated) {
             let name = total.schema.name.escape_debug();
             let message = format!(
@@ -157,7 +194,7 @@ impl Merged {
             );
             closing.push(Notice::new(Topic::Warning, message));
         }
-        closing.extend(losses::of_merged(summary.lost));
+        closing.extend(losses::of_stored(summary.lost));
         output.finish(summary, closing).map(drop)
     }
 }

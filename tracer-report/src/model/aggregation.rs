@@ -56,6 +56,22 @@ impl Schema {
         }
     }
 
+    /// The keys by which two versions of an aggregation can be matched: those of the one that has
+    /// fewer. `None` unless the other has them all, and the same function and unit.
+    pub fn shared_keys<'s>(&'s self, other: &'s Self) -> Option<&'s [Column]> {
+        let (fewer, more) = match other.keys.len() < self.keys.len() {
+            true => (other, self),
+            false => (self, other),
+        };
+        let units_agree = self.unit.zip(other.unit).is_none_or(|(a, b)| a == b);
+        let is_nested = fewer.keys.iter().all(|key| more.position(key).is_some());
+        (self.function == other.function && units_agree && is_nested).then_some(&fewer.keys)
+    }
+
+    fn position(&self, key: &Column) -> Option<usize> {
+        (self.keys.iter()).position(|it| it.label == key.label && it.repr == key.repr)
+    }
+
     /// Its name or, if it has none, its function's.
     pub fn title(&self) -> &str {
         if self.name == "_" {
@@ -117,6 +133,21 @@ impl Aggregation {
                 .take(keep.unsigned_abs() as usize)
                 .map(|(key, cells)| (key.into(), cells[0].clone()))
                 .collect();
+        }
+    }
+
+    /// Keeps only these keys, in this order. Rows that differed only in the others are added up.
+    pub fn keep_keys(&mut self, keys: &[Column]) {
+        let schema = &self.schema;
+        if schema.keys == keys {
+            return;
+        }
+        let kept: Vec<_> = keys.iter().filter_map(|key| schema.position(key)).collect();
+        let keys = kept.iter().map(|&at| schema.keys[at].clone()).collect();
+        self.schema = Schema::new(&schema.name, schema.function, schema.unit, keys);
+        for (key, cell) in std::mem::take(&mut self.rows) {
+            let key = kept.iter().map(|&at| key[at].clone()).collect();
+            self.rows.entry(key).or_default().absorb(&cell);
         }
     }
 

@@ -6,6 +6,7 @@ mod column;
 pub mod counters;
 mod distribution;
 pub mod frames;
+mod identity;
 mod order;
 pub mod pcie;
 mod unfinished;
@@ -22,6 +23,7 @@ use tracer_common::probe::{ProbeId, ProbeName};
 pub use self::aggregation::{Aggregation, Cell, Key, Schema, Weighs};
 pub use self::column::{Column, Role, unique_label};
 pub use self::distribution::{Distribution, bucket_label, coarse_edges, hdr_histogram};
+pub use self::identity::Identity;
 pub use self::order::{Joined, Order};
 pub use self::unfinished::{Backlog, Unfinished};
 pub use self::value::Value;
@@ -32,10 +34,14 @@ pub struct Outline {
     pub producer: Producer,
     /// Identifies the script and its options.
     pub script: String,
+    /// Identifies the script's text alone.
+    pub source: Option<String>,
     /// The script's name, if it is a bundled tool.
     pub tool: Option<String>,
     /// What is traced, in words.
     pub scope: String,
+    /// Whether a command was run, with no `--duration`, so that its work decided the run's length.
+    pub whole_command: Option<bool>,
     pub host: String,
     /// The runs that a merged result is made of.
     pub runs: Vec<String>,
@@ -78,8 +84,10 @@ impl Outline {
         Self {
             producer: Producer::Trace,
             script,
+            source: None,
             tool: None,
             scope,
+            whole_command: None,
             host: rustix::system::uname().nodename().to_string_lossy().into(),
             runs: Vec::new(),
             sample_period_ns: None,

@@ -21,6 +21,8 @@ pub struct Destination {
     pub scope: String,
     /// The name of the tool that is run, if the script is one.
     pub tool: Option<String>,
+    /// Whether a command is run, with no `--duration`.
+    pub whole_command: bool,
     /// `--listen`
     pub listen: Option<SocketAddr>,
 }
@@ -41,6 +43,7 @@ impl Destination {
             format,
             scope: "what the script traces".into(),
             tool: None,
+            whole_command: false,
             listen: None,
         })
     }

@@ -4,7 +4,7 @@ use expect_test::expect;
 use proptest::prelude::*;
 use proptest::sample::{Index, select};
 use proptest::test_runner::RngSeed;
-use tracer_report::model::Distribution;
+use tracer_report::model::{Aggregation, Distribution};
 use tracer_report::{Format, Merged};
 
 const RESULT: &str = r#"{"type":"header","format_version":1,"script":"s","scope":"all","host":"a","start_ns":1,"start_unix_ns":2}
@@ -115,6 +115,66 @@ fn a_value_of_the_wrong_type_is_refused_with_its_line() {
         format!("{error:#}"),
         r#"line 2: "wait" does not have the type in the header"#
     );
+}
+
+/// A run of another version of the script, which `members` of its header describe.
+fn version(hash: u64, members: &str, name: &str, keys: &[&str]) -> String {
+    let count = keys.len();
+    let line = serde_json::json!({
+        "type": "aggregation", "name": name, "function": "count", "start_ns": 1, "key_names": keys,
+        "key_types": vec!["string"; count], "key_units": vec![(); count], "rows": [{"keys": keys, "value": 2}],
+    });
+    format!(
+        r#"{{"type":"header","format_version":1,"script":"{hash}",{members}"scope":"all","host":"a","start_ns":1,"start_unix_ns":{hash}}}
+        {line}
+        {{"type":"summary","elapsed_ns":9,"faults":0,"lost":{{}}}}"#
+    )
+}
+
+#[test]
+fn versions_of_a_tool_merge_on_the_keys_that_they_share() {
+    let old = version(1, "", "waits", &["comm"]);
+    let new = version(
+        2,
+        r#""tool":"t","source":"x","#,
+        "waits",
+        &["thread", "comm"],
+    );
+    for [first, second] in [[&old, &new], [&new, &old]] {
+        let mut merged = read(first).unwrap();
+        merged.add(second.as_bytes()).unwrap();
+        let Aggregation { schema, rows, .. } = &merged.totals["waits"];
+        assert_eq!((schema.keys.len(), &*schema.keys[0].label), (1, "comm"));
+        assert_eq!((rows.len(), rows[0].count), (1, 4));
+        assert_eq!(merged.outline().unwrap().tool.as_deref(), Some("t"));
+    }
+}
+
+#[test]
+fn a_tool_merges_with_nothing_but_its_own_versions() {
+    let merges = |(members, name, key)| {
+        let mut merged = read(&version(
+            1,
+            r#""tool":"t","source":"x","#,
+            "waits",
+            &["comm"],
+        ))
+        .unwrap();
+        merged
+            .add(version(2, members, name, &[key]).as_bytes())
+            .is_ok()
+    };
+    assert!(merges((r#""tool":"t","source":"later","#, "more", "comm")));
+    for other in [
+        (r#""tool":"t","source":"x","#, "waits", "comm"),
+        (r#""tool":"u","source":"y","#, "waits", "comm"),
+        (r#""source":"y","#, "waits", "comm"),
+        (r#""sample_period_ns":5,"#, "waits", "comm"),
+        ("", "calls", "comm"),
+        ("", "waits", "path"),
+    ] {
+        assert!(!merges(other), "{other:?}");
+    }
 }
 
 proptest! {

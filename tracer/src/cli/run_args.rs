@@ -109,11 +109,14 @@ impl RunArgs {
     }
 
     pub fn request(&self, script: Script) -> Result<Request> {
-        let destination = self.output.destination()?;
+        let mut destination = self.output.destination()?;
         let filter = self.filter.resolve()?;
+        let target = self.target.spec(&destination)?;
+        destination.whole_command =
+            matches!(target, Some(TargetSpec::Command(_))) && self.target.duration.is_none();
         Ok(Request {
             script,
-            target: self.target.spec(&destination)?,
+            target,
             destination,
             settings: Settings {
                 debug: self.debug,

@@ -10,6 +10,7 @@ use tracer_common::options::Options;
 use tracer_common::usage::BadUsage;
 use tracer_ebpf::{Catalog, Filter, Heeds, Object, Settings};
 use tracer_lang::{Compiled, Config, Diagnostic, Macro, SourceKind, Sources, Style};
+use tracer_report::model::Identity;
 use tracer_report::notice::{self, Notices};
 
 use super::target::Target;
@@ -38,7 +39,7 @@ pub struct Program {
     pub options: Options,
     /// For each source, how many probes it enables.
     pub matches: Vec<usize>,
-    pub identity: String,
+    pub identity: Identity,
     /// Where each clause's descriptions are.
     pub clauses: Vec<Span>,
 }
@@ -154,9 +155,8 @@ impl Checked {
         })
     }
 
-    /// The same for every run of one script with the same arguments, on any machine: an FNV-1a
-    /// hash, which unlike the standard library's does not change between releases.
-    fn identity(&self, settings: &Settings) -> String {
+    /// The same for every run of one script with the same arguments, on any machine.
+    fn identity(&self, settings: &Settings) -> Identity {
         let options = format!(
             "{} {:?}",
             self.compiled.program.options.strsize, settings.filter.comm
@@ -165,15 +165,8 @@ impl Checked {
         let texts = sources
             .filter(|source| source.kind != SourceKind::Library)
             .map(|source| &source.text);
-        let hash = texts
-            .chain(self.arguments.iter().skip(1))
-            .chain([&options])
-            .flat_map(|text| text.bytes().chain([0]))
-            .filter(|&byte| byte != b'\r')
-            .fold(0xcbf2_9ce4_8422_2325_u64, |hash, byte| {
-                (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3)
-            });
-        format!("{hash:016x}")
+        let arguments = self.arguments.iter().skip(1).chain([&options]);
+        Identity::new(texts, arguments)
     }
 }
 

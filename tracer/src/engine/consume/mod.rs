@@ -24,7 +24,7 @@ use tracer_common::manifest::Manifest;
 use tracer_common::options::Options;
 use tracer_common::value::Handle;
 use tracer_report::analysis::{self, Analysis};
-use tracer_report::model::{Layout, Outline, Value};
+use tracer_report::model::{Identity, Layout, Outline, Value};
 use tracer_report::notice::{Notice, Notices, Topic};
 use tracer_report::{Coverage, Destination, Output, Summary};
 
@@ -76,16 +76,18 @@ pub struct Consumer {
 }
 
 impl Consumer {
-    /// Refuses a format that does not suit the script. `script` identifies it in the results.
+    /// Refuses a format that does not suit the script.
     pub fn open(
         manifest: Arc<Manifest>,
         options: Options,
-        script: String,
+        identity: Identity,
         destination: &Destination,
         notices: &Notices,
     ) -> Result<Self> {
         let mut plan = Plan::new(manifest)?;
-        let mut outline = plan.outline(script, destination.scope.clone());
+        let mut outline = plan.outline(identity.script, destination.scope.clone());
+        outline.source = Some(identity.source);
+        outline.whole_command = Some(destination.whole_command);
         outline.tool.clone_from(&destination.tool);
         let own = outline.clone();
         let analysis = analysis::open(&options, destination.format, &mut outline);

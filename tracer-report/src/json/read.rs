@@ -1,4 +1,4 @@
-//! Reads the lines of one file that `--format json` wrote.
+//! Reads the lines of a file that `--format json` wrote.
 
 use std::io::{BufRead, Read};
 
@@ -8,17 +8,30 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value as Json;
 
-use super::Merged;
-use crate::json::{Header, Line, VERSION};
-use crate::model::{Aggregation, Summary};
+use super::{Header, Line, Record, VERSION};
+use crate::model::{Aggregation, Schema, Summary, Unfinished};
 
 const LINE_LIMIT: u64 = 1 << 30;
+
+/// What a run holds between its header and its summary.
+pub enum Entry<'a> {
+    Record(Record<'static>),
+    /// An aggregation appears for the first time. Its periods may come after those of later ones.
+    Named(&'a Schema),
+    Period(Period),
+    /// Operations that had not ended when the run did.
+    Unfinished(Unfinished),
+}
+
+/// What an aggregation gathered between being emptied and being emptied again. No event is in two.
+pub struct Period {
+    pub aggregation: Aggregation,
+    pub end_ns: u64,
+}
 
 pub struct Reader<R> {
     input: R,
     line_number: u64,
-    /// False once it has met a line that no trace has.
-    pub is_trace: bool,
 }
 
 impl<R: BufRead> Reader<R> {
@@ -26,7 +39,6 @@ impl<R: BufRead> Reader<R> {
         Self {
             input,
             line_number: 0,
-            is_trace: true,
         }
     }
 
@@ -48,9 +60,12 @@ impl<R: BufRead> Reader<R> {
         }
     }
 
-    /// The version is checked first, since another version's header may have other members.
-    pub fn header(&mut self) -> Result<Header> {
-        let first = self.next::<Json>().transpose().context("it is empty")?;
+    /// The header of the next run. The version is checked first, since another version's header
+    /// may have other members.
+    pub fn header(&mut self) -> Result<Option<Header>> {
+        let Some(first) = self.next::<Json>().transpose() else {
+            return Ok(None);
+        };
         let first = first.ok().filter(|first| first["type"] == "header").context(
             "it is not the output of `tracer --format json`, which is UTF-8 with one object a line",
         )?;
@@ -59,45 +74,51 @@ impl<R: BufRead> Reader<R> {
             "it has format version {}, and this tracer reads version {VERSION}",
             first["format_version"]
         );
-        Header::deserialize(first).context("its header")
+        Header::deserialize(first).context("its header").map(Some)
     }
 
-    /// Adds the rest of the file to `merged`.
-    pub fn body(&mut self, header: &Header, merged: &mut Merged) -> Result<Summary> {
+    /// Hands over the rest of the run, up to its summary.
+    pub fn body(&mut self, mut take: impl FnMut(Entry) -> Result<()>) -> Result<Summary> {
         // A report repeats the one before it, and more, unless the aggregation was emptied between.
-        let mut latest = IndexMap::<String, Aggregation>::new();
+        let mut latest = IndexMap::<String, Period>::new();
         let mut read = || loop {
             match self.next()? {
-                Some(Line::Record(record)) => merged.records.add(header, record)?,
+                Some(Line::Record(record)) => take(Entry::Record(record))?,
                 Some(Line::Aggregation(line)) => {
-                    let report = line.into_aggregation()?;
-                    let (name, start_ns) = (report.schema.name.clone(), report.start_ns);
-                    // Totals are printed in the order in which their names first appear.
-                    let empty = || Aggregation::new(report.schema.clone(), 0);
-                    merged.totals.entry(name.clone()).or_insert_with(empty);
-                    let earlier = latest.insert(name, report);
-                    if let Some(earlier) = earlier.filter(|it| it.start_ns != start_ns) {
-                        merged.add_up(earlier)?;
+                    let (end_ns, aggregation) = (line.time_ns, line.into_aggregation()?);
+                    let (name, start_ns) = (aggregation.schema.name.clone(), aggregation.start_ns);
+                    if !latest.contains_key(&name) {
+                        take(Entry::Named(&aggregation.schema))?;
+                    }
+                    let earlier = latest.insert(
+                        name,
+                        Period {
+                            aggregation,
+                            end_ns,
+                        },
+                    );
+                    if let Some(earlier) = earlier.filter(|it| it.aggregation.start_ns != start_ns)
+                    {
+                        take(Entry::Period(earlier))?;
                     }
                 }
                 Some(Line::Unfinished(line)) if line.at_end => {
-                    merged.add_unfinished(header, line.into_group())
+                    take(Entry::Unfinished(line.into_group()))?
                 }
                 Some(Line::Notice(_) | Line::Unfinished(_) | Line::Other) => {}
                 Some(Line::Summary(line)) => return Ok(line.summary()),
                 Some(Line::Counter {}) => {
-                    self.is_trace = false;
-                    bail!("it is not part of a trace, and only traces can be merged")
+                    bail!("it is not part of a trace, and only traces can be merged or compared")
                 }
                 Some(Line::Header(_)) | None => bail!("it is cut short: it has no summary line"),
             }
         };
         let summary = read().with_context(|| format!("line {}", self.line_number))?;
-        ensure!(
-            matches!(self.next::<Json>(), Ok(None)),
-            "it goes on after its summary; give each run a file of its own"
-        );
-        latest.into_values().try_for_each(|it| merged.add_up(it))?;
+        (latest.into_values()).try_for_each(|period| take(Entry::Period(period)))?;
         Ok(summary)
+    }
+
+    pub fn line_number(&self) -> u64 {
+        self.line_number
     }
 }
