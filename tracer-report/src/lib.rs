@@ -4,6 +4,7 @@
 //! hands over the values of [`model`].
 
 pub mod analysis;
+pub mod diff;
 pub mod display;
 pub mod escape;
 mod format;

@@ -1,6 +1,7 @@
 //! Histograms as rows of bars.
 
 use tracer_common::buckets::{Buckets, POWERS_ZERO};
+use tracer_common::value::Unit;
 
 use crate::model::{Aggregation, Cell, Distribution, bucket_label, coarse_edges};
 use crate::page::{Align, padded, put, repeat};
@@ -23,29 +24,43 @@ pub fn lines(out: &mut Vec<u8>, aggregation: &Aggregation, cell: &Cell, units: b
         Some(Buckets::Hdr) => hdr(out, aggregation, cell),
         Some(buckets) => {
             let unit = aggregation.unit().filter(|_| units);
-            let shown = shown(buckets, cell);
-            let negative_side = shown
-                .first()
-                .is_some_and(|&first| bucket_label(buckets, first) < 0);
-            let row = |&bucket: &u32| {
-                let human = |value: i64| Human(value.into(), unit);
-                let label = human(bucket_label(buckets, bucket));
-                let above = || human(*buckets.range(bucket + 1).start());
-                let text = match buckets {
-                    Buckets::Linear { .. } if bucket == 0 => format!("< {}", above()),
-                    Buckets::LogLinear(_) if bucket == 0 => format!("<= {label}"),
-                    Buckets::Powers => label.to_string(),
-                    _ if bucket + 1 == buckets.count() => format!(">= {label}"),
-                    Buckets::LogLinear(scale) if bucket == scale.middle() && scale.low > 0 => {
-                        format!("{}< {}", if negative_side { "abs() " } else { "" }, above())
-                    }
-                    _ => label.to_string(),
-                };
-                (text, cell.bucket(bucket))
-            };
-            bars(out, aggregation, &shown.iter().map(row).collect::<Vec<_>>());
+            bars(out, aggregation, &rows(buckets, unit, cell, cell));
         }
     }
+}
+
+/// The label and count of each row of `cell`. The rows are those that `extent` needs, so
+/// histograms that are both part of it get the same ones.
+pub fn rows(
+    buckets: Buckets,
+    unit: Option<Unit>,
+    extent: &Cell,
+    cell: &Cell,
+) -> Vec<(String, i64)> {
+    if buckets == Buckets::Hdr {
+        return hdr_rows(unit, extent, cell);
+    }
+    let shown = shown(buckets, extent);
+    let negative_side = shown
+        .first()
+        .is_some_and(|&first| bucket_label(buckets, first) < 0);
+    let row = |&bucket: &u32| {
+        let human = |value: i64| Human(value.into(), unit);
+        let label = human(bucket_label(buckets, bucket));
+        let above = || human(*buckets.range(bucket + 1).start());
+        let text = match buckets {
+            Buckets::Linear { .. } if bucket == 0 => format!("< {}", above()),
+            Buckets::LogLinear(_) if bucket == 0 => format!("<= {label}"),
+            Buckets::Powers => label.to_string(),
+            _ if bucket + 1 == buckets.count() => format!(">= {label}"),
+            Buckets::LogLinear(scale) if bucket == scale.middle() && scale.low > 0 => {
+                format!("{}< {}", if negative_side { "abs() " } else { "" }, above())
+            }
+            _ => label.to_string(),
+        };
+        (text, cell.bucket(bucket))
+    };
+    shown.iter().map(row).collect()
 }
 
 /// From one before the first bucket with a count to one after the last.
@@ -94,21 +109,30 @@ fn hdr(out: &mut Vec<u8>, aggregation: &Aggregation, cell: &Cell) {
     }
     out.push(b'\n');
 
-    let mut rows = Vec::new();
     if negatives != 0 {
         put!(
             out,
             "{negatives:>10} negative; percentiles count such values as 0\n"
         );
-        rows.push(("< 0".to_owned(), negatives));
     }
-    let start = |bucket| *Buckets::Hdr.range(bucket).start() as u64;
-    let counts: Vec<_> = cell
-        .filled()
-        .filter(|&(bucket, _)| bucket > 0)
-        .map(|(bucket, count)| (start(bucket), count))
-        .collect();
-    if let (Some(&(low, _)), Some(&(high, _))) = (counts.first(), counts.last()) {
+    out.push(b'\n');
+    bars(out, aggregation, &hdr_rows(unit, cell, cell));
+}
+
+fn hdr_rows(unit: Option<Unit>, extent: &Cell, cell: &Cell) -> Vec<(String, i64)> {
+    let mut rows = Vec::new();
+    if extent.bucket(0) != 0 {
+        rows.push(("< 0".to_owned(), cell.bucket(0)));
+    }
+    let counts = |cell: &Cell| -> Vec<_> {
+        let start = |bucket| *Buckets::Hdr.range(bucket).start() as u64;
+        let filled = cell.filled().filter(|&(bucket, _)| bucket > 0);
+        filled
+            .map(|(bucket, count)| (start(bucket), count))
+            .collect()
+    };
+    let range = counts(extent);
+    if let (Some(&(low, _)), Some(&(high, _))) = (range.first(), range.last()) {
         let edges = coarse_edges(low, high, HDR_ROWS);
         let base = rows.len();
         rows.extend(
@@ -116,14 +140,13 @@ fn hdr(out: &mut Vec<u8>, aggregation: &Aggregation, cell: &Cell) {
                 .iter()
                 .map(|&edge| (Human(edge as i128, unit).to_string(), 0)),
         );
-        for (value, count) in counts {
+        for (value, count) in counts(cell) {
             let (_, total) =
                 &mut rows[base + edges.partition_point(|&edge| edge <= value.into()) - 1];
             *total = total.wrapping_add(count);
         }
     }
-    out.push(b'\n');
-    bars(out, aggregation, &rows);
+    rows
 }
 
 /// Each bar is its row's share of the total.

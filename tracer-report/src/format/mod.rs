@@ -7,9 +7,9 @@ mod heat_map;
 mod influx;
 mod json_lines;
 mod perfetto;
-mod profile;
+pub(crate) mod profile;
 mod svg;
-mod text;
+pub(crate) mod text;
 
 use anyhow::bail;
 use clap::ValueEnum;

@@ -5,6 +5,7 @@ mod aggregation;
 mod as_object;
 pub mod causes;
 pub mod counters;
+pub mod diff;
 pub mod read;
 mod value;
 

@@ -1,6 +1,7 @@
 //! Results in, formatted text out, with no kernel.
 
 mod counters;
+mod diff;
 mod merge;
 mod notices;
 

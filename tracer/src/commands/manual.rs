@@ -9,7 +9,7 @@ use clap_complete::Shell;
 
 use super::{SUBCOMMANDS, tool, trace};
 use crate::commands::counters::{PcieArgs, StatArgs};
-use crate::commands::merge;
+use crate::commands::{diff, merge};
 
 /// Print the man page, in roff, or a shell's completions
 #[derive(Parser)]
@@ -25,6 +25,7 @@ pub fn main(words: Vec<OsString>) -> Result<u8> {
         StatArgs::command(),
         PcieArgs::command(),
         merge::Arguments::command(),
+        diff::Arguments::command(),
     ];
     let others = SUBCOMMANDS.iter().map(|subcommand| {
         let full = with_options

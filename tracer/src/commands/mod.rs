@@ -1,6 +1,7 @@
 //! The command line: picks a subcommand by the first word, and turns errors into exit statuses.
 
 mod counters;
+mod diff;
 mod doctor;
 mod manual;
 mod merge;
@@ -48,6 +49,11 @@ const SUBCOMMANDS: &[Subcommand] = &[
         name: "merge",
         summary: "Combine JSON results from many hosts or ranks",
         run: merge::main,
+    },
+    Subcommand {
+        name: "diff",
+        summary: "Compare JSON results from before and after a change",
+        run: diff::main,
     },
     Subcommand {
         name: "doctor",

@@ -21,7 +21,7 @@ pub const FORMAT: Descriptor = format(|outline, page| {
     })
 });
 
-pub fn unit(collection: &Collection) -> &str {
+pub(super) fn unit(collection: &Collection) -> &str {
     let first = collection.profiles.first();
     first.map_or("samples", |profile| match profile.unit {
         Some(Unit::Nanoseconds) => "microseconds",
@@ -30,7 +30,7 @@ pub fn unit(collection: &Collection) -> &str {
     })
 }
 
-pub fn lines(collection: &Collection, mut colours: Option<&mut Colours>) -> Vec<String> {
+pub(super) fn lines(collection: &Collection, mut colours: Option<&mut Colours>) -> Vec<String> {
     let mut weights = BTreeMap::<String, i128>::new();
     let mut scale = 1;
     for profile in &collection.profiles {
@@ -52,6 +52,12 @@ pub fn lines(collection: &Collection, mut colours: Option<&mut Colours>) -> Vec<
         (weight > 0).then(|| format!("{stack} {weight}"))
     };
     weights.into_iter().filter_map(line).collect()
+}
+
+/// Each path as a folded stack, with its weight.
+pub fn stacks(profile: &Profile, one_of_several: bool) -> impl Iterator<Item = (String, i128)> {
+    let weighted = profile.weighted();
+    weighted.map(move |(path, weight)| (fold(profile, path, one_of_several, None), weight))
 }
 
 fn fold(

@@ -5,8 +5,8 @@
 
 mod colours;
 mod flame;
-mod folded;
-mod functions;
+pub mod folded;
+pub mod functions;
 mod pprof;
 #[cfg(test)]
 mod tests;
@@ -22,7 +22,7 @@ pub(super) use self::flame::FORMAT as FLAME;
 pub(super) use self::folded::FORMAT as FOLDED;
 pub(super) use self::pprof::FORMAT as PPROF;
 pub(super) use self::views::{FLAT, GRAPH, LIBRARIES, STACKS, overview};
-pub(super) use self::weights::Profile;
+pub use self::weights::Profile;
 use crate::model::{Column, Outline, Report, Schema, Summary};
 use crate::notice::{Notices, Topic};
 use crate::page::Page;

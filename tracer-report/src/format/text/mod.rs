@@ -3,7 +3,7 @@
 mod causes;
 mod counters;
 mod prefix;
-mod rows;
+pub mod rows;
 mod screen;
 mod table;
 mod waiters;
