@@ -8,6 +8,7 @@ use tracer_common::value::{Repr, Unit};
 
 use crate::format::profile::Profile;
 use crate::format::profile::functions::{self, Tallies};
+use crate::model::frames::is_scheduler;
 use crate::model::{
     Aggregation, Cell, Column, Distribution, Key, Layout, Order, Outline, Report, Schema, Value,
 };
@@ -96,14 +97,9 @@ impl Figure {
     }
 }
 
-/// Whether it is compared by function, and not by its keys.
-pub fn is_profile(schema: &Schema) -> bool {
-    schema.weighs.is_some() && schema.keys.iter().any(Column::is_stack)
-}
-
-/// The keys of the rows that [`read`] gives.
+/// The keys of the rows that [`read`] gives. A profile is compared by function.
 pub fn key_columns(schema: &Schema) -> Vec<Column> {
-    match is_profile(schema) {
+    match schema.weighs_stacks() {
         true => vec![Column::new("function", None, Repr::TailString)],
         false => schema.keys.clone(),
     }
@@ -133,8 +129,8 @@ pub fn read(aggregation: &Aggregation, mut take: impl FnMut(Option<Key>, &[(Figu
     if figure.adds_up() && !schema.keys.is_empty() && !rows.is_empty() {
         take(None, &[(figure, rows.values().map(value).sum())]);
     }
-    if is_profile(schema) {
-        for (name, [own, total]) in profile(aggregation).iter().flat_map(by_function) {
+    if schema.weighs_stacks() {
+        for (name, [own, total]) in profile(aggregation).into_iter().flat_map(by_function) {
             let key = [Value::Text(name.into_bytes().into())];
             take(
                 Some(key.into()),
@@ -152,12 +148,19 @@ pub fn read(aggregation: &Aggregation, mut take: impl FnMut(Option<Key>, &[(Figu
 }
 
 /// Functions go by their bare names, since two builds may be in files of different names.
-fn by_function(profile: &Profile) -> IndexMap<String, [f64; 2]> {
+fn by_function(mut profile: Profile) -> IndexMap<String, [f64; 2]> {
+    // Every wait ends in the scheduler, so it is charged to the function that called that.
+    if !profile.sampled {
+        for (mut path, weights) in std::mem::take(&mut profile.paths) {
+            while path.frames.pop_if(|it| is_scheduler(it)).is_some() {}
+            profile.paths.entry(path).or_insert_with(|| vec![0])[0] += weights[0];
+        }
+    }
     let bare = |frame: &Frame| Frame {
         module: frame.module.clone().filter(|_| frame.function.is_none()),
         ..functions::of(frame)
     };
-    let tallies = Tallies::new(profile, bare).0.into_iter();
+    let tallies = Tallies::new(&profile, bare).0.into_iter();
     tallies
         .map(|(frame, it)| (functions::name(&frame), [it.own as f64, it.total as f64]))
         .collect()

@@ -81,9 +81,7 @@ impl Limit {
             )));
         }
         ensure!(
-            covered
-                .iter()
-                .any(|(table, _, it)| table.is_present.only().is_none() && it.percent().is_some()),
+            covered.iter().any(|(_, _, it)| it.percent().is_some()),
             "no row has {subject} on both sides, so --fail-above cannot check it"
         );
 

@@ -72,6 +72,12 @@ pub fn align(
     let names = sides
         .as_ref()
         .map(|side| IndexSet::<_>::from_iter(side.schemas().map(|it| &it.name)));
+    for (side, names) in names.as_ref().named() {
+        ensure!(
+            !names.is_empty(),
+            "the runs {side} have no aggregations, and records cannot be compared"
+        );
+    }
     if !(names.before.intersection(&names.after)).any(|name| shared.contains_key(*name)) {
         let Pair { before, after } =
             names.map(|it| listed(it.iter().map(|name| format!("@{name}"))));
@@ -98,8 +104,11 @@ pub fn align(
         );
     }
     for schema in shared.values_mut() {
+        let is_profile = schema.weighs_stacks();
         let mut keys = std::mem::take(&mut schema.keys);
         keys.retain(|key| !settings.ignore.contains(&key.label));
+        // Profiles that share a table must go on sharing their keys.
+        keys.retain(|key| !(is_profile && extra.contains(&key.label)));
         let dropped = keys.extract_if(.., |key| is_id(key) && !settings.keep.contains(&key.label));
         ids.extend(dropped.map(|key| key.label));
         *schema = Schema::new(&schema.name, schema.function, schema.unit, keys);

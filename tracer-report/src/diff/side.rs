@@ -130,6 +130,12 @@ impl Side {
     }
 }
 
+pub fn is_one_script(sides: &Pair<Side>) -> bool {
+    let mut runs = sides.as_ref().each().flat_map(|side| &side.runs);
+    let first = runs.next().map(|run| &run.header.script);
+    runs.all(|run| Some(&run.header.script) == first)
+}
+
 /// Whatever could make the sides differ when the traced work does not.
 pub fn caveats(sides: &Pair<Side>) -> Vec<Notice> {
     let mut caveats = Vec::new();
@@ -144,7 +150,7 @@ pub fn caveats(sides: &Pair<Side>) -> Vec<Notice> {
     let mut warn = |message: &str| caveats.push(Notice::new(Topic::Warning, message));
     if differ(|header| header.tool.clone()) {
         warn("the runs are of different tools, so results of one name may not mean the same");
-    } else if differ(|header| Some(header.script.clone())) {
+    } else if !is_one_script(sides) {
         warn("the runs' scripts or options differ; their results are matched by name");
     }
     if differ(|header| header.sample_period_ns.map(|it| it.to_string())) {

@@ -7,7 +7,7 @@ use super::figure::{self, Figure};
 use super::sampling::{Basis, Per, Sample, Sampling};
 use super::spread::{self, Evidence, Series};
 use super::verdict::Verdict;
-use super::{Pair, Side};
+use super::{Pair, Side, side};
 use crate::model::{Aggregation, Column, Key, Schema};
 
 pub struct Table {
@@ -126,7 +126,7 @@ fn usual_scale(samples: &[Sample]) -> f64 {
 impl Pooled {
     fn new(schema: &Schema, runs: &[Sample], run_count: u64) -> Self {
         let mut aggregation = Aggregation::new(schema.clone(), 0);
-        if schema.buckets().is_some() || figure::is_profile(schema) {
+        if schema.buckets().is_some() || schema.weighs_stacks() {
             for (key, cell) in runs.iter().flat_map(|run| &run.aggregation.rows) {
                 aggregation
                     .rows
@@ -156,7 +156,15 @@ impl Table {
             gather(&mut gathered, &after.samples, |it| &mut it.intervals.after);
             event = usual_scale(&before.samples).max(usual_scale(&after.samples));
         }
-        let interval_counts = intervals.map(|both| both.map(|it| it.count));
+        // A script writes nothing for an aggregation with no events. Another script may not have it.
+        let is_present = runs.as_ref().map(|runs| !runs.is_empty());
+        let is_known = is_present.map(|it| it || side::is_one_script(sides));
+        let known = |counts: Pair<u64>| {
+            counts
+                .zip(is_known)
+                .map(|(count, it)| count * u64::from(it))
+        };
+        let interval_counts = intervals.map(|both| known(both.map(|it| it.count)));
 
         let change = |readings: Readings| {
             let figure = readings.figure;
@@ -166,7 +174,7 @@ impl Table {
                 }
                 series
             };
-            let runs = readings.runs.zip(run_counts).map(complete);
+            let runs = readings.runs.zip(known(run_counts)).map(complete);
             let values = runs.as_ref().map(Series::mean);
             let series = match interval_counts {
                 Some(counts) => Some(readings.intervals.zip(counts).map(complete)),
@@ -199,7 +207,7 @@ impl Table {
         let mut table = Self {
             rows: gathered.into_iter().map(row).collect(),
             columns: figure::key_columns(&schema),
-            is_present: runs.as_ref().map(|runs| !runs.is_empty()),
+            is_present,
             pooled: (runs.as_ref().zip(run_counts))
                 .map(|(runs, count)| Pooled::new(&schema, runs, count)),
             per: sampling.per,

@@ -11,6 +11,7 @@ use indexmap::{IndexMap, IndexSet};
 
 use self::records::Records;
 use self::scripts::{Names, Scripts};
+use crate::escape::Escape;
 use crate::json::Header;
 use crate::json::read::{Entry, Reader};
 use crate::losses;
@@ -68,6 +69,16 @@ impl Merged {
         // That it is from another script says more than that an aggregation does not fit.
         self.scripts.admit(&header, names)?;
         misfit?;
+        // Profiles that share a table must go on sharing their keys.
+        for total in self
+            .totals
+            .values_mut()
+            .filter(|it| it.schema.weighs_stacks())
+        {
+            let mut keys = total.schema.keys.clone();
+            keys.retain(|key| !self.dropped_keys.contains(&key.label));
+            total.keep_keys(&keys);
+        }
         ensure!(
             header
                 .run_ids()
@@ -89,7 +100,7 @@ impl Merged {
         })?;
         let all = total.schema.keys.iter().chain(&part.schema.keys);
         let dropped = all.filter(|key| keys.iter().all(|it| it.label != key.label));
-        (self.dropped_keys).extend(dropped.map(|key| key.label.escape_debug().to_string()));
+        (self.dropped_keys).extend(dropped.map(|key| key.label.clone()));
         total.keep_keys(&keys);
         part.keep_keys(&keys);
         if total.rows.is_empty() {
@@ -171,17 +182,22 @@ impl Merged {
         self.records.write(self.start_unix_ns(), &mut output)?;
         output.each(|sink, page| sink.end_of_records(page));
         let all: Vec<_> = self.totals.values().collect();
-        let is_column = |aggregation: &Aggregation| aggregation.schema.buckets().is_none();
-        for table in
-            all.chunk_by(|a, b| is_column(a) && is_column(b) && a.schema.keys == b.schema.keys)
-        {
+        let mut at = 0;
+        let shares_table = |previous: &&Aggregation, it: &&Aggregation| {
+            at += 1;
+            !(it.schema).begins_table(
+                Some(&previous.schema),
+                all.get(at + 1).map(|next| &next.schema),
+            )
+        };
+        for table in all.chunk_by(shares_table) {
             let (order, end_ns) = (Order::default(), summary.elapsed_ns);
             output.report(&Report::new(table.to_vec(), Layout::Table, order, end_ns))?;
         }
         output.unfinished(&Backlog::new(self.unfinished, summary.elapsed_ns, true))?;
         let mut closing = Vec::from_iter(self.scripts.warning());
         if !self.dropped_keys.is_empty() {
-            let keys = Vec::from_iter(self.dropped_keys).join("`, `");
+            let keys = Escape::one_line(Vec::from_iter(self.dropped_keys).join("`, `"));
             let message = format!(
                 "only some files have `{keys}` among their keys, so rows that differ only there are added up"
             );

@@ -1,9 +1,7 @@
 //! Which files may be merged: those of one script, or of several versions of one tool.
 
-use std::collections::BTreeSet;
-
 use anyhow::{Result, ensure};
-use indexmap::IndexMap;
+use indexmap::{IndexMap, IndexSet};
 
 use crate::json::Header;
 use crate::json::read::Entry;
@@ -12,8 +10,8 @@ use crate::notice::{Notice, Topic};
 /// The names of a file's aggregations, and of its records' fields.
 #[derive(Default)]
 pub struct Names {
-    aggregations: BTreeSet<String>,
-    fields: BTreeSet<String>,
+    aggregations: IndexSet<String>,
+    fields: IndexSet<String>,
 }
 
 impl Names {
@@ -61,8 +59,11 @@ impl Script {
     /// Release 0.1.0 did not name its tools, so they are known by their results. Tools have gained
     /// aggregations and fields since, and lost none.
     fn may_be_early_version_of(&self, tool: &Self) -> bool {
+        let (ours, theirs) = (&self.names.aggregations, &tool.names.aggregations);
+        let has_main_result = ours.is_empty() || theirs.first().is_some_and(|it| ours.contains(it));
         self.source.is_none()
-            && self.names.aggregations.is_subset(&tool.names.aggregations)
+            && has_main_result
+            && ours.is_subset(theirs)
             && self.names.fields.is_subset(&tool.names.fields)
     }
 }

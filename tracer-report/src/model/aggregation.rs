@@ -56,6 +56,22 @@ impl Schema {
         }
     }
 
+    /// Whether it is a profile with a stack among its keys.
+    pub fn weighs_stacks(&self) -> bool {
+        self.weighs.is_some() && self.keys.iter().any(Column::is_stack)
+    }
+
+    /// Whether it is the first of a table, given the aggregations before and after it in a file,
+    /// which does not say. Neighbours with the same keys share a table, except that a profile and
+    /// its count, as in `table(@blocked_ns, @sleeps, @idle_ns)`, begin a new one.
+    pub fn begins_table(&self, previous: Option<&Self>, next: Option<&Self>) -> bool {
+        let is_beside =
+            |it: &Self| it.keys == self.keys && it.buckets().or(self.buckets()).is_none();
+        let has_count = next.is_some_and(|it| it.function == AggFunction::Count && is_beside(it));
+        let is_weight = self.weighs_stacks() && self.function == AggFunction::Sum;
+        !previous.is_some_and(is_beside) || is_weight && has_count
+    }
+
     /// The keys by which two versions of an aggregation can be matched: those of the one that has
     /// fewer. `None` unless the other has them all, and the same function and unit.
     pub fn shared_keys<'s>(&'s self, other: &'s Self) -> Option<&'s [Column]> {

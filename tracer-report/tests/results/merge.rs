@@ -30,7 +30,7 @@ fn read(text: &str) -> anyhow::Result<Merged> {
     merged.add(text.as_bytes()).map(|()| merged)
 }
 
-fn merge(format: Format, text: &str) -> String {
+pub fn merge(format: Format, text: &str) -> String {
     let merged = read(text).unwrap();
     let outline = merged.outline().unwrap();
     crate::printed(format, &outline, |output| merged.write(output).unwrap())

@@ -6,7 +6,6 @@ use anyhow::{Result, bail, ensure};
 use indexmap::IndexMap;
 use inferno::flamegraph::color::{Color, PaletteMap};
 use inferno::flamegraph::{self, Options, TextTruncateDirection};
-use tracer_common::aggregation::AggFunction;
 use tracer_common::usage::BadUsage;
 use tracer_common::value::Unit;
 
@@ -30,24 +29,20 @@ const FULL_WEIGHT: f64 = 0.02;
 /// How much of its colour a frame keeps if its change is within the spread.
 const PALE: f64 = 0.15;
 
-/// The profiles of the first one's unit. A table such as `table(@blocked_ns, @sleeps, @idle_ns)`
-/// is one profile: a file does not say where tables begin, but those after the first have other
-/// keys than the one before, or begin with a sum and its count.
+/// The profiles of the first one's unit, less those that only annotate another.
 fn profiles(comparison: &Comparison) -> Result<Vec<&Table>> {
     let all: Vec<_> = (comparison.tables.iter())
-        .filter(|it| figure::is_profile(&it.schema))
+        .filter(|it| it.schema.weighs_stacks())
         .collect();
     let Some(first) = all.first() else {
         bail!(BadUsage("this format needs a count() or sum() with stack() or ustack() as a key, and these results have none; they can be compared as: text, json, csv".into()));
     };
     let unit = |table: &Table| Figure::Total.unit(&table.schema);
+    let schema = |at: Option<usize>| Some(&all.get(at?)?.schema);
     let begins = |at: usize| {
-        let (schema, next) = (&all[at].schema, all.get(at + 1).map(|it| &it.schema));
-        let has_count =
-            next.is_some_and(|it| it.function == AggFunction::Count && it.keys == schema.keys);
-        at == 0
-            || all[at - 1].schema.keys != schema.keys
-            || schema.function == AggFunction::Sum && has_count
+        all[at]
+            .schema
+            .begins_table(schema(at.checked_sub(1)), schema(Some(at + 1)))
     };
     let chosen = (0..all.len()).filter(|&at| begins(at) && unit(all[at]) == unit(first));
     Ok(chosen.map(|at| all[at]).collect())
@@ -224,15 +219,18 @@ fn title(comparison: &Comparison, profiles: &[&Table]) -> String {
 }
 
 fn subtitle(comparison: &Comparison) -> String {
-    let mut text = String::from("Widths are the runs after. Red grew and blue shrank; ");
-    text += match comparison.sampling.basis {
-        Basis::Nothing => "with one run on each side, any change may be noise",
+    let noise = match comparison.sampling.basis {
+        Basis::Nothing => "one run each, so any change may be noise",
         _ => "pale is within the spread",
     };
-    for (name, side) in comparison.sides.as_ref().named() {
-        if let Some(caveat) = side.summary.caveat() {
-            text += &format!(". {caveat} {name}");
-        }
-    }
-    text
+    let lossy = comparison
+        .sides
+        .as_ref()
+        .map(|it| it.summary.caveat().is_some());
+    let losses = match lossy.only() {
+        Some(side) => format!(". Events were lost {side}"),
+        None if lossy.before => ". Both sides lost events".into(),
+        None => String::new(),
+    };
+    format!("Widths are the runs after. Red grew and blue shrank; {noise}{losses}")
 }

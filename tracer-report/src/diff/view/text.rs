@@ -1,7 +1,7 @@
 //! A comparison as text: a table for each aggregation, or a section for each histogram.
 
 use super::{overlay, words};
-use crate::diff::figure::{self, Figure};
+use crate::diff::figure::Figure;
 use crate::diff::sampling::Basis;
 use crate::diff::table::{Change, Row, Table};
 use crate::diff::verdict::Verdict;
@@ -23,7 +23,7 @@ pub fn write(out: &mut Vec<u8>, comparison: &Comparison, top: usize) {
     for table in comparison.tables.iter().filter(|it| !it.rows.is_empty()) {
         match Figure::of(table.schema.function) {
             None => page.histograms(table),
-            Some(figure) if figure::is_profile(&table.schema) => page.profile(table, figure),
+            Some(figure) if table.schema.weighs_stacks() => page.profile(table, figure),
             Some(_) => page.table(table, "", table.changes().collect()),
         }
     }
@@ -126,7 +126,7 @@ impl Writer<'_> {
         // The total of one row would only repeat it.
         if let [(total, _), _] = lines[..]
             && total.key.is_none()
-            && !figure::is_profile(&table.schema)
+            && !table.schema.weighs_stacks()
         {
             lines.remove(0);
         }

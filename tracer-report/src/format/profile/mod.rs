@@ -23,7 +23,7 @@ pub(super) use self::folded::FORMAT as FOLDED;
 pub(super) use self::pprof::FORMAT as PPROF;
 pub(super) use self::views::{FLAT, GRAPH, LIBRARIES, STACKS, overview};
 pub use self::weights::Profile;
-use crate::model::{Column, Outline, Report, Schema, Summary};
+use crate::model::{Outline, Report, Schema, Summary};
 use crate::notice::{Notices, Topic};
 use crate::page::Page;
 use crate::sink::{Coverage, Descriptor, Sink, require};
@@ -79,9 +79,7 @@ struct Collector {
 const fn format(open: fn(&Outline, &mut Page) -> anyhow::Result<Box<dyn Sink>>) -> Descriptor {
     Descriptor {
         suits: |outline| {
-            let has_stacks =
-                |it: &Schema| it.weighs.is_some() && it.keys.iter().any(Column::is_stack);
-            let suits = outline.aggregations.iter().any(has_stacks);
+            let suits = outline.aggregations.iter().any(Schema::weighs_stacks);
             require(
                 suits,
                 "a count() or sum() with stack() or ustack() as a key",

@@ -1,6 +1,7 @@
 //! `--fail-above`.
 
 use expect_test::expect;
+use serde_json::json;
 
 use super::files::*;
 
@@ -47,6 +48,18 @@ fn a_limit_that_checks_nothing_is_an_error() {
         &with_histogram,
         "--fail-above p99=10%",
     ));
+}
+
+#[test]
+fn a_missing_aggregation_had_no_events_unless_the_script_is_another() {
+    let errors = aggregation("errors", "count", &[], vec![(json!([]), json!(3))]);
+    let after = intervals([(SECOND, vec![calls(&[("read", 1)]), errors])]);
+    assert!(
+        fails(&reads(&[1]), &after, "errors=10%") && !fails(&after, &reads(&[1]), "errors=10%")
+    );
+    let other = reads(&[1]).replace(r#""script":"s""#, r#""script":"t""#);
+    assert!(!fails(&other, &after, "count=10%"));
+    assert!(error(&other, &after, "--fail-above errors=10%").contains("cannot check it"));
 }
 
 #[test]

@@ -1,6 +1,8 @@
 //! Each format.
 
 use expect_test::expect;
+use serde_json::json;
+use tracer_report::Format;
 
 use super::files::*;
 
@@ -140,6 +142,47 @@ fn a_flame_graph_is_red_where_it_grew_and_blue_where_it_has_gone() {
         ["zip (+50.0%)", "parse (0%)", "log (gone)"].map(fill),
         ["rgb(245,85,70)", "rgb(220,220,220)", "rgb(85,145,245)"].map(Some)
     );
+}
+
+/// As `walltime` has them: two profiles, each with its count, and a part of the second.
+fn waits() -> String {
+    let stack = json!([["vmlinux`__schedule", "vmlinux`do_wait"]]);
+    let names = [
+        ("runnable_ns", "sum"),
+        ("waits", "count"),
+        ("blocked_ns", "sum"),
+        ("sleeps", "count"),
+        ("idle_ns", "sum"),
+    ];
+    let lines = names.map(|(name, function)| {
+        aggregation(
+            name,
+            function,
+            &["user"],
+            vec![(stack.clone(), json!(5000))],
+        )
+    });
+    intervals([(SECOND, lines.into())])
+}
+
+#[test]
+fn each_wait_is_folded_once_by_diff_and_by_merge() {
+    let (blocked, runnable) = (
+        "[blocked];do_wait;__schedule 5",
+        "[runnable];do_wait;__schedule 5",
+    );
+    let folded = diff(&waits(), &waits(), "--format folded").unwrap();
+    assert_eq!(folded, format!("{blocked} 5\n{runnable} 5\n"));
+    assert_eq!(
+        crate::merge::merge(Format::Folded, &waits()),
+        format!("{blocked}\n{runnable}\n")
+    );
+}
+
+#[test]
+fn a_wait_is_charged_to_the_schedulers_caller() {
+    let own = "[do_wait] self 5000 5000";
+    assert!(brief(&waits(), &waits(), "").contains(own));
 }
 
 #[test]
