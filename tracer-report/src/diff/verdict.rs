@@ -105,8 +105,11 @@ fn verdict(change: &Change, schema: &Schema, limits: &[Limit], risk: f64) -> Ver
     let is_above_limit = limits
         .iter()
         .any(|it| it.covers(schema, change.figure) && it.is_exceeded(change));
+    // A value at the edge of an `hdr()` bucket can fall to either side of it.
+    let is_rounding =
+        change.figure.quantile().is_some() && change.percent().is_some_and(|it| it.abs() < 1.0);
     match change.evidence {
-        Some(it) if it.may_be_drift && !is_above_limit => Verdict::WithinSpread,
+        Some(it) if (it.may_be_drift || is_rounding) && !is_above_limit => Verdict::WithinSpread,
         Some(it) if it.chance > risk || !agrees(it.is_rise) => Verdict::WithinSpread,
         _ if change.figure.is_estimate(schema) && change.shared_bucket(schema).is_some() => {
             Verdict::WithinBucket

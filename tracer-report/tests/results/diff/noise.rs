@@ -85,3 +85,14 @@ fn a_change_of_thirty_percent_is_always_found() {
         }
     }
 }
+
+#[test]
+fn a_percentile_that_moves_by_one_fine_bucket_has_not_changed() {
+    let side = |value| {
+        runs(0..30, |_| {
+            histogram("hdr", &[(1, 1), (value, 98), (9000, 1)])
+        })
+    };
+    let lines = brief(&side(2039), &side(2040), "");
+    assert!(lines.contains("p50 2039 2047 within_spread"), "{lines}");
+}
