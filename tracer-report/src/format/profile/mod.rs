@@ -5,8 +5,8 @@
 
 mod colours;
 mod flame;
-mod folded;
-mod functions;
+pub mod folded;
+pub mod functions;
 mod pprof;
 #[cfg(test)]
 mod tests;
@@ -22,8 +22,8 @@ pub(super) use self::flame::FORMAT as FLAME;
 pub(super) use self::folded::FORMAT as FOLDED;
 pub(super) use self::pprof::FORMAT as PPROF;
 pub(super) use self::views::{FLAT, GRAPH, LIBRARIES, STACKS, overview};
-pub(super) use self::weights::Profile;
-use crate::model::{Column, Outline, Report, Schema, Summary};
+pub use self::weights::Profile;
+use crate::model::{Outline, Report, Schema, Summary};
 use crate::notice::{Notices, Topic};
 use crate::page::Page;
 use crate::sink::{Coverage, Descriptor, Sink, require};
@@ -79,9 +79,7 @@ struct Collector {
 const fn format(open: fn(&Outline, &mut Page) -> anyhow::Result<Box<dyn Sink>>) -> Descriptor {
     Descriptor {
         suits: |outline| {
-            let has_stacks =
-                |it: &Schema| it.weighs.is_some() && it.keys.iter().any(Column::is_stack);
-            let suits = outline.aggregations.iter().any(has_stacks);
+            let suits = outline.aggregations.iter().any(Schema::weighs_stacks);
             require(
                 suits,
                 "a count() or sum() with stack() or ustack() as a key",
