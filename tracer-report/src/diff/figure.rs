@@ -19,6 +19,7 @@ pub enum Figure {
     Sum,
     Avg,
     Stddev,
+    Percent,
     Min,
     Mean,
     P50,
@@ -45,6 +46,7 @@ impl Figure {
             Self::Sum => "sum",
             Self::Avg => "avg",
             Self::Stddev => "stddev",
+            Self::Percent => "percent",
             Self::Min => "min",
             Self::Mean => "mean",
             Self::P50 => "p50",
@@ -64,6 +66,7 @@ impl Figure {
             AggFunction::Sum => Some(Self::Sum),
             AggFunction::Avg => Some(Self::Avg),
             AggFunction::Stddev => Some(Self::Stddev),
+            AggFunction::Percent => Some(Self::Percent),
             AggFunction::Min => Some(Self::Min),
             AggFunction::Max => Some(Self::Max),
             AggFunction::Histogram(_) => None,
@@ -124,6 +127,7 @@ pub fn read(aggregation: &Aggregation, mut take: impl FnMut(Option<Key>, &[(Figu
     };
     let value = |cell: &Cell| match figure {
         Figure::Avg => cell.sum as f64 / cell.count as f64,
+        Figure::Percent => 100.0 * cell.sum as f64 / cell.count as f64,
         _ => cell.result(function) as f64,
     };
     if figure.adds_up() && !schema.keys.is_empty() && !rows.is_empty() {

@@ -186,7 +186,11 @@ impl Table {
                     let (low, high) = figure::edges(Buckets::Hdr, Buckets::Hdr.index(value as i64));
                     high - low + 1.0
                 }
-                _ if figure == Figure::Avg || figure.is_estimate(&schema) => f64::MIN_POSITIVE,
+                _ if matches!(figure, Figure::Avg | Figure::Percent)
+                    || figure.is_estimate(&schema) =>
+                {
+                    f64::MIN_POSITIVE
+                }
                 _ => 1.0,
             };
             Change {
