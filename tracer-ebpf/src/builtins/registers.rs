@@ -13,6 +13,6 @@ fn user_register(l: &mut Lowerer, number: &[Value]) -> Value {
     let (b, number) = (l.b, number[0].number());
     let count = b.size_of("pt_regs") / 8;
     l.fault_if(!number.below(count), Fault::BadIndex, number);
-    let saved = b.scalar(b.user_registers(l.task()));
+    let saved = b.scalar(b.user_registers(l.inspected_thread("`uregs`")));
     b.peek(b.add(saved, b.shl(number, 3)), 0, Width::W64).into()
 }

@@ -80,6 +80,18 @@ impl<'l> Lowerer<'l> {
         self.firing.event.task(self.b)
     }
 
+    /// The thread to give a helper, which takes only one whose type the verifier knows. `what` is
+    /// refused if there is none.
+    pub fn inspected_thread(&self, what: &str) -> Pointer {
+        let thread = self.firing.event.inspected_thread();
+        if thread.is_some_and(|it| !it.is_typed()) {
+            self.refuse(format!(
+                "this probe fires outside its thread, so {what} cannot be used in it"
+            ));
+        }
+        thread.unwrap_or_else(|| self.b.current_task())
+    }
+
     /// The bytes of the longest string, with its terminator.
     pub fn string_size(&self) -> u32 {
         self.generator.layout.string_size

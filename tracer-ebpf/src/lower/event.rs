@@ -35,8 +35,8 @@ pub trait Event {
         None
     }
 
-    /// The thread whose `self->` the clauses see, unless that is the current one.
-    fn holder_of_variables(&self) -> Option<Pointer> {
+    /// The thread whose `self->`, stacks and registers the clauses see, unless that is the current one.
+    fn inspected_thread(&self) -> Option<Pointer> {
         self.thread()
     }
 

@@ -144,7 +144,8 @@ impl Lowerer<'_> {
         self.store_key(key, slot.keys.parts.iter().copied(), keys);
         if scope == Scope::Thread {
             // A task's address is used again after it exits; with its start time it is unique.
-            let task = self.holder_of_variables();
+            let task = self.firing.event.inspected_thread();
+            let task = task.unwrap_or_else(|| b.current_task());
             let started = b.shl(b.field(task, "start_time"), 6);
             b.store_word(key, 0, b.xor(started, b.address(task)));
         }
@@ -194,19 +195,12 @@ impl Lowerer<'_> {
         }
     }
 
-    fn holder_of_variables(&self) -> Pointer {
-        let holder = self.firing.event.holder_of_variables();
-        holder.unwrap_or_else(|| self.b.current_task())
-    }
-
     fn thread_storage(&mut self, page: u32, create: bool) -> Operand {
         let b = self.b;
-        if !self.holder_of_variables().is_typed() {
-            self.refuse("this probe fires outside its thread, so `self->` cannot be used in it");
-        }
+        let task = self.inspected_thread("`self->`");
         let find = || {
             self.generator.thread_page(
-                self.holder_of_variables(),
+                task,
                 page,
                 create && !self.firing.event.forbids_allocation(),
             )

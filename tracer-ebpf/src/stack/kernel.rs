@@ -32,7 +32,7 @@ fn is_sampled(l: &Lowerer) -> bool {
 
 /// Writes up to `frames` addresses to `to`, then zeros. Yields their bytes, or an error.
 fn take(l: &Lowerer, to: Operand, frames: u32) -> Operand {
-    let (b, task) = (l.b, l.task());
+    let (b, task) = (l.b, l.inspected_thread("a stack"));
     let call = |helper, subject| b.call(helper, &[subject, to, (8 * frames).into(), 0.into()]);
     let Some(context) = l.firing.context else {
         return call(helpers::GET_TASK_STACK, task.operand());

@@ -41,7 +41,7 @@ pub const DEEPEST: u32 = 4095;
 const CHOSEN_DEPTH: u32 = DEEPEST + 1;
 
 pub fn walk(l: &Lowerer, depth: Depth, wanted: Wanted) -> Operand {
-    let (b, task) = (l.b, l.task());
+    let (b, task) = (l.b, l.inspected_thread("a stack"));
     let Some(arch) = b.require(b.arch().unwinding.as_ref(), "walk user stacks") else {
         return EMPTY.into();
     };

@@ -346,7 +346,7 @@ impl Event for OpEvent<'_> {
         self.op.task
     }
 
-    fn holder_of_variables(&self) -> Option<Pointer> {
+    fn inspected_thread(&self) -> Option<Pointer> {
         self.op.task.filter(|_| self.is_unfinished)
     }
 

@@ -40,7 +40,7 @@ named! {
 const BUILTINS: &[Builtin] = &[
     Builtin::new("nsec_t vtimestamp", |l, _| {
         let now = l.now();
-        clock::cpu_time(l.b, l.task(), now).into()
+        clock::cpu_time(l.b, l.inspected_thread("`vtimestamp`"), now).into()
     }),
     Builtin::new("int64_t __scheduler_state", |l, _| {
         (l.firing.event.scheduling()).map_or(Value::VOID, |it| it.state.into())
