@@ -36,7 +36,7 @@ const FELL_SHORT: Loss = Loss::new(
 const NO_REQUEST: Loss = Loss::new(
     LossKind::Probes,
     "request[s] to io_uring",
-    "received data that is not shown: [its|their] file could not be found",
+    "completed and [is|are] not shown: the kernel did not say which [it was|they were]",
 );
 
 fn with_repeating<T>(
@@ -104,6 +104,30 @@ fn find_repeating(b: &Builder, ring: Operand, word: Operand) -> Operand {
     })
 }
 
+/// The request whose completion has found the program's ring full, or 0. Either one of the kernel's
+/// workers has just served it, or it is in a batch, after those that have ended already.
+fn find_overflowed(ops: &Operations, ring: Operand, word: Operand) -> Operand {
+    let b = ops.b;
+    b.routine("uring_overflowed", [ring, word], |[ring, word]| {
+        let worker = b.pointer(b.field(b.current_task(), "worker_private"), "io_worker");
+        let served = b.container(b.field(worker, "cur_work"), "io_kiocb", "work");
+        b.when(b.field(served, "ctx").is(ring), || {
+            b.return_if(b.field(served, "cqe.user_data").is(word), b.address(served))
+        });
+        let first = b.field(b.pointer(ring, "io_ring_ctx"), "submit_state.compl_reqs.first");
+        let (next, found) = (b.cell(first), b.cell(0));
+        b.repeat(SEARCHED, |turn| {
+            let request = b.container(b.get(next), "io_kiocb", "comp_list");
+            b.goto_if(b.get(next).zero(), turn.stop);
+            b.set(next, b.field(request, "comp_list.next"));
+            b.goto_if(b.field(request, "cqe.user_data").differs(word), turn.next);
+            b.set(found, b.address(request));
+            b.goto_if(ops.pending.table.find(b.address(request)).nonzero(), turn.stop);
+        });
+        b.get(found)
+    })
+}
+
 fn is_present(ops: &Operations) -> bool {
     ops.b.kernel.tracepoint_type("io_uring_complete").is_some() && !opcodes(ops).0.is_empty()
 }
@@ -165,25 +189,13 @@ pub fn generate_ends(ops: &Operations) {
     ops.generator
         .hook(tracepoint("io_uring_cqe_overflow"), |context| {
             let [ring, word, result] = [0, 1, 2].map(|index| b.tracepoint_argument(context, index));
-            let request = b.routine("uring_overflowed", [ring, word], |[ring, word]| {
-                let first = b.field(
-                    b.pointer(ring, "io_ring_ctx"),
-                    "submit_state.compl_reqs.first",
-                );
-                let (next, found) = (b.cell(first), b.cell(0));
-                b.repeat(SEARCHED, |turn| {
-                    let request = b.container(b.get(next), "io_kiocb", "comp_list");
-                    b.goto_if(b.get(next).zero(), turn.stop);
-                    b.set(next, b.field(request, "comp_list.next"));
-                    b.goto_if(b.field(request, "cqe.user_data").differs(word), turn.next);
-                    b.goto_if(table.find(b.address(request)).zero(), turn.next);
-                    b.set(found, b.address(request));
-                    b.goto(turn.stop);
-                });
-                b.get(found)
-            });
+            let request = find_overflowed(ops, ring, word);
             b.block(|other| {
-                b.goto_if(request.zero(), other);
+                b.rarely(request.zero(), || {
+                    ops.unless_of_interest(b.current_task(), other);
+                    b.lose(&NO_REQUEST);
+                    b.goto(other);
+                });
                 end(context, [request, int(result), 1.into()], other);
             });
         });
