@@ -28,6 +28,10 @@ pub const ALL: &[Builtin] = &[
     Builtin::new("string __file_system(uint64_t)", file_system).at_most(TYPE_SIZE),
     Builtin::new("int64_t __file_offset(uint64_t)", offset),
     Builtin::new("int __file_flags(uint64_t)", flags),
+    Builtin::new("uint64_t __file_id(uint64_t)", |l, file| {
+        l.b.file_id(file[0].number()).into()
+    }),
+    Builtin::new("string __file_device(uint64_t)", file_device).at_most(device::NAME_SIZE),
     Builtin::new("uint64_t __descriptor(int)", |l, number| {
         l.b.descriptor_ref(l.task(), number[0].number()).into()
     }),
@@ -74,6 +78,12 @@ fn file_system(l: &mut Lowerer, file: &[Value]) -> Value {
         b.read_kernel_string(at, TYPE_SIZE, b.field(kind, "name"));
     });
     Text::scratch(at, TYPE_SIZE).into()
+}
+
+fn file_device(l: &mut Lowerer, file: &[Value]) -> Value {
+    let b = l.b;
+    b.device_name_of(b.pointer(b.data_inode(file[0].number()), "inode"))
+        .into()
 }
 
 /// A descriptor's position, or where in the file an I/O starts; -1 if there is no file.

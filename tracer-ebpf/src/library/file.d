@@ -28,6 +28,8 @@ typedef struct fileinfo {
 	string fi_fs;		/* the type of file system */
 	string fi_mount;	/* where it is mounted */
 	int fi_oflags;		/* as given to open(), where there is an open file */
+	uint64_t fi_id;		/* tells files apart, whatever they are called; 0 if there is no file */
+	string fi_device;	/* the disk or partition that holds it, as dev_statname; or <none> */
 } fileinfo_t;
 
 /* A pointer to this is a file reference, which only the __file built-ins can read. */
@@ -43,6 +45,8 @@ translator fileinfo_t < struct __file *F > {
 	fi_fs = __file_system((uint64_t)F);
 	fi_mount = __file_mount((uint64_t)F);
 	fi_oflags = __file_flags((uint64_t)F);
+	fi_id = __file_id((uint64_t)F);
+	fi_device = __file_device((uint64_t)F);
 };
 
 inline fileinfo_t fds[int fd] = xlate < fileinfo_t > ((struct __file *)__descriptor(fd));

@@ -37,6 +37,8 @@ typedef struct bufinfo {
 	int b_passed_down;	/* submitted by a device stacked on this one, such as LVM or RAID */
 	int b_selected;		/* it passes -p, --comm, --cgroup and --device */
 	int b_duplicate;	/* passed down, so a total counts it already; never with --device */
+	int b_metadata;		/* it is for a file system's journal or its own structures */
+	int b_zeroes;		/* a discard that zeroes or erases, which the kernel counts as a write */
 } bufinfo_t;
 
 typedef struct devinfo {
@@ -49,6 +51,9 @@ typedef struct devinfo {
 } devinfo_t;
 
 inline int __io_operation = __fact("flags") & 0xff;
+
+/* `NoPath::Metadata` */
+inline int __io_metadata = 2;
 
 /* A flush reaches the block layer as a write of nothing. Zeroing a range moves no data. */
 inline int __io_kind =
@@ -98,6 +103,8 @@ translator bufinfo_t < struct bio *B > {
 	b_selected = __fact("on_device") &&
 	    (__fact("issuer_selected") || __fact("owner_selected") || __fact("in_cgroup"));
 	b_duplicate = __fact("duplicate");
+	b_metadata = __fact("file") == __io_metadata;
+	b_zeroes = __io_operation == REQ_OP_WRITE_ZEROES || __io_operation == REQ_OP_SECURE_ERASE;
 };
 
 inline string __io_no_device = __fact("device_number") ? "nfs" : "<none>";

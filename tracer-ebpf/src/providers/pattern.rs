@@ -5,6 +5,17 @@ use tracer_common::probe::{Part, ProbeName, UNFINISHED};
 
 pub const SHARE: &str = "share";
 pub const UNUSED: &str = "unused";
+pub const CACHE_FILL: &str = "cache-fill";
+pub const LEFT_DIRTY: &str = "left-dirty";
+pub const DROPPED_DIRTY: &str = "dropped-dirty";
+const ONLY_BY_NAME: [&str; 6] = [
+    UNFINISHED,
+    SHARE,
+    UNUSED,
+    CACHE_FILL,
+    LEFT_DIRTY,
+    DROPPED_DIRTY,
+];
 const SUGGESTIONS: usize = 3;
 
 /// As [`matches`], where Solaris's names for the kernel proper mean `vmlinux`.
@@ -15,7 +26,7 @@ pub fn module_matches(pattern: &str, module: &str) -> bool {
 /// As [`matches`], for the last part of a description. Probes that stand for no event of their own
 /// match only when their name is written out.
 pub fn name_matches(pattern: &str, name: &str) -> bool {
-    pattern == name || (matches(pattern, name) && ![UNFINISHED, SHARE, UNUSED].contains(&name))
+    pattern == name || (matches(pattern, name) && !ONLY_BY_NAME.contains(&name))
 }
 
 /// The process, or 0, of the provider `function$target`, which stands for both `fbt` and `pid`.

@@ -5,6 +5,7 @@ pub mod access;
 pub mod calls;
 pub mod device;
 pub mod file;
+pub mod inode;
 pub mod path;
 mod processor;
 mod syscall;

@@ -11,13 +11,15 @@ use tracer_common::loss::{Loss, LossKind};
 use tracer_common::manifest::Trigger;
 use tracer_common::state::UNWRITTEN_MAP;
 
+use super::Probe;
+use super::cached::{self, Data};
 use super::file::{is_block_device, pages_of};
 use super::origin::{self, Attribute, Origin};
 use crate::build::{Builder, Cell, Label};
 use crate::ir::{AtomicOp, MapKind, Operand, Width};
 use crate::lower::{Generator, tracepoint};
+use crate::providers::Hooks;
 use crate::read::access::Pointer;
-use crate::read::device::MINOR_BITS;
 
 const TABLE: &str = "dirty_pages";
 /// Each costs 16 bytes even when it is not used. Few files have several names.
@@ -47,6 +49,7 @@ const SYNCS: [&str; 6] = [
     "sync_file_range",
     "msync",
 ];
+const UNWRITTEN_PROBES: [Probe; 2] = [Probe::LeftDirty, Probe::DroppedDirty];
 const NO_ROOM: Loss = Loss::new(
     LossKind::Probes,
     "dirtied folio[s]",
@@ -159,9 +162,9 @@ pub fn each_owner(b: &Builder, origin: Origin, body: impl FnOnce(Operand, Operan
 
 /// Notes that cached data has been written, if it matters how much never is. That is at the end of
 /// its I/O if the script shows it then, and otherwise at the start.
-pub fn note_written(generator: &Generator, origin: impl FnOnce() -> Origin) {
-    let b = generator.b;
-    if !counts_unwritten(generator) {
+pub fn note_written(hooks: &Hooks<Probe>, origin: impl FnOnce() -> Origin) {
+    let b = hooks.b;
+    if !counts_unwritten(hooks.generator) && !hooks.any(&UNWRITTEN_PROBES) {
         return;
     }
     require_owners(b);
@@ -194,8 +197,11 @@ fn clear(b: &Builder, inode: Operand, pages: [Operand; 2], words: &[u32]) {
 }
 
 /// Builds the programs that keep the table, if any code reads it.
-pub fn generate(generator: &Generator) {
-    let b = generator.b;
+pub fn generate(hooks: &Hooks<Probe>) {
+    let (b, generator) = (hooks.b, hooks.generator);
+    if hooks.any(&UNWRITTEN_PROBES) {
+        require_owners(b);
+    }
     if !b.has_map(TABLE) {
         return;
     }
@@ -225,7 +231,7 @@ pub fn generate(generator: &Generator) {
                 has_dirty_pages(b, b.follow(inode, "i_mapping")).nonzero(),
                 kept,
             );
-            forget(b, b.address(inode));
+            forget(b, b.address(inode), |_, _| {});
         });
     });
     generator.hook(tracepoint("mm_filemap_delete_from_page_cache"), |context| {
@@ -236,14 +242,32 @@ pub fn generate(generator: &Generator) {
             let is_deleted = b
                 .or(b.field(inode, "i_nlink"), b.field(inode, "i_count.counter"))
                 .zero();
+            let (address, probe) = (b.address(inode), Probe::DroppedDirty);
             b.either(
                 b.select(is_deleted, 0, b.field(inode, "i_size")).zero(),
-                || forget(b, b.address(inode)),
-                || clear(b, b.address(inode), pages_of(b, folio), &[OWNED, UNWRITTEN]),
+                || {
+                    forget(b, address, |slot, number| {
+                        fire_for_slot(hooks, probe, context, [address, number], slot)
+                    })
+                },
+                || {
+                    fire_for_folio(hooks, context, inode, folio);
+                    clear(b, address, pages_of(b, folio), &[OWNED, UNWRITTEN]);
+                },
             );
         });
     });
-    if has_owners(b) && counts_unwritten(generator) {
+    // A script that shows what was left dirty needs no notice of it.
+    if hooks.any(&[Probe::LeftDirty]) {
+        generator.ungated_hook(Trigger::Stopped, |context| {
+            b.when(b.load_word(is_in_use(b), 0).nonzero(), || {
+                b.each_element(table(b), |key, slot| {
+                    let key = [0, 8].map(|offset| b.load_word(key, offset));
+                    fire_for_slot(hooks, Probe::LeftDirty, context, key, slot);
+                });
+            });
+        });
+    } else if has_owners(b) && counts_unwritten(generator) {
         generator.ungated_hook(Trigger::Stopped, |_| {
             b.when(b.load_word(is_in_use(b), 0).nonzero(), || {
                 add_up_unwritten(generator)
@@ -379,11 +403,14 @@ fn claim(b: &Builder, slot: Operand, inode: Pointer, owner: &[Cell]) {
     });
 }
 
-fn forget(b: &Builder, inode: Operand) {
+/// Removes all of a file's slots. `last` gets each one first, with its number.
+fn forget(b: &Builder, inode: Operand, last: impl FnOnce(Operand, Operand)) {
     let next = b.cell(0);
     b.repeat(SLOTS_FOR_OWNERS, |turn| {
         let number = b.get(next);
-        b.set(next, b.load_word(find(b, inode, number, turn.stop), NEXT));
+        let slot = find(b, inode, number, turn.stop);
+        b.set(next, b.load_word(slot, NEXT));
+        last(slot, number);
         with_key(b, inode, number, |key| b.delete(table(b), key));
         b.goto_if(b.get(next).zero(), turn.stop);
     });
@@ -415,30 +442,75 @@ fn has_dirty_pages(b: &Builder, mapping: Pointer) -> Operand {
     b.read(result)
 }
 
+fn unwritten_bytes(b: &Builder, slot: Operand) -> Operand {
+    let add = |all, word| b.add(all, b.count_ones(b.load_word(slot, UNWRITTEN + 8 * word)));
+    b.shl((0..WORDS).fold(0.into(), add), b.page_shift())
+}
+
+/// Fires for the unwritten pages of a slot, if it has any. The offset is that of its chunk.
+fn fire_for_slot(
+    hooks: &Hooks<Probe>,
+    probe: Probe,
+    context: Operand,
+    [inode, number]: [Operand; 2],
+    slot: Operand,
+) {
+    let b = hooks.b;
+    if !hooks.any(&[probe]) {
+        return;
+    }
+    let bytes = b.cell(unwritten_bytes(b, slot));
+    b.when(b.get(bytes).nonzero(), || {
+        let data = Data {
+            inode,
+            offset: b.shl(b.lshr(number, SLOT_BITS), WORDS_SHIFT + 6 + b.page_shift()),
+            bytes: b.get(bytes),
+            owner: &|it| attribute(b, slot, it),
+        };
+        cached::fire(hooks, probe, context, &data);
+    });
+}
+
+/// Fires for the unwritten pages of a folio that leaves the cache.
+fn fire_for_folio(hooks: &Hooks<Probe>, context: Operand, inode: Pointer, folio: Pointer) {
+    let b = hooks.b;
+    if !hooks.any(&[Probe::DroppedDirty]) {
+        return;
+    }
+    let pages = pages_of(b, folio);
+    let [offset, bytes] = [b.shl(pages[0], b.page_shift()), 0.into()].map(|it| b.cell(it));
+    let owner = Attribute::ALL.map(|_| b.cell(0));
+    each_run(b, b.address(inode), pages, |run, _| {
+        run.each_slot(b, |slot, _| {
+            let own = b.and(b.load_word(run.words(b, slot), UNWRITTEN), run.mask);
+            b.when(own.nonzero(), || {
+                let more = b.shl(b.count_ones(own), b.page_shift());
+                b.set(bytes, b.add(b.get(bytes), more));
+                for it in Attribute::ALL {
+                    b.set(owner[it as usize], attribute(b, slot, it));
+                }
+            });
+        });
+    });
+    b.when(b.get(bytes).nonzero(), || {
+        let data = Data {
+            inode: b.address(inode),
+            offset: b.get(offset),
+            bytes: b.get(bytes),
+            owner: &|it| b.get(owner[it as usize]),
+        };
+        cached::fire(hooks, Probe::DroppedDirty, context, &data);
+    });
+}
+
 fn add_up_unwritten(generator: &Generator) {
     let b = generator.b;
     b.each_element(table(b), |key, slot| {
         b.block(|other| {
             b.goto_if(attribute(b, slot, Attribute::Selected).zero(), other);
-            if let Some(wanted) = generator.settings.filter.device {
-                // A file system of several devices names none here.
-                let device = b.follow(b.pointer(b.load_word(key, 0), "inode"), "i_sb->s_bdev");
-                b.block(|wanted_one| {
-                    b.goto_if(b.is_null(device), wanted_one);
-                    for number in ["bd_dev", "bd_disk->part0->bd_dev"] {
-                        b.goto_if(
-                            b.field(device, number)
-                                .is(wanted.major << MINOR_BITS | wanted.minor),
-                            wanted_one,
-                        );
-                    }
-                    b.goto(other);
-                });
-            }
-            for word in 0..WORDS {
-                let pages = b.count_ones(b.load_word(slot, UNWRITTEN + 8 * word));
-                b.atomic_add(unwritten(b), 0, b.shl(pages, b.page_shift()));
-            }
+            let inode = b.pointer(b.load_word(key, 0), "inode");
+            b.goto_if(cached::is_on_device(generator, inode).zero(), other);
+            b.atomic_add(unwritten(b), 0, unwritten_bytes(b, slot));
         });
     });
 }

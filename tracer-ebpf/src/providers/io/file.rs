@@ -9,9 +9,8 @@ use crate::build::{Builder, Label, Test};
 use crate::ir::{Operand, Width};
 use crate::read::access::Pointer;
 use crate::read::file::{NoPath, Tag};
+use crate::read::inode::BLOCK_DEVICE_MAGIC;
 
-/// `BDEVFS_MAGIC`: the file system of block devices' own page caches.
-const BLOCK_DEVICE_MAGIC: u32 = 0x6264_6576;
 const BTRFS_MAGIC: u32 = 0x9123_683e;
 const COMPRESSED: &str = "compressed_bio";
 /// `PAGE_MAPPING_FLAGS`: set in `mapping` when it is not a file's.

@@ -6,6 +6,7 @@
 
 mod bio;
 pub mod bypass;
+mod cached;
 mod completion;
 mod dirty;
 mod facts;
@@ -45,17 +46,23 @@ pub enum Probe {
     WaitDone,
     Share,
     Unfinished,
+    CacheFill,
+    LeftDirty,
+    DroppedDirty,
     NfsStart,
     NfsDone,
 }
 
-const BLOCK: [(&str, Probe); 6] = [
+const BLOCK: [(&str, Probe); 9] = [
     ("start", Probe::Start),
     ("done", Probe::Done),
     ("wait-start", Probe::WaitStart),
     ("wait-done", Probe::WaitDone),
     (pattern::SHARE, Probe::Share),
     (UNFINISHED, Probe::Unfinished),
+    (pattern::CACHE_FILL, Probe::CacheFill),
+    (pattern::LEFT_DIRTY, Probe::LeftDirty),
+    (pattern::DROPPED_DIRTY, Probe::DroppedDirty),
 ];
 const NFS: [(&str, Probe); 2] = [("start", Probe::NfsStart), ("done", Probe::NfsDone)];
 
@@ -119,7 +126,8 @@ impl Provider for Io {
         let follows_bios = done || follows_both;
         let follows_nfs =
             hooks.any(&[Probe::NfsDone]) || (follows_both && nfs::is_present(b.kernel));
-        let sees_bios = follows_bios || hooks.any(&[Probe::Start]);
+        let shows_dirty = hooks.any(&[Probe::LeftDirty, Probe::DroppedDirty]);
+        let sees_bios = follows_bios || shows_dirty || hooks.any(&[Probe::Start]);
         // Under a filter, what a stacked device passes down needs the processes of the I/O above.
         let follows_stacked = follows_bios || (sees_bios && generator.settings.selects_threads());
 
@@ -154,7 +162,7 @@ impl Provider for Io {
             }
             throttle::count_unknowns(generator, &io, &|| requester::of(b, bio), follows_bios);
             if !done {
-                dirty::note_written(generator, || file::origin(b, bio));
+                dirty::note_written(hooks, || file::origin(b, bio));
             }
             stacked.set(stacking.finish() || stacked.get());
         };
@@ -183,14 +191,17 @@ impl Provider for Io {
             }
             bypass::count_as_lost(generator);
         }
-        if hooks.any(&[Probe::NfsStart]) || follows_nfs {
+        if hooks.any(&[Probe::NfsStart])
+            || follows_nfs
+            || (shows_dirty && nfs::is_present(b.kernel))
+        {
             nfs::generate_starts(generator, |context, io| {
                 hooks.fire_io(Probe::NfsStart, context, None, io);
                 if follows_nfs {
                     follow(io);
                 }
                 if !hooks.any(&[Probe::NfsDone, Probe::Share]) {
-                    dirty::note_written(generator, || shares::origin_of(io));
+                    dirty::note_written(hooks, || shares::origin_of(io));
                 }
             });
         }
@@ -201,6 +212,7 @@ impl Provider for Io {
         if stacked.get() {
             stacking::generate(generator, followed);
         }
-        dirty::generate(generator);
+        cached::generate_fills(hooks);
+        dirty::generate(hooks);
     }
 }

@@ -28,7 +28,7 @@ pub fn fire_done(hooks: &Hooks<Probe>, done: Probe, context: Operand, io: Facts)
         fire_shares(hooks, context, io);
     }
     if hooks.any(&[done, Probe::Share]) {
-        dirty::note_written(hooks.generator, || origin_of(io));
+        dirty::note_written(hooks, || origin_of(io));
     }
 }
 
