@@ -7,6 +7,7 @@ pub mod aggregation;
 pub mod breakpoint;
 pub mod buckets;
 pub mod clock;
+pub mod disk;
 pub mod follow;
 pub mod format;
 pub mod frame;

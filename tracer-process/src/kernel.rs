@@ -7,6 +7,7 @@ use std::path::PathBuf;
 use procfs_core::KernelModules;
 use rustix::fs::{Mode, OFlags, openat};
 use rustix::mount::{FsMountFlags, FsOpenFlags, MountAttrFlags, fsconfig_create, fsmount, fsopen};
+use tracer_common::disk::{DiskNumber, DiskTotals, Traffic};
 
 use crate::proc;
 
@@ -118,6 +119,45 @@ pub fn busy_disks() -> Vec<Disk> {
         name: it.name,
     };
     busy.map(disk).collect()
+}
+
+/// What every block device has done since it was made.
+pub fn disk_totals() -> Vec<DiskTotals> {
+    let all = proc::parse::<procfs_core::DiskStats>("/proc/diskstats");
+    let bytes = |sectors: u64| (sectors << 9) as i64;
+    let mut disk: Option<(String, DiskNumber)> = None;
+    let totals = |it: procfs_core::DiskStat| {
+        let number = (it.major as u32, it.minor as u32);
+        let whole = match &disk {
+            Some((name, whole)) if is_partition_of(&it.name, name) => *whole,
+            _ => disk.insert((it.name.clone(), number)).1,
+        };
+        DiskTotals {
+            number,
+            whole,
+            traffic: Traffic {
+                read: bytes(it.sectors_read),
+                written: bytes(it.sectors_written),
+                discarded: bytes(it.sectors_discarded.unwrap_or(0)),
+            },
+            flushes: it.flushes.unwrap_or(0) as i64,
+            name: it.name,
+        }
+    };
+    all.into_iter().flat_map(|all| all.0).map(totals).collect()
+}
+
+/// The kernel lists partitions after their disk, and names them `sda1` or `nvme0n1p1`.
+fn is_partition_of(name: &str, disk: &str) -> bool {
+    let joint = if disk.ends_with(|it: char| it.is_ascii_digit()) {
+        "p"
+    } else {
+        ""
+    };
+    let number = name
+        .strip_prefix(disk)
+        .and_then(|rest| rest.strip_prefix(joint));
+    number.is_some_and(|it| it.parse::<u8>().is_ok())
 }
 
 /// The device mapper holds back a suspended device's I/O before it counts as in flight.

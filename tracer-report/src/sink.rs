@@ -2,6 +2,7 @@
 
 use std::io;
 
+use crate::model::audit::Audit;
 use crate::model::causes::{Diagnosis, Operation};
 use crate::model::{Backlog, Firing, Item, Outline, Readout, Report, Summary};
 use crate::notice::Notice;
@@ -19,6 +20,8 @@ pub trait Sink: Send {
     fn operation(&mut self, _page: &mut Page, _operation: &Operation) {}
     /// Formats other than text also get its parts as a report.
     fn diagnosis(&mut self, _page: &mut Page, _diagnosis: &Diagnosis) {}
+    /// Formats other than text also get its figures as reports.
+    fn audit(&mut self, _page: &mut Page, _audit: &Audit) {}
     /// One interval of `tracer stat` or `tracer pcie`.
     fn readout(&mut self, _page: &mut Page, _readout: &Readout) {}
     /// It is also shown on standard error.

@@ -4,19 +4,32 @@
 //! There can be a row for every context switch. So their stacks arrive as handles, and are named only
 //! if they are shown.
 
+mod audit;
 mod causes;
 mod locks;
 mod row;
 
 use anyhow::Result;
+use tracer_common::disk::{DiskNumber, DiskTotals};
 use tracer_common::options::{Options, Report};
 use tracer_common::value::Handle;
 
-use crate::model::{Outline, Value};
+use crate::model::{Aggregation, Outline, Summary, Value};
 use crate::{Format, Output};
 
 /// Gives a stack or a symbol its names.
 pub type Names<'n> = &'n mut dyn FnMut(Handle, u64) -> Value<'static>;
+
+/// What is known of a run once it has ended.
+#[derive(Default)]
+pub struct Ending {
+    /// The kernel's totals as tracing began and as it stopped, if the report is an audit.
+    pub disks_before: Vec<DiskTotals>,
+    pub disks_after: Vec<DiskTotals>,
+    /// `--device`
+    pub device: Option<DiskNumber>,
+    pub summary: Summary,
+}
 
 pub trait Analysis {
     /// Whether it takes the rows of this place in [`Outline::layouts`].
@@ -30,6 +43,14 @@ pub trait Analysis {
         output: &mut Output,
     ) -> Result<()>;
 
+    /// Tells whether it has taken the rows, which are then emptied and not printed.
+    fn take_aggregation(&mut self, _aggregation: &Aggregation) -> bool {
+        false
+    }
+
+    /// Comes before the last report.
+    fn end(&mut self, _ending: Ending) {}
+
     /// Reports on the rows since the last call.
     fn report(&mut self, at_end: bool, names: Names, output: &mut Output) -> Result<()>;
 }
@@ -39,6 +60,7 @@ pub fn open(options: &Options, format: Format, outline: &mut Outline) -> Option<
     let analysis: Box<dyn Analysis> = match options.report? {
         Report::Causes => Box::new(causes::Causes::new(options.history, format, outline)),
         Report::Locks => Box::new(locks::Locks::new(outline)),
+        Report::Audit => Box::new(audit::Auditor::new(format, outline)),
     };
     for (index, layout) in outline.layouts.iter_mut().enumerate() {
         if analysis.takes(index) {

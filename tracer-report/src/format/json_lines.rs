@@ -7,6 +7,7 @@ use crate::display;
 use crate::json::{
     self, AggregationLine, Header, Line, Record, RowObject, SummaryLine, Text, UnfinishedLine,
 };
+use crate::model::audit::Audit;
 use crate::model::causes::{Diagnosis, Operation};
 use crate::model::{
     Backlog, Firing, Item, ItemKind, Joined, Outline, Readout, Report, Summary, Value,
@@ -141,6 +142,12 @@ impl Sink for JsonLines {
     fn diagnosis(&mut self, page: &mut Page, diagnosis: &Diagnosis) {
         for line in json::causes::at_end(diagnosis) {
             json::write_line(&mut page.bytes, &line);
+        }
+    }
+
+    fn audit(&mut self, page: &mut Page, audit: &Audit) {
+        for verdict in &audit.verdicts {
+            json::write_line(&mut page.bytes, &json::audit::VerdictLine::new(verdict));
         }
     }
 

@@ -3,6 +3,7 @@
 
 mod aggregation;
 mod as_object;
+pub mod audit;
 pub mod causes;
 pub mod counters;
 pub mod diff;

@@ -1,6 +1,7 @@
 //! Results in no particular format: decoded values, the items of a record, and aggregations.
 
 mod aggregation;
+pub mod audit;
 pub mod causes;
 mod column;
 pub mod counters;

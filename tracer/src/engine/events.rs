@@ -26,7 +26,10 @@ use super::target::Target;
 use super::watch::{self, End, Watch};
 use crate::engine::consume::Consumer;
 use tracer_common::value::Unit;
+use tracer_ebpf::DeviceNumber;
+use tracer_process::kernel::disk_totals;
 use tracer_report::Summary;
+use tracer_report::analysis::Ending;
 use tracer_report::losses;
 use tracer_report::model::Value;
 use tracer_report::notice::{Notice, Notices, Topic};
@@ -66,6 +69,8 @@ pub struct Trace<'a> {
     stalled_disks: StalledDisks,
     follower: Option<Follower>,
     unwritten: Option<RawMap>,
+    /// Filled in as the run goes.
+    ending: Ending,
 }
 
 pub struct Outcome {
@@ -129,6 +134,7 @@ impl<'a> Trace<'a> {
                 .any(|probe| probe.name == UNFINISHED),
             stalled_disks: StalledDisks::default(),
             unwritten,
+            ending: Ending::default(),
             follower: follower.transpose()?,
         })
     }
@@ -139,10 +145,15 @@ impl<'a> Trace<'a> {
         target: Option<&Target>,
         duration: Option<Duration>,
         disks: StalledDisks,
+        device: Option<DeviceNumber>,
     ) -> Result<Watch> {
+        self.ending.device = device.map(|it| (it.major, it.minor));
         self.stalled_disks = disks;
         self.aggregations.stacks.prepare(target);
         self.probes.fire(&Trigger::Begin)?;
+        if self.consumer.audits_disks() {
+            self.ending.disks_before = disk_totals();
+        }
         self.probes.command(Command::Start)?;
         (self.started, self.began_ns) = (Instant::now(), monotonic_ns());
         self.probes.fire(&Trigger::Tasks { at_end: false })?;
@@ -296,6 +307,9 @@ impl<'a> Trace<'a> {
 
     fn end(mut self, watch: &Watch) -> Result<Outcome> {
         self.probes.command(Command::Stop)?;
+        if self.consumer.audits_disks() {
+            self.ending.disks_after = disk_totals();
+        }
         let end = watch.end();
         let elapsed = end.map_or_else(Instant::now, |(_, time)| time) - self.started;
         // The wait can take longer than all the rest of a short run.
@@ -345,6 +359,9 @@ impl<'a> Trace<'a> {
                 .transpose()?
                 .unwrap_or_default(),
         );
+        self.ending.summary = summary;
+        self.consumer
+            .end_analysis(self.ending, &mut self.aggregations)?;
         let lost_late =
             self.consumer
                 .finish(&mut self.aggregations, self.began_ns, &summary, closing)?;

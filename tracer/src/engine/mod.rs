@@ -141,7 +141,12 @@ pub fn run(request: Request) -> Result<u8> {
     )?;
 
     let disks = stalled_disks::StalledDisks::suspect(&manifest, settings.filter.device);
-    let watch = trace.begin(target.as_ref(), request.duration, disks)?;
+    let watch = trace.begin(
+        target.as_ref(),
+        request.duration,
+        disks,
+        settings.filter.device,
+    )?;
     if !program.options.quiet {
         announce(&program.sources, &program.matches, notices);
     }

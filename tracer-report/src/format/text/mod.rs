@@ -1,5 +1,6 @@
 //! Text: DTrace's layouts, and the aligned tables of `row()` and `table()`.
 
+mod audit;
 mod causes;
 mod counters;
 mod prefix;
@@ -21,6 +22,7 @@ use self::screen::Screen;
 use super::profile::{self, Profile};
 use crate::display::printf::{self, Arguments};
 use crate::display::{self, histogram, value};
+use crate::model::audit::Audit;
 use crate::model::causes::Diagnosis;
 use crate::model::{
     Backlog, Column, Firing, Item, ItemKind, Layout, Outline, Readout, Report, Role, Summary, Value,
@@ -224,6 +226,13 @@ impl Sink for Text {
             Some(all) => waiters::write(&mut page.bytes, all, &diagnosis.deadlocks),
             None => causes::write(&mut page.bytes, diagnosis),
         }
+    }
+
+    fn audit(&mut self, page: &mut Page, audit: &Audit) {
+        self.write_profiles(page);
+        self.separate(page);
+        self.has_results = true;
+        audit::write(&mut page.bytes, audit);
     }
 
     fn readout(&mut self, page: &mut Page, readout: &Readout) {

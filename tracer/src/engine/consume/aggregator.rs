@@ -121,6 +121,15 @@ impl Aggregator {
         }
     }
 
+    /// Empties each aggregation that `take` says it has taken.
+    pub fn hand_over(&mut self, mut take: impl FnMut(&Aggregation) -> bool) {
+        for Entry { aggregation, .. } in &mut self.entries {
+            if take(aggregation) {
+                aggregation.rows.clear();
+            }
+        }
+    }
+
     pub fn reset_all(&mut self, time_ns: u64) {
         for entry in &mut self.entries {
             entry.aggregation.truncate(0, time_ns);

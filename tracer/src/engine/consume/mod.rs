@@ -21,9 +21,9 @@ use tracer_common::clock::monotonic_ns;
 use tracer_common::frame::Frame;
 use tracer_common::loss::LossKind;
 use tracer_common::manifest::Manifest;
-use tracer_common::options::Options;
+use tracer_common::options::{Options, Report};
 use tracer_common::value::Handle;
-use tracer_report::analysis::{self, Analysis};
+use tracer_report::analysis::{self, Analysis, Ending};
 use tracer_report::model::{Identity, Layout, Outline, Value};
 use tracer_report::notice::{Notice, Notices, Topic};
 use tracer_report::{Coverage, Destination, Output, Summary};
@@ -173,6 +173,30 @@ impl Consumer {
         self.performer.output.unfinished(&backlog)
     }
 
+    /// Whether the report sets its figures beside the kernel's totals for each disk.
+    pub fn audits_disks(&self) -> bool {
+        self.performer.options.report == Some(Report::Audit)
+    }
+
+    /// Gives the analysis, if there is one, all that its last report needs.
+    pub fn end_analysis(&mut self, ending: Ending, kernel: &mut dyn Kernel) -> Result<()> {
+        if let Some(analysis) = &mut self.performer.analysis {
+            analysis.end(ending);
+            self.drain(kernel)?;
+        }
+        Ok(())
+    }
+
+    /// Takes in all that has been aggregated, and hands the analysis its part.
+    fn drain(&mut self, kernel: &mut dyn Kernel) -> Result<()> {
+        let aggregator = &mut self.performer.aggregator;
+        aggregator.drain(&self.plan, u64::MAX, kernel)?;
+        if let Some(analysis) = &mut self.performer.analysis {
+            aggregator.hand_over(|it| analysis.take_aggregation(it));
+        }
+        Ok(())
+    }
+
     /// Tells the sinks how the trace is going.
     pub fn note(&mut self, so_far: Summary) {
         self.performer.output.each(|sink, _| sink.progress(&so_far));
@@ -225,11 +249,11 @@ impl Consumer {
     /// Reports the aggregations that are due, each in the script's own table if it has one.
     /// Returns the time at which they were read.
     fn report_rest(&mut self, kernel: &mut dyn Kernel, mut separated: bool) -> Result<u64> {
+        let now = monotonic_ns();
+        self.drain(kernel)?;
         let Self {
             plan, performer, ..
         } = self;
-        let now = monotonic_ns();
-        performer.aggregator.drain(plan, u64::MAX, kernel)?;
         let complete = self.periodic || performer.output.coverage() != Coverage::AsScripted;
         for id in (0..plan.manifest.aggregations.len() as u32).map(AggId) {
             let table = plan.table_of(id);
