@@ -122,6 +122,13 @@ io:::share
 	}
 }
 
+/* A large I/O completes in pieces, and the kernel counts each at once. */
+io:::unfinished
+/args[0]->b_bcount > args[0]->b_resid/
+{
+	@partial[device: args[0]->b_edev, op: operation] = sum(args[0]->b_bcount - args[0]->b_resid);
+}
+
 io:::done
 /args[0]->b_selected && args[0]->b_flags & (B_READ | B_WRITE) && !args[0]->b_metadata/
 {

@@ -17,7 +17,7 @@ typedef struct bufinfo {
 	caddr_t b_addr;		/* the bio: the same at start and done */
 	uint64_t b_lblkno;
 	uint64_t b_blkno;	/* in 512-byte sectors from the start of the disk */
-	bytes_t b_resid;
+	bytes_t b_resid;	/* not moved: after an error, or so far if it is unfinished */
 	bytes_t b_bufsize;
 	caddr_t b_iodone;
 	int b_error;

@@ -125,6 +125,8 @@ pub enum Source {
     Metadata,
     /// Writeback of data that was dirty before tracing began.
     Earlier,
+    /// The completed part of I/O that was still in flight at the end.
+    Unfinished,
     /// Other processes of this name.
     Other(Name),
 }
@@ -137,6 +139,7 @@ impl Source {
             Self::StartUp => "start-up",
             Self::Metadata => "metadata",
             Self::Earlier => "earlier",
+            Self::Unfinished => "unfinished",
             Self::Other(_) => "other",
         }
     }
@@ -149,8 +152,9 @@ pub struct Verdict {
     pub device: Option<String>,
     /// The share, ratio or depth that the message gives.
     pub figure: Option<f64>,
-    /// One sentence, and then any advice.
+    /// One sentence.
     pub message: String,
+    /// The likely cause, and what to do. It can be empty.
     pub advice: String,
 }
 

@@ -15,6 +15,7 @@ use tracer_common::{follow, loss, record};
 
 use super::aggregations::{self, Aggregations, Writers};
 use super::debug::Debug;
+use super::disk_window::DiskWindow;
 use super::faults::{self, Faults};
 use super::follow::Follower;
 use super::kernel::{Probes, optional_map};
@@ -26,10 +27,7 @@ use super::target::Target;
 use super::watch::{self, End, Watch};
 use crate::engine::consume::Consumer;
 use tracer_common::value::Unit;
-use tracer_ebpf::DeviceNumber;
-use tracer_process::kernel::disk_totals;
 use tracer_report::Summary;
-use tracer_report::analysis::Ending;
 use tracer_report::losses;
 use tracer_report::model::Value;
 use tracer_report::notice::{Notice, Notices, Topic};
@@ -67,10 +65,9 @@ pub struct Trace<'a> {
     /// Whether the script has an `unfinished` probe.
     lists_unfinished: bool,
     stalled_disks: StalledDisks,
+    pub window: DiskWindow,
     follower: Option<Follower>,
     unwritten: Option<RawMap>,
-    /// Filled in as the run goes.
-    ending: Ending,
 }
 
 pub struct Outcome {
@@ -133,8 +130,8 @@ impl<'a> Trace<'a> {
                 .values()
                 .any(|probe| probe.name == UNFINISHED),
             stalled_disks: StalledDisks::default(),
+            window: DiskWindow::default(),
             unwritten,
-            ending: Ending::default(),
             follower: follower.transpose()?,
         })
     }
@@ -145,22 +142,19 @@ impl<'a> Trace<'a> {
         target: Option<&Target>,
         duration: Option<Duration>,
         disks: StalledDisks,
-        device: Option<DeviceNumber>,
     ) -> Result<Watch> {
-        self.ending.device = device.map(|it| (it.major, it.minor));
         self.stalled_disks = disks;
         self.aggregations.stacks.prepare(target);
         self.probes.fire(&Trigger::Begin)?;
-        if self.consumer.audits_disks() {
-            self.ending.disks_before = disk_totals();
-        }
         self.probes.command(Command::Start)?;
+        self.window.open();
         (self.started, self.began_ns) = (Instant::now(), monotonic_ns());
         self.probes.fire(&Trigger::Tasks { at_end: false })?;
-        let probes = self.probes.clone();
+        let (probes, window) = (self.probes.clone(), self.window.clone());
         // `end` stops them again, and reports a failure.
         Watch::start(target, duration, move || {
-            drop(probes.command(Command::Stop))
+            drop(probes.command(Command::Stop));
+            window.close();
         })
     }
 
@@ -307,9 +301,7 @@ impl<'a> Trace<'a> {
 
     fn end(mut self, watch: &Watch) -> Result<Outcome> {
         self.probes.command(Command::Stop)?;
-        if self.consumer.audits_disks() {
-            self.ending.disks_after = disk_totals();
-        }
+        self.window.close();
         let end = watch.end();
         let elapsed = end.map_or_else(Instant::now, |(_, time)| time) - self.started;
         // The wait can take longer than all the rest of a short run.
@@ -359,9 +351,8 @@ impl<'a> Trace<'a> {
                 .transpose()?
                 .unwrap_or_default(),
         );
-        self.ending.summary = summary;
-        self.consumer
-            .end_analysis(self.ending, &mut self.aggregations)?;
+        let ending = self.window.ending(summary);
+        self.consumer.end_analysis(ending, &mut self.aggregations)?;
         let lost_late =
             self.consumer
                 .finish(&mut self.aggregations, self.began_ns, &summary, closing)?;

@@ -5,6 +5,7 @@ mod attach;
 mod compile;
 mod consume;
 mod debug;
+mod disk_window;
 mod events;
 mod faults;
 mod follow;
@@ -141,12 +142,8 @@ pub fn run(request: Request) -> Result<u8> {
     )?;
 
     let disks = stalled_disks::StalledDisks::suspect(&manifest, settings.filter.device);
-    let watch = trace.begin(
-        target.as_ref(),
-        request.duration,
-        disks,
-        settings.filter.device,
-    )?;
+    trace.window = disk_window::DiskWindow::new(&program.options, settings.filter.device);
+    let watch = trace.begin(target.as_ref(), request.duration, disks)?;
     if !program.options.quiet {
         announce(&program.sources, &program.matches, notices);
     }
@@ -162,6 +159,10 @@ pub fn run(request: Request) -> Result<u8> {
     if let Some(target) = &mut target
         && !trace.has_exited()?
     {
+        // For a command, tracing begins at its `exec`.
+        if target.is_ours() {
+            trace.window.open();
+        }
         target.release()?;
     }
     let outcome = trace.run(watch, interval)?;

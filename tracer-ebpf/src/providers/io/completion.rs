@@ -97,6 +97,7 @@ pub fn generate(hooks: &Hooks<Probe>, flight: &Flight, follows_all: bool) {
 
             let entry = entry_of_piece(b, flight, piece, whole, turn.next);
             note_status(entry, b.get(status));
+            unfinished::note_progress(hooks, flight, entry, bytes);
             // If these are its last bytes, no other CPU can be counting it down.
             b.either(
                 b.load_word(entry, REMAINING).is(bytes),

@@ -55,12 +55,14 @@ named! {
         DirtyInode = "dirty_inode",
         DirtyOffset = "dirty_offset",
         DirtyBytes = "dirty_bytes",
+        /// The bytes of it that completed after tracing stopped.
+        LateBytes = "late_bytes",
         /// 1 once it has ended. Only then are the rest known.
         Done = "done",
         /// When its driver was given it.
         IssueTime = "issue_time",
         Error = "error",
-        /// The bytes that an NFS call asked for and did not move.
+        /// The bytes that an NFS call asked for and did not move, or that are unfinished.
         Short = "short",
     }
 }

@@ -12,6 +12,7 @@ use super::{Probe, stuck};
 use crate::build::{Builder, Label};
 use crate::ir::Operand;
 use crate::providers::Hooks;
+use crate::providers::in_flight::REMAINING;
 use crate::read::access::Pointer;
 
 /// `with_nfs` says that the table also holds calls to a server, which are not bios.
@@ -49,8 +50,25 @@ pub fn generate(hooks: &Hooks<Probe>, flight: &Flight, with_nfs: bool) {
 }
 
 pub fn fire(hooks: &Hooks<Probe>, flight: &Flight, context: Operand, entry: Operand) {
-    let io = |fact| flight.saved(hooks.b, entry, fact);
+    let b = hooks.b;
+    let io = |fact| match fact {
+        IoFact::Short => Some(b.add(
+            b.load_word(entry, REMAINING),
+            flight.load(entry, IoFact::LateBytes),
+        )),
+        _ => flight.saved(b, entry, fact),
+    };
     hooks.fire_io(Probe::Unfinished, context, None, &io);
+}
+
+/// A large bio completes in pieces. `b_resid` is what was left of it when tracing stopped.
+pub fn note_progress(hooks: &Hooks<Probe>, flight: &Flight, entry: Operand, bytes: Operand) {
+    let (b, generator) = (hooks.b, hooks.generator);
+    if hooks.any(&[Probe::Unfinished]) && generator.uses_fact(&["short"]) {
+        b.rarely(generator.has_stopped(), || {
+            b.atomic_add(flight.place(entry, IoFact::LateBytes), 0, bytes)
+        });
+    }
 }
 
 fn goto_if_in_flight(b: &Builder, bio: Pointer, in_flight: Label) {

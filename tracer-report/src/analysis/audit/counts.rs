@@ -52,6 +52,8 @@ pub enum Owner {
     Selected,
     /// The data was dirtied before tracing began.
     Earlier,
+    /// Whoever it is for, the I/O was only partly complete at the end.
+    Unfinished,
     Other(Name),
 }
 
@@ -121,6 +123,8 @@ pub struct Counts {
     pub requests: Queue,
     /// How many of those went through libaio and the page cache, which is not asynchronous.
     pub serial_requests: i64,
+    /// Until it has, what is unfinished will be counted when it finishes.
+    pub has_ended: bool,
 }
 
 /// The keys of one row of an aggregation. A label that it lacks reads as 0, or as empty.
@@ -172,6 +176,11 @@ fn adder(aggregation: &str) -> Option<Adder> {
         "other" => |all, keys, cell| match keys.is("earlier") {
             true => all.transfer(Owner::Earlier, keys, cell.sum),
             false => all.transfer(Owner::Other(name(keys.text("comm"))), keys, cell.sum),
+        },
+        "partial" => |all, keys, cell| {
+            if all.has_ended {
+                all.transfer(Owner::Unfinished, keys, cell.sum);
+            }
         },
         "io_time" => |all, keys, cell| all.queue(keys).add_times(cell),
         "first_io" => |all, keys, cell| all.queue(keys).add_start(cell),

@@ -77,6 +77,7 @@ fn source(transfer: &Transfer, files: &Files, is_used: bool) -> Source {
         Owner::Selected if transfer.is_metadata => Source::Metadata,
         Owner::Selected => Source::Benchmark,
         Owner::Earlier => Source::Earlier,
+        Owner::Unfinished => Source::Unfinished,
         Owner::Other(_) if is_housekeeping && is_used && transfer.is_by_helper() => {
             Source::Metadata
         }

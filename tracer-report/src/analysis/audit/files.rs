@@ -28,7 +28,7 @@ const INTERFACES: [&str; 13] = [
     "bpf",
     "mqueue",
 ];
-const SYSTEM_FOLDERS: [&str; 8] = [
+const SYSTEM_FOLDERS: [&str; 7] = [
     "/usr/",
     "/lib/",
     "/lib64/",
@@ -36,7 +36,6 @@ const SYSTEM_FOLDERS: [&str; 8] = [
     "/sbin/",
     "/etc/",
     "/nix/store/",
-    "/run/",
 ];
 /// A program that reads more than this from the system's folders is working on them, as `tar` may.
 const MOST_START_UP: i64 = 32 << 20;
@@ -106,6 +105,14 @@ impl Entry {
         self.is_code |= counts.code_faults > 0;
         self.fetched += counts.missed + counts.uncached;
         self.filled += counts.filled;
+    }
+
+    /// On a device that is mounted or held exclusively, every buffered read passes for a hit.
+    fn correct_raw_hits(&mut self) {
+        if self.kind == Kind::Raw {
+            let unexplained = self.bytes.disk_read - self.bytes.unused - self.fetched;
+            self.bytes.cached -= unexplained.clamp(0, self.bytes.cached);
+        }
     }
 
     pub fn is_on_disk(&self) -> bool {
@@ -178,6 +185,7 @@ impl Files {
                 bytes.disk_written += transfer.traffic.written;
             }
         }
+        files.entries.values_mut().for_each(Entry::correct_raw_hits);
         files.ignore_other_devices(ending);
         files.set_start_up_apart();
         files

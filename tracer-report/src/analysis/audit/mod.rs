@@ -81,6 +81,7 @@ impl Analysis for Auditor {
 
     fn end(&mut self, ending: Ending) {
         self.ending = ending;
+        self.counts.has_ended = true;
     }
 
     /// What is left dirty is known only at the end, so intervals show nothing.

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use tracer_common::disk::Traffic;
 use tracer_common::loss::LossKind;
 use tracer_common::value::Unit;
 
@@ -21,6 +22,10 @@ const AMPLIFIED: f64 = 1.5;
 /// With this many requests outstanding on average, a program means to keep a queue.
 const DEEP: f64 = 1.5;
 const LARGE_REMAINDER: f64 = 0.01;
+/// Losses are counted over the whole machine, so a few say nothing about a small benchmark.
+const FEWEST_IOS: i64 = 10_000;
+/// Some disks take no more than this in one request.
+const SPLIT_ABOVE: i64 = 128 << 10;
 const LOOP_MAJOR: u32 = 7;
 const NAMED_NEIGHBOURS: usize = 3;
 
@@ -52,11 +57,11 @@ struct Judge<'j> {
 pub fn judge(counts: &Counts, files: &Files, disks: &Disks, summary: &Summary) -> Vec<Verdict> {
     let all = files.total(|_| true);
     let matters = |bytes| ratio(bytes, all.weight()) >= MINOR;
-    let is_judged = |it: &&Account| all.weight() == 0 || matters(it.weight);
+
     let mut judge = Judge {
         counts,
         files,
-        disks: disks.0.iter().filter(is_judged).collect(),
+        disks: disks.0.iter().filter(|it| matters(it.weight)).collect(),
         verdicts: Vec::new(),
     };
     // A benchmark that is spread over many disks has only a minor share on each.
@@ -66,8 +71,8 @@ pub fn judge(counts: &Counts, files: &Files, disks: &Disks, summary: &Summary) -
     if all.weight() == 0 {
         judge.say(
             Finding::NoIo,
-            "The program read and wrote no data in any file.".into(),
-            "If a server does the work, audit that with -p. Otherwise check the filters.",
+            "The program read and wrote no data, apart from its start-up.".into(),
+"If a server does the work, audit that with -p. A copy that clones a file moves no data.",
         );
     }
     judge.places();
@@ -138,6 +143,15 @@ impl Judge<'_> {
         self.files.data().map(figure).sum()
     }
 
+    /// I/O that the kernel counted and tracer did not. It may be just what seems to be missing.
+    fn unseen(&self) -> Traffic {
+        let mut total = Traffic::default();
+        for Account { disk, .. } in &self.disks {
+            total += disk.remainder().unwrap_or_default();
+        }
+        total
+    }
+
     /// Files that are not on a disk at all.
     fn places(&mut self) {
         let (files, asked) = (self.files, self.files.total(|_| true).asked());
@@ -179,7 +193,10 @@ impl Judge<'_> {
         );
         self.share(
             Finding::Holes,
-            ratio(cached_holes + self.sum(Entry::unfetched), bytes.read),
+            ratio(
+                cached_holes + self.sum(Entry::unfetched) - self.unseen().read.max(0),
+                bytes.read,
+            ),
             "reads had no data on the disk to fetch",
             "The file is sparse, only preallocated, or compressed. Fill it with random data first.",
         );
@@ -216,7 +233,7 @@ impl Judge<'_> {
         // btrfs keeps a small file's data among its metadata.
         self.share(
             Finding::AbsorbedWrites,
-            ratio(due - stored.disk_written - metadata, bytes.written),
+            ratio(due - stored.disk_written - metadata - self.unseen().written.max(0), bytes.written),
             "writes never became I/O",
             "They were overwritten in the cache, compressed, or cloned. Use O_DIRECT and random data.",
         );
@@ -336,7 +353,15 @@ impl Judge<'_> {
             };
             self.measure(Finding::ShallowQueue, depth, message, advice);
         } else {
-            self.measure(Finding::Queue, depth, format!("{held}."), "");
+            let mean = account.disk.total(|it| *it == Source::Benchmark).moved() / queue.count;
+            let advice = match mean > SPLIT_ABOVE {
+                true => format!(
+                    "Each was {} on average, which the kernel may split into several requests.",
+                    size(mean)
+                ),
+                false => String::new(),
+            };
+            self.measure(Finding::Queue, depth, format!("{held}."), &advice);
         }
         if account.number.0 == LOOP_MAJOR {
             let message = format!(
@@ -351,7 +376,7 @@ impl Judge<'_> {
         let lost = summary.lost.iter().sum::<u64>() + summary.faults;
         let firings = summary.lost[LossKind::Probes as usize];
         let ios = self.counts.queues.values().map(|it| it.count).sum::<i64>();
-        if lost > firings || ratio(firings as i64, ios.max(1)) >= LARGE_REMAINDER {
+        if lost > firings || ratio(firings as i64, ios.max(FEWEST_IOS)) >= LARGE_REMAINDER {
             let message = "tracer lost events, so the figures are incomplete.".into();
             self.say(
                 Finding::Incomplete,

@@ -51,7 +51,8 @@ fn write_files(out: &mut Vec<u8>, audit: &Audit) {
     if count > 1 {
         rows.push((sum(0), "", format!("all {count} files")));
     }
-    if audit.start_up != FileBytes::default() {
+    let all = if count > 0 { sum(0) } else { audit.start_up };
+    if audit.start_up != FileBytes::default() && all.read + all.disk_read > 0 {
         rows.push((audit.start_up, "", "start-up".into()));
     }
     if rows.is_empty() {
@@ -87,6 +88,7 @@ fn title(source: &Source) -> String {
         Source::StartUp => "start-up".into(),
         Source::Metadata => "journal and metadata".into(),
         Source::Earlier => "data that was dirty before the start".into(),
+        Source::Unfinished => "part of the I/O in flight at the end".into(),
         Source::Other(name) => format!("another process: {}", Escape::one_line(name)),
     }
 }

@@ -21,7 +21,7 @@ use tracer_common::clock::monotonic_ns;
 use tracer_common::frame::Frame;
 use tracer_common::loss::LossKind;
 use tracer_common::manifest::Manifest;
-use tracer_common::options::{Options, Report};
+use tracer_common::options::Options;
 use tracer_common::value::Handle;
 use tracer_report::analysis::{self, Analysis, Ending};
 use tracer_report::model::{Identity, Layout, Outline, Value};
@@ -171,11 +171,6 @@ impl Consumer {
     pub fn report_unfinished(&mut self, traced: [u64; 2]) -> Result<()> {
         let backlog = self.performer.unfinished.take(traced, false);
         self.performer.output.unfinished(&backlog)
-    }
-
-    /// Whether the report sets its figures beside the kernel's totals for each disk.
-    pub fn audits_disks(&self) -> bool {
-        self.performer.options.report == Some(Report::Audit)
     }
 
     /// Gives the analysis, if there is one, all that its last report needs.
