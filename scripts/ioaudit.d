@@ -41,7 +41,8 @@ fsinfo:::write
 /selected && args[2]->fo_stored && (args[1] || args[2]->fo_direct) && named[args[0]->fi_id] < BY_PROGRAM/
 {
 	named[args[0]->fi_id] = BY_PROGRAM;
-	row(file: args[0]->fi_id, opened: 1, fs: args[0]->fi_fs, device: args[0]->fi_device, path: args[0]->fi_pathname);
+	row(file: args[0]->fi_id, opened: 1, size: args[0]->fi_size, fs: args[0]->fi_fs,
+	    device: args[0]->fi_device, path: args[0]->fi_pathname);
 }
 
 fsinfo:::read
@@ -144,6 +145,7 @@ io:::done
 	this->file = args[2]->fi_id;
 	if (this->file && !named[this->file]) {
 		named[this->file] = BY_DISK;
-		row(file: this->file, opened: 0, fs: args[2]->fi_fs, device: args[2]->fi_device, path: args[2]->fi_pathname);
+		row(file: this->file, opened: 0, size: args[2]->fi_size, fs: args[2]->fi_fs,
+		    device: args[2]->fi_device, path: args[2]->fi_pathname);
 	}
 }

@@ -31,6 +31,7 @@ pub const ALL: &[Builtin] = &[
     Builtin::new("uint64_t __file_id(uint64_t)", |l, file| {
         l.b.file_id(file[0].number()).into()
     }),
+    Builtin::new("uint64_t __file_size(uint64_t)", file_size),
     Builtin::new("string __file_device(uint64_t)", file_device).at_most(device::NAME_SIZE),
     Builtin::new("uint64_t __descriptor(int)", |l, number| {
         l.b.descriptor_ref(l.task(), number[0].number()).into()
@@ -78,6 +79,12 @@ fn file_system(l: &mut Lowerer, file: &[Value]) -> Value {
         b.read_kernel_string(at, TYPE_SIZE, b.field(kind, "name"));
     });
     Text::scratch(at, TYPE_SIZE).into()
+}
+
+fn file_size(l: &mut Lowerer, file: &[Value]) -> Value {
+    let (b, inode) = (l.b, l.b.data_inode(file[0].number()));
+    let size = || b.field(b.pointer(inode, "inode"), "i_size");
+    b.choose(inode.nonzero(), size, 0).into()
 }
 
 fn file_device(l: &mut Lowerer, file: &[Value]) -> Value {

@@ -29,6 +29,7 @@ typedef struct fileinfo {
 	string fi_mount;	/* where it is mounted */
 	int fi_oflags;		/* as given to open(), where there is an open file */
 	uint64_t fi_id;		/* tells files apart, whatever they are called; 0 if there is no file */
+	bytes_t fi_size;	/* its length now */
 	string fi_device;	/* the disk or partition that holds it, as dev_statname; or <none> */
 } fileinfo_t;
 
@@ -46,6 +47,7 @@ translator fileinfo_t < struct __file *F > {
 	fi_mount = __file_mount((uint64_t)F);
 	fi_oflags = __file_flags((uint64_t)F);
 	fi_id = __file_id((uint64_t)F);
+	fi_size = __file_size((uint64_t)F);
 	fi_device = __file_device((uint64_t)F);
 };
 

@@ -64,5 +64,6 @@ translator fileinfo_t < struct __operation *O > {
 	fi_mount = __file_mount(__fact("op_file"));
 	fi_oflags = __fact("op_flags");
 	fi_id = __file_id(__fact("op_file"));
+	fi_size = __file_size(__fact("op_file"));
 	fi_device = __file_device(__fact("op_file"));
 };

@@ -27,7 +27,7 @@ labels! {
     EndedBy "ended_by" Waker "waker" WakerSwitches "waker_switches" WakerExiting "waker_exiting"
     Woken "woken" Cpu "cpu" Previous "previous" Throttled "throttled_ns"
     EndsProcess "ends_process"
-    Path "path" FileSystem "fs" Opened "opened"
+    Path "path" FileSystem "fs" Opened "opened" Size "size"
 }
 
 /// The bits of [`Label::Partial`]: `SPELL_EARLIER` and `SPELL_UNFINISHED`.

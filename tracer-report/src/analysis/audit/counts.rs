@@ -25,6 +25,8 @@ pub struct Naming {
     pub path: Name,
     pub file_system: String,
     pub device: Option<String>,
+    /// Its length when it was first used.
+    pub size: i64,
     /// Whether it is the program's own name for the file, and not one found from an I/O.
     pub is_opened: bool,
 }

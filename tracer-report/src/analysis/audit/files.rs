@@ -37,7 +37,9 @@ const SYSTEM_FOLDERS: [&str; 7] = [
     "/etc/",
     "/nix/store/",
 ];
-/// A program that reads more than this from the system's folders is working on them, as `tar` may.
+/// Some systems keep every locale in one large file.
+const LOCALES: &[u8] = b"/usr/lib/locale/";
+/// A program that reads more of the system's files than this is working on them, as `tar` may.
 const MOST_START_UP: i64 = 32 << 20;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -142,6 +144,10 @@ impl Entry {
         }
     }
 
+    fn is_loaded(&self) -> bool {
+        self.writes == 0 && (self.is_code || self.naming.path.starts_with(LOCALES))
+    }
+
     fn is_system(&self) -> bool {
         let is_under = |folder: &&str| self.naming.path.starts_with(folder.as_bytes());
         self.writes == 0 && self.kind != Kind::Ignored && SYSTEM_FOLDERS.iter().any(is_under)
@@ -197,6 +203,7 @@ impl Files {
                 path: name("<unknown>"),
                 file_system: String::new(),
                 device: None,
+                size: 0,
                 is_opened: false,
             });
             let entry = self
@@ -239,14 +246,16 @@ impl Files {
         let system = self
             .entries
             .values()
-            .filter(|it| it.is_system() && !it.is_code);
-        let is_little = system.map(|it| it.bytes.read).sum::<i64>() <= MOST_START_UP;
+            .filter(|it| it.is_system() && !it.is_loaded());
+        // Each of a script's processes reads the same files again.
+        let distinct: i64 = system.map(|it| it.bytes.read.min(it.naming.size)).sum();
+        let is_little = distinct <= MOST_START_UP;
         for entry in self
             .entries
             .values_mut()
             .filter(|it| it.kind != Kind::Ignored)
         {
-            if (entry.is_code && entry.writes == 0) || (is_little && entry.is_system()) {
+            if entry.is_loaded() || (is_little && entry.is_system()) {
                 entry.kind = Kind::StartUp;
             }
         }

@@ -68,6 +68,7 @@ impl Analysis for Auditor {
                 path: name(row.text(Label::Path)),
                 file_system: text(Label::FileSystem),
                 device: Some(text(Label::Device)).filter(|it| it != "<none>"),
+                size: row.number(Label::Size) as i64,
                 is_opened: row.is(Label::Opened),
             };
             self.counts.name(FileId(row.subject()), naming);
