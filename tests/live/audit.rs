@@ -10,18 +10,17 @@ const FIO: &str = "fio --name=job --filename=data --size=16m --output=/dev/null"
 const POSTGRES: &str = "/usr/lib/postgresql/15/bin";
 
 pub fn tests() -> Vec<Test> {
-    let both = |name: &str, run: fn() -> Result<()>| Test::new(name, run).on(On::Both);
     let mut tests = vec![
-        both("warm_cache_and_tmpfs", warm_cache_and_tmpfs),
-        both("tiny_synced_writes", tiny_synced_writes),
-        both("buffered_libaio", buffered_libaio).needs("fio"),
-        both("wasted_read_ahead", wasted_read_ahead),
-        both(
+        Test::new("warm_cache_and_tmpfs", warm_cache_and_tmpfs),
+        Test::new("tiny_synced_writes", tiny_synced_writes),
+        Test::new("buffered_libaio", buffered_libaio).needs("fio"),
+        Test::new("wasted_read_ahead", wasted_read_ahead),
+        Test::new(
             "neighbour_on_another_partition",
             neighbour_on_another_partition,
         ),
-        both("earlier_and_overwritten_data", earlier_and_overwritten_data),
-        both("zeroes_and_discards", zeroes_and_discards),
+        Test::new("earlier_and_overwritten_data", earlier_and_overwritten_data),
+        Test::new("zeroes_and_discards", zeroes_and_discards),
         Test::new("cp_tar_and_sqlite", cp_tar_and_sqlite).needs("sqlite3"),
         Test::new("postgresql", postgresql).needs(format!("{POSTGRES}/psql")),
         Test::new("stacked_device", stacked_device)
@@ -29,11 +28,17 @@ pub fn tests() -> Vec<Test> {
             .needs("dmsetup"),
     ];
     for kind in [FileSystem::Ext4, FileSystem::Xfs, FileSystem::Btrfs] {
-        let on = |name, run: fn(FileSystem) -> Result<()>| {
-            Test::new(format!("{name}::{kind}"), move || run(kind)).on(On::Both)
+        let case = |name, run: fn(FileSystem) -> Result<()>| {
+            Test::new(format!("{name}::{kind}"), move || run(kind))
         };
-        tests.push(on("sound_fio", sound_fio).needs("fio"));
-        tests.push(on("never_reaches_the_disk", never_reaches_the_disk));
+        // The script takes long to load under emulation, so the guest runs only a few.
+        let on = if matches!(kind, FileSystem::Btrfs) {
+            On::Both
+        } else {
+            On::Host
+        };
+        tests.push(case("sound_fio", sound_fio).needs("fio").on(on));
+        tests.push(case("never_reaches_the_disk", never_reaches_the_disk).on(on));
     }
     tests
 }
@@ -169,7 +174,11 @@ fn never_reaches_the_disk(kind: FileSystem) -> Result<()> {
     audit.finds(&["holes", "left_dirty", "deleted_dirty"])?;
     assert_eq!(audit.figure("holes")?, 1.0);
     // XFS writes out what is left of a file that it truncates.
-    let left = if matches!(kind, FileSystem::Xfs) { 0 } else { 2 };
+    let left = if matches!(kind, FileSystem::Xfs) {
+        0
+    } else {
+        2
+    };
     for (file, dirty, deleted) in [("/kept", 4, 0), ("/gone", 0, 4), ("/cut", left, 2)] {
         let found = [audit.file("dirty", file)?, audit.file("deleted", file)?];
         assert_eq!(found, [dirty * MIB, deleted * MIB], "{file}");

@@ -28,15 +28,16 @@ const INTERFACES: [&str; 13] = [
     "bpf",
     "mqueue",
 ];
-const SYSTEM_FOLDERS: [&str; 7] = [
+const SYSTEM_FOLDERS: [&str; 6] = [
     "/usr/",
     "/lib/",
     "/lib64/",
     "/bin/",
     "/sbin/",
-    "/etc/",
     "/nix/store/",
 ];
+/// It is often a link to somewhere else, or inside a chroot.
+const SETTINGS: &[u8] = b"/etc/";
 /// Some systems keep every locale in one large file.
 const LOCALES: &[u8] = b"/usr/lib/locale/";
 /// A program that reads more of the system's files than this is working on them, as `tar` may.
@@ -150,7 +151,14 @@ impl Entry {
 
     fn is_system(&self) -> bool {
         let is_under = |folder: &&str| self.naming.path.starts_with(folder.as_bytes());
-        self.writes == 0 && self.kind != Kind::Ignored && SYSTEM_FOLDERS.iter().any(is_under)
+        let is_setting = self
+            .naming
+            .path
+            .windows(SETTINGS.len())
+            .any(|it| it == SETTINGS);
+        self.writes == 0
+            && self.kind != Kind::Ignored
+            && (is_setting || SYSTEM_FOLDERS.iter().any(is_under))
     }
 }
 
