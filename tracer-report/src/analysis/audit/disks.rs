@@ -10,6 +10,9 @@ use super::counts::{Counts, Owner, Queue, Transfer};
 use super::files::{Files, Kind};
 use crate::model::audit::{Disk, KernelCount, Source};
 
+/// A disk is left out if another had this many times as much of the benchmark.
+const NEGLIGIBLE: i64 = 1000;
+
 impl Ending {
     /// A device can come or go during the run.
     fn all_disks(&self) -> impl Iterator<Item = &DiskTotals> {
@@ -124,6 +127,9 @@ impl Disks {
         let account = |(number, tally)| Account::new(number, tally, counts, ending);
         let mut accounts = Vec::from_iter(tallies.into_iter().map(account));
         accounts.sort_by_key(|it| -it.weight);
+        // A log on the system's disk should not bring in all of that disk's traffic.
+        let most = accounts.first().map_or(0, |it| it.weight);
+        accounts.retain(|it| it.weight >= most / NEGLIGIBLE);
         Self(accounts)
     }
 

@@ -173,6 +173,16 @@ fn start_up_and_small_side_files_draw_no_complaint() {
 }
 
 #[test]
+fn a_disk_that_only_has_the_log_is_left_out() {
+    let mut run = Run::sound();
+    let log = run.file_on("ext4", Some("dm-0"), "/home/a/log");
+    run.write(log, 100);
+    run.io(other("backup"), FileId::NONE, read(500 * MIB)).device = VOLUME;
+    assert_eq!(run.complaints(), SOUND);
+    assert_eq!(run.audit().disks.len(), 1);
+}
+
+#[test]
 fn the_systems_files_can_be_the_benchmarks_data() {
     let mut run = Run::default();
     let file = run.file("/usr/share/large");
