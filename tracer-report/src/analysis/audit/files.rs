@@ -110,14 +110,6 @@ impl Entry {
         self.filled += counts.filled;
     }
 
-    /// On a device that is mounted or held exclusively, every buffered read passes for a hit.
-    fn correct_raw_hits(&mut self) {
-        if self.kind == Kind::Raw {
-            let unexplained = self.bytes.disk_read - self.bytes.unused - self.fetched;
-            self.bytes.cached -= unexplained.clamp(0, self.bytes.cached);
-        }
-    }
-
     pub fn is_on_disk(&self) -> bool {
         matches!(self.kind, Kind::Stored | Kind::Raw)
     }
@@ -199,7 +191,6 @@ impl Files {
                 bytes.disk_written += transfer.traffic.written;
             }
         }
-        files.entries.values_mut().for_each(Entry::correct_raw_hits);
         files.ignore_other_devices(ending);
         files.set_start_up_apart();
         files

@@ -177,7 +177,8 @@ fn a_disk_that_only_has_the_log_is_left_out() {
     let mut run = Run::sound();
     let log = run.file_on("ext4", Some("dm-0"), "/home/a/log");
     run.write(log, 100);
-    run.io(other("backup"), FileId::NONE, read(500 * MIB)).device = VOLUME;
+    run.io(other("backup"), FileId::NONE, read(500 * MIB))
+        .device = VOLUME;
     assert_eq!(run.complaints(), SOUND);
     assert_eq!(run.audit().disks.len(), 1);
 }
