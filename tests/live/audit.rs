@@ -71,7 +71,8 @@ impl Audit {
         };
         ensure!(
             names == expected,
-            "expected {expected:?}, found {verdicts:#?}"
+            "expected {expected:?}, found {names:?}\n{}",
+            self.0
         );
         Ok(())
     }
@@ -173,16 +174,17 @@ fn never_reaches_the_disk(kind: FileSystem) -> Result<()> {
     )?;
     audit.finds(&["holes", "left_dirty", "deleted_dirty"])?;
     assert_eq!(audit.figure("holes")?, 1.0);
-    // XFS writes out what is left of a file that it truncates.
-    let left = if matches!(kind, FileSystem::Xfs) {
-        0
-    } else {
-        2
+    let fates = |file| -> Result<_> {
+        let [dirty, deleted, written] =
+            ["dirty", "deleted", "disk_written"].map(|it| audit.file(it, file));
+        Ok([dirty?, deleted?, written?])
     };
-    for (file, dirty, deleted) in [("/kept", 4, 0), ("/gone", 0, 4), ("/cut", left, 2)] {
-        let found = [audit.file("dirty", file)?, audit.file("deleted", file)?];
-        assert_eq!(found, [dirty * MIB, deleted * MIB], "{file}");
-    }
+    assert_eq!(fates("/kept")?, [4 * MIB, 0, 0]);
+    assert_eq!(fates("/gone")?, [0, 4 * MIB, 0]);
+    // XFS writes some of a file as it truncates it, and how much depends on the kernel.
+    let cut = fates("/cut")?;
+    assert_eq!(cut.iter().sum::<i64>(), 4 * MIB);
+    assert!((2 * MIB - 4096..=2 * MIB).contains(&cut[1]), "{cut:?}");
     Ok(())
 }
 
