@@ -15,6 +15,7 @@ use tracer_common::{follow, loss, record};
 
 use super::aggregations::{self, Aggregations, Writers};
 use super::debug::Debug;
+use super::disk_window::DiskWindow;
 use super::faults::{self, Faults};
 use super::follow::Follower;
 use super::kernel::{Probes, optional_map};
@@ -64,6 +65,7 @@ pub struct Trace<'a> {
     /// Whether the script has an `unfinished` probe.
     lists_unfinished: bool,
     stalled_disks: StalledDisks,
+    pub window: DiskWindow,
     follower: Option<Follower>,
     unwritten: Option<RawMap>,
 }
@@ -128,6 +130,7 @@ impl<'a> Trace<'a> {
                 .values()
                 .any(|probe| probe.name == UNFINISHED),
             stalled_disks: StalledDisks::default(),
+            window: DiskWindow::default(),
             unwritten,
             follower: follower.transpose()?,
         })
@@ -144,12 +147,14 @@ impl<'a> Trace<'a> {
         self.aggregations.stacks.prepare(target);
         self.probes.fire(&Trigger::Begin)?;
         self.probes.command(Command::Start)?;
+        self.window.open();
         (self.started, self.began_ns) = (Instant::now(), monotonic_ns());
         self.probes.fire(&Trigger::Tasks { at_end: false })?;
-        let probes = self.probes.clone();
+        let (probes, window) = (self.probes.clone(), self.window.clone());
         // `end` stops them again, and reports a failure.
         Watch::start(target, duration, move || {
-            drop(probes.command(Command::Stop))
+            drop(probes.command(Command::Stop));
+            window.close();
         })
     }
 
@@ -296,6 +301,7 @@ impl<'a> Trace<'a> {
 
     fn end(mut self, watch: &Watch) -> Result<Outcome> {
         self.probes.command(Command::Stop)?;
+        self.window.close();
         let end = watch.end();
         let elapsed = end.map_or_else(Instant::now, |(_, time)| time) - self.started;
         // The wait can take longer than all the rest of a short run.
@@ -345,6 +351,8 @@ impl<'a> Trace<'a> {
                 .transpose()?
                 .unwrap_or_default(),
         );
+        let ending = self.window.ending(summary);
+        self.consumer.end_analysis(ending, &mut self.aggregations)?;
         let lost_late =
             self.consumer
                 .finish(&mut self.aggregations, self.began_ns, &summary, closing)?;
