@@ -46,7 +46,7 @@ static void offsets(void) {
     write(fd, data, 100), writev(fd, vectors, 2);
     pwrite(fd, data, 5, 5000000000), preadv(fd, vectors, 2, 9);
     lseek(fd, 3, SEEK_SET), preadv2(fd, vectors, 2, -1, 0), read(fd, data, 4);
-    write(log, data, 10), pwrite(log, data, 10, 0);
+    write(log, data, 10), pwrite(log, data, 10, 0), pwritev2(log, vectors, 1, 0, RWF_APPEND | RWF_DSYNC);
     int copy = create("copy", 12, 0);
     sendfile(copy, fd, &from, 6), copy_file_range(fd, &from, copy, &to, 7, 0);
     pipe(ends);

@@ -128,6 +128,23 @@ static void overflow(void) {
     run(48);
 }
 
+// Two batches of a thousand leave room for only 48 of the third.
+static void overflow_far(void) {
+    int fd = create("file", 5000);
+    for (int batch = 0; batch < 3; batch++) {
+        for (int n = 0; n < 1000; n++) add(IORING_OP_READ, fd, data, 10, 0);
+        submit();
+    }
+    run(3000);
+}
+
+static void together(void) {
+    int fd = create("file", 0);
+    require(pwrite(fd, data, 5000, 0) == 5000, "pwrite");
+    for (int n = 0; n < 3; n++) add(IORING_OP_READ, fd, data, 1000, -1);
+    run(3);
+}
+
 static void go_on(int signal) { (void)signal; }
 
 // One request receives three datagrams. With `pauses`, they are sent only after SIGUSR1.
@@ -158,7 +175,7 @@ static void hang(void) {
 
 int main(int count, char **arguments) {
     const char *scene = count == 2 ? arguments[1] : "";
-    set_up(8);
+    set_up(strcmp(scene, "overflow-far") ? 8 : 1024);
     // Tests show what comes after this.
     syscall(SYS_getpgid, 0);
     if (!strcmp(scene, "names")) names();
@@ -167,6 +184,8 @@ int main(int count, char **arguments) {
     else if (!strcmp(scene, "silent-short")) silent(1);
     else if (!strcmp(scene, "splice")) spliced();
     else if (!strcmp(scene, "overflow")) overflow();
+    else if (!strcmp(scene, "overflow-far")) overflow_far();
+    else if (!strcmp(scene, "together")) together();
     else if (!strcmp(scene, "recv")) multishot(IORING_OP_RECV, 0);
     else if (!strcmp(scene, "recvmsg")) multishot(IORING_OP_RECVMSG, 0);
     else if (!strcmp(scene, "recv-later")) multishot(IORING_OP_RECV, 1);

@@ -63,7 +63,7 @@ translator fileinfo_t < struct __operation *O > {
 	fi_fs = __fact("op_file") == 1 ? "<unknown>" : __file_system(__fact("op_file"));
 	fi_mount = __file_mount(__fact("op_file"));
 	fi_oflags = __fact("op_flags");
-	fi_id = __file_id(__fact("op_file"));
-	fi_size = __file_size(__fact("op_file"));
-	fi_device = __file_device(__fact("op_file"));
+	fi_id = __file_id(__fact("op_data"));
+	fi_size = __file_size(__fact("op_data"));
+	fi_device = __file_device(__fact("op_data"));
 };

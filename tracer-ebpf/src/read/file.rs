@@ -109,7 +109,7 @@ impl Builder<'_> {
     }
 
     /// The `struct path` of a reference that is not to an inode.
-    pub(super) fn opened_path(&self, file: Operand) -> Pointer {
+    pub fn opened_path(&self, file: Operand) -> Pointer {
         let is_path = self.has_tag(file, Tag::Path);
         let offset = self.select(is_path, 0, self.offset_of("file", "f_path"));
         self.pointer(self.add(self.and(file, !TAG_MASK), offset), "path")

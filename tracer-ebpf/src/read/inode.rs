@@ -42,6 +42,30 @@ impl Builder<'_> {
         })
     }
 
+    /// The reference to the file of a mapping, as its process sees it. For overlayfs the kernel maps
+    /// the real file, under a mount of its own, and keeps the program's path behind it.
+    pub fn mapped_file_ref(&self, file: Pointer) -> Operand {
+        let own = self.file_ref(self.address(file), Tag::Open);
+        if !self.kernel.has("backing_file", "user_path") {
+            return own;
+        }
+        let path = self.inside(
+            self.pointer(self.address(file), "backing_file"),
+            "user_path",
+        );
+        let mount = self.container(self.field(file, "f_path.mnt"), "mount", "mnt");
+        let is_internal = self.add(self.field(mount, "mnt_ns"), 4096).below(2 * 4096);
+        let of_overlay = || {
+            let is_overlay = self.field(path, "dentry->d_sb->s_magic").is(OVERLAY_MAGIC);
+            self.select(
+                is_overlay,
+                self.file_ref(self.address(path), Tag::Path),
+                own,
+            )
+        };
+        self.choose(is_internal, of_overlay, own)
+    }
+
     fn inode_if_file(&self, address: Operand, other: Label) -> Operand {
         let inode = self.follow(self.pointer(address, "file"), "f_inode");
         let host = self.field(self.pointer(address, "file"), "f_mapping->host");

@@ -8,7 +8,8 @@ use tracer_common::loss::{Loss, LossKind};
 
 use super::facts::OpFact::*;
 use super::facts::{self, Operation, Route, UNKNOWN};
-use super::{Operations, Probe};
+use super::notes::Notes;
+use super::{Operations, Probe, disk_time};
 use crate::build::{Builder, Cell, Label};
 use crate::builtins::errno;
 use crate::ir::{Operand, Width, helpers};
@@ -141,7 +142,10 @@ pub fn enter(ops: &Operations, context: Operand) {
     });
     b.block(|other| {
         b.unless_syscall(number, &["io_submit"], other);
-        ops.unless_of_interest(b.current_task(), other);
+        ops.unless_followed(b.current_task(), other);
+        if ops.asks(DiskTime) {
+            b.block(|none| disk_time::note_call(b, Notes::make(b, none)));
+        }
         b.store(has_submitted(b), 0, Width::W8, 1);
         let call = Submission::new(b, registers);
         b.repeat(b.get(call.count), |turn| {
@@ -245,6 +249,26 @@ pub fn generate_process_exit(ops: &Operations) {
         });
 }
 
+/// A request that goes through the page cache is served before `io_submit` returns, so it has waited
+/// for whatever that call did.
+fn note_disk_time(ops: &Operations, call: Submission, count: Operand) {
+    let (b, table) = (ops.b, &ops.pending.table);
+    let time = b.cell(disk_time::of_call(
+        b,
+        Notes::or_zeros(b, b.current_task()),
+        0.into(),
+    ));
+    b.repeat(b.bound(count, MOST_PER_CALL), |turn| {
+        let [_, handle] = read_request(b, call, turn.index, turn.stop);
+        let entry = table.find(handle);
+        b.goto_if(entry.zero(), turn.next);
+        b.goto_if(table.load(entry, Cache).zero(), turn.next);
+        b.goto_if(table.load(entry, Kind).is(Probe::Sync), turn.next);
+        table.store(entry, DiskStart, 1.into());
+        table.store(entry, DiskEnd, b.add(b.get(time), 1));
+    });
+}
+
 /// `context` is that of `sys_exit`.
 pub fn leave(ops: &Operations, context: Operand) {
     let b = ops.b;
@@ -270,6 +294,11 @@ pub fn leave(ops: &Operations, context: Operand) {
         });
         b.goto_if(b.load(has_submitted(b), 0, Width::W8).zero(), other);
         let (call, done) = (Submission::new(b, registers), facts::bytes_of(b, result));
+        if ops.asks(DiskTime) {
+            b.when(b.read(is_refusal).nonzero(), || {
+                note_disk_time(ops, call, done)
+            });
+        }
         let events = b.syscall_argument(registers, b.get(call.compat), 3);
         let count = b.select(
             b.read(is_refusal).zero(),

@@ -1,5 +1,5 @@
 //! The data in the page cache that has been fetched, and not read since. The first read of it is a
-//! miss, and what leaves the cache or the trace still unread was fetched in vain.
+//! miss, unless a write has replaced it. What leaves the cache or the trace still unread was fetched in vain.
 //!
 //! A *chunk* covers 32 pages of a file, with a word for each page and a bit for each 64th of one.
 //! A bit is cleared by the read that reaches its last byte, so reads of any size add up.
@@ -9,7 +9,6 @@ use tracer_common::manifest::Trigger;
 
 use super::facts::OpFact::{self, *};
 use super::facts::{Operation, Route};
-use super::notes::{Note, Notes};
 use super::{Operations, Probe};
 use crate::build::{Builder, Cell, Label, Test};
 use crate::ir::{AtomicOp, MapKind, Operand, Width};
@@ -34,7 +33,13 @@ const MOST_TURNS: u32 = 1 << 23;
 /// ext4's, XFS's and that of block devices. Their bios show just what they fetch. For any other
 /// file system, a page counts as fetched when it enters the cache, even if it is a hole.
 const FETCHING_BY_BIO: [u32; 3] = [0xef53, 0x5846_5342, 0x6264_6576];
-const OVERLAY_MAGIC: u32 = 0x794c_7630;
+/// sysfs, the two versions of cgroups, resctrl and configfs have a cache's methods, and no cache.
+const WITH_UNUSED_METHODS: [u32; 5] =
+    [0x6265_6572, 0x27_e0eb, 0x6367_7270, 0x765_5821, 0x6265_6570];
+/// By inode, the path that a read of it last missed through: its mount, dentry and that's inode.
+const PATHS: &str = "read_paths";
+const MOST_PATHS: u32 = 1 << 16;
+const PATH_FACTS: [OpFact; 3] = [Mount, Dentry, Inode];
 const NO_ROOM: Loss = Loss::new(
     LossKind::Probes,
     "page[s] fetched into the cache",
@@ -62,33 +67,15 @@ fn part_shift(b: &Builder) -> u32 {
 /// The address of the inode whose cache a file is read through, or 0 if it has none.
 pub fn inode_of(b: &Builder, file: Pointer) -> Operand {
     b.stable_routine("cache_inode", [b.address(file)], |[file]| {
-        let consider = |file: Operand| {
-            b.block(|other| {
-                let cache = b.follow(b.pointer(file, "file"), "f_mapping");
-                let is_own = b.field(cache, "host->i_mapping").is(b.address(cache));
-                b.goto_if(!is_own, other);
-                let methods =
-                    ["a_ops->read_folio", "a_ops->write_begin"].map(|it| b.field(cache, it));
-                b.return_if(
-                    b.or(methods[0], methods[1]).nonzero(),
-                    b.field(cache, "host"),
-                );
-            });
-        };
-        consider(file);
-        // overlayfs keeps the real file, or on newer kernels the lower and the upper one.
-        let file = b.pointer(file, "file");
-        b.return_if(
-            b.field(file, "f_inode->i_sb->s_magic")
-                .differs(OVERLAY_MAGIC),
+        let inode = b.pointer(b.data_inode(b.file_ref(file, Tag::Open)), "inode");
+        let methods = ["read_folio", "write_begin"]
+            .map(|it| b.field(inode, &format!("i_mapping->a_ops->{it}")));
+        b.return_if(b.or(methods[0], methods[1]).zero(), 0);
+        b.select(
+            is_among(b, inode, &WITH_UNUSED_METHODS),
             0,
-        );
-        let real = b.field(file, "private_data");
-        consider(real);
-        for offset in [8, 0] {
-            consider(b.peek(real, offset, Width::W64));
-        }
-        0.into()
+            b.address(inode),
+        )
     })
 }
 
@@ -161,16 +148,63 @@ fn parts_before(b: &Builder, page: Operand, end: Operand) -> Operand {
     b.select(count.greater(0), some, 0)
 }
 
-/// Marks a range of a file as read. Yields how many of its bytes were unread.
-pub fn read(b: &Builder, inode: Operand, offset: Operand, bytes: Operand) -> Operand {
-    let missed = take(b, inode, offset, bytes, 0.into());
-    b.when(missed.nonzero(), || {
-        b.block(|none| Notes::find(b, b.current_task(), none).set(b, Note::FetchedInode, 0));
-    });
-    missed
+fn with_path<T>(b: &Builder, inode: Operand, body: impl FnOnce(Operand, Operand) -> T) -> T {
+    let table = b.map(
+        PATHS,
+        MapKind::Hash,
+        8,
+        8 * PATH_FACTS.len() as u32,
+        MOST_PATHS,
+    );
+    b.with_key(inode, |key| body(table, key))
 }
 
-/// As [`read`]. Unless `fetcher` is 0, it is a place in scratch memory for [`FETCHER_FACTS`].
+impl Operations<'_> {
+    /// Notes that a read or a write has used `span` bytes of a file's cache. Yields how many of
+    /// them a read has missed.
+    pub fn use_cache(&self, op: Operation, inode: Operand, span: Operand) -> Operand {
+        let b = self.b;
+        let unread = b.cell(take(b, inode, self.fact(op, Offset), span, 0.into()));
+        if self.hooks.any(&[Probe::Unused]) {
+            b.when(b.get(unread).nonzero(), || {
+                let path = b.scratch(8 * PATH_FACTS.len() as u32);
+                for (fact, at) in PATH_FACTS.into_iter().zip((0..).step_by(8)) {
+                    b.store_word(path, at, self.fact(op, fact));
+                }
+                with_path(b, inode, |table, key| b.update(table, key, path));
+            });
+        }
+        b.select(self.fact(op, Kind).is(Probe::Read), b.get(unread), 0)
+    }
+}
+
+/// The reference to a file by the path that it was last read through, if that is still there.
+fn named(b: &Builder, inode: Operand) -> Operand {
+    let (file, saved) = (
+        b.var(inode),
+        with_path(b, inode, |table, key| b.lookup(table, key)),
+    );
+    b.block(|unknown| {
+        b.goto_if(saved.zero(), unknown);
+        let path = b.pointer(b.scalar(saved), "path");
+        b.goto_if(b.load_word(saved, 16).zero(), unknown);
+        b.goto_if(
+            b.field(path, "dentry->d_inode")
+                .differs(b.load_word(saved, 16)),
+            unknown,
+        );
+        b.goto_if(
+            b.field(path, "dentry->d_sb")
+                .differs(b.field(path, "mnt->mnt_sb")),
+            unknown,
+        );
+        b.assign(file, b.file_ref(b.address(path), Tag::Path));
+    });
+    b.read(file)
+}
+
+/// Marks a range of a file as read, and yields how many of its bytes were not. Unless `fetcher` is
+/// 0, it is a place in scratch memory for [`FETCHER_FACTS`].
 fn take(b: &Builder, inode: Operand, offset: Operand, bytes: Operand, fetcher: Operand) -> Operand {
     b.routine(
         "take_unread",
@@ -272,20 +306,15 @@ fn note_fetched(ops: &Operations, inode: Operand, offset: Operand, bytes: Operan
                 });
                 b.rarely(b.get(left).nonzero(), || b.lose_many(&NO_ROOM, b.get(left)));
             });
-            b.block(|none| {
-                let notes = Notes::make(b, none);
-                notes.set(b, Note::FetchedInode, inode);
-                notes.set(b, Note::FetchedPage, b.lshr(offset, b.page_shift()));
-            });
             0.into()
         },
     );
 }
 
-fn fetches_by_bio(b: &Builder, inode: Pointer) -> Test {
+fn is_among(b: &Builder, inode: Pointer, file_systems: &[u32]) -> Test {
     let magic = b.field(inode, "i_sb->s_magic");
-    let add = |any, one: u32| b.or(any, b.truth(magic.is(one)));
-    FETCHING_BY_BIO.into_iter().fold(0.into(), add).nonzero()
+    let add = |any, &one: &u32| b.or(any, b.truth(magic.is(one)));
+    file_systems.iter().fold(0.into(), add).nonzero()
 }
 
 /// A folio's file, and the offset and the size of its data.
@@ -301,7 +330,8 @@ fn fire_unused(ops: &Operations, context: Operand, [inode, offset, bytes, fetche
     let facts = |fact| match fact {
         Kind => Some(Probe::Unused.into()),
         Way => Some(Route::ReadAhead.into()),
-        File => Some(b.file_ref(inode, Tag::Inode)),
+        File => Some(named(b, inode)),
+        Data => Some(inode),
         Offset => Some(offset),
         Bytes => Some(bytes),
         Stored => Some(1.into()),
@@ -326,26 +356,18 @@ pub fn generate(ops: &Operations) {
         b.when(unread.nonzero(), || {
             fire_unused(ops, context, [b.address(inode), offset, unread, fetcher])
         });
-    });
-    // A write brings a page into the cache too, and then dirties it before it does anything else.
-    generator.hook(tracepoint("writeback_dirty_folio"), |context| {
-        b.block(|other| {
-            let notes = Notes::find(b, b.current_task(), other);
-            let (inode, [offset, size]) = range_of(b, folio_in(context));
-            b.goto_if(
-                notes.get(b, Note::FetchedInode).differs(b.address(inode)),
-                other,
-            );
-            b.goto_if(notes.get(b, Note::FaultAddress).nonzero(), other);
-            let fetched = b.shl(notes.get(b, Note::FetchedPage), b.page_shift());
-            b.goto_if(!b.sub(fetched, offset).below(size), other);
-            read(b, b.address(inode), offset, size);
-        });
+        // This is a file's last folio, unless they go in a batch. Then its path is left behind.
+        if ops.hooks.any(&[Probe::Unused]) {
+            let pages = b.field(inode, "i_mapping->nrpages");
+            b.when(!pages.above(b.lshr(size, b.page_shift())), || {
+                with_path(b, b.address(inode), |table, key| b.delete(table, key))
+            });
+        }
     });
     generator.hook(tracepoint("mm_filemap_add_to_page_cache"), |context| {
         let (inode, [offset, size]) = range_of(b, folio_in(context));
         b.block(|other| {
-            b.goto_if(fetches_by_bio(b, inode), other);
+            b.goto_if(is_among(b, inode, &FETCHING_BY_BIO), other);
             b.goto_if(b.field(inode, "i_mapping->a_ops->read_folio").zero(), other);
             b.goto_if(io::holds_metadata(b, inode).nonzero(), other);
             note_fetched(ops, b.address(inode), offset, size);
@@ -356,7 +378,7 @@ pub fn generate(ops: &Operations) {
             b,
             b.tracepoint_pointer(context, 0, "bio"),
             |inode, [offset, size], other| {
-                b.goto_if(!fetches_by_bio(b, inode), other);
+                b.goto_if(!is_among(b, inode, &FETCHING_BY_BIO), other);
                 note_fetched(ops, b.address(inode), offset, size);
             },
         );

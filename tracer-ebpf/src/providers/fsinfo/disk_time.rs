@@ -2,10 +2,11 @@
 //!
 //! A thread that has operated on a file has two clocks: one runs while it sleeps for I/O, and one
 //! while it sleeps uninterruptibly for any reason. A sync goes by the second, because the kernel
-//! does not count a wait for the journal as I/O. An asynchronous request has no thread that waits,
+//! does not count a wait for the journal as I/O. Nor does it count XFS's waits for its metadata,
+//! so the first sleep after the thread has submitted a bio is taken to be for that. An asynchronous request has no thread that waits,
 //! so it goes by its bios.
 
-use super::facts::OpFact::{Cached, DiskEnd, DiskStart, DiskTime, Missed, Start};
+use super::facts::OpFact::*;
 use super::facts::{Operation, UNKNOWN};
 use super::notes::{Note, Notes};
 use super::{Operations, Probe, aio};
@@ -25,20 +26,26 @@ const HANDLES: &str = "aio_handles";
 const REQUESTS: u32 = 1 << 17;
 
 pub fn note_call(b: &Builder, notes: Notes) {
+    notes.set(b, Note::HasSubmitted, 0);
     wake(b, notes);
     notes.set(b, Note::CallIoClock, notes.get(b, Note::IoClock));
     notes.set(b, Note::CallBlockedClock, notes.get(b, Note::BlockedClock));
 }
 
 pub fn note_fault(b: &Builder, notes: Notes) {
+    notes.set(b, Note::HasSubmitted, 0);
     wake(b, notes);
     notes.set(b, Note::FaultIoClock, notes.get(b, Note::IoClock));
 }
 
-/// `flags` are those of the call's file.
-pub fn of_call(b: &Builder, notes: Notes, kind: Operand, flags: Operand) -> Operand {
-    let is_durable = b.select(kind.is(Probe::Write), b.and(flags, O_DSYNC), 0);
-    let is_sync = b.or(b.truth(kind.is(Probe::Sync)), is_durable).nonzero();
+/// Nonzero for a write to a file that was opened with these flags, if it waits until it is durable.
+pub fn is_durable(b: &Builder, kind: Operand, flags: Operand) -> Operand {
+    b.select(kind.is(Probe::Write), b.and(flags, O_DSYNC), 0)
+}
+
+/// `syncs` is nonzero for a call that makes data durable.
+pub fn of_call(b: &Builder, notes: Notes, syncs: Operand) -> Operand {
+    let is_sync = syncs.nonzero();
     let blocked = b.sub(
         notes.get(b, Note::BlockedClock),
         notes.get(b, Note::CallBlockedClock),
@@ -89,7 +96,14 @@ impl Operations<'_> {
             let has_missed = self.fact(op, Missed).nonzero();
             b.assign(time, b.select(has_missed, b.sub(b.now(), start), 0));
         });
-        b.when(last.nonzero(), || b.assign(time, b.sub(last, first)));
+        b.when(last.nonzero(), || {
+            // The journal and the flush come after the data.
+            let [kind, flags] = [Kind, Flags].map(|fact| self.fact(op, fact));
+            let goes_on = b
+                .mul(is_durable(b, kind, flags), self.fact(op, Direct))
+                .nonzero();
+            b.assign(time, b.sub(b.select(goes_on, b.now(), last), first));
+        });
         b.read(time)
     }
 }
@@ -111,7 +125,9 @@ fn follow_sleeps(ops: &Operations) {
             let task = b.tracepoint_pointer(context, 1, "task_struct");
             let notes = Notes::find(b, task, other);
             wake(b, notes);
-            notes.set(b, Note::SleepIsForIo, b.field(task, "in_iowait"));
+            let is_for_io = b.or(b.field(task, "in_iowait"), notes.get(b, Note::HasSubmitted));
+            notes.set(b, Note::SleepIsForIo, is_for_io);
+            notes.set(b, Note::HasSubmitted, 0);
             notes.set(b, Note::SleepStart, b.now());
         });
     });
@@ -142,6 +158,7 @@ fn follow_bios(ops: &Operations) {
         table.store(entry, DiskEnd, b.now());
     };
     generator.hook(tracepoint("block_bio_queue"), |context| {
+        b.block(|none| Notes::find(b, b.current_task(), none).set(b, Note::HasSubmitted, 1));
         b.block(|none| {
             let request =
                 io::asynchronous_request(b, b.tracepoint_pointer(context, 0, "bio"), none);

@@ -39,6 +39,8 @@ named! {
         Direct = "op_direct",
         Cached = "op_cached",
         Cache = "op_cache",
+        /// The address of the inode that has its data.
+        Data = "op_data",
         /// These follow from the thread.
         Pid = "op_pid",
         Name0 = "op_name_0",
@@ -147,9 +149,16 @@ impl Operations<'_> {
                 b.truth(self.fact(op, Kind).is(Probe::Read)),
                 b.truth(self.fact(op, Cache).nonzero()),
             ),
-            Mount => of_file(&|file| b.field(file, "f_path.mnt")),
-            Dentry => of_file(&|file| b.field(file, "f_path.dentry")),
-            Inode => of_file(&|file| b.field(file, "f_path.dentry->d_inode")),
+            Data => of_file(&|file| b.data_inode(b.file_ref(b.address(file), Tag::Open))),
+            Mount | Dentry | Inode => {
+                let file = self.fact(op, File);
+                let member = ["mnt", "dentry", "dentry->d_inode"][fact as usize - Mount as usize];
+                b.choose(
+                    !b.has_no_path(file),
+                    || b.field(b.opened_path(file), member),
+                    0,
+                )
+            }
             Pid => attribute_of(self.generator, task(), Attribute::Pid),
             Name0 => attribute_of(self.generator, task(), Attribute::Name0),
             Name1 => attribute_of(self.generator, task(), Attribute::Name1),
@@ -163,12 +172,14 @@ impl Operations<'_> {
     /// Takes note of a completed operation, which is of one of these kinds, and fires its probe.
     pub fn complete(&self, kinds: &[Probe], context: Operand, op: Operation) {
         let b = self.b;
-        let missed = match self.follows_cache && kinds.contains(&Probe::Read) {
+        let moves_data = kinds.contains(&Probe::Read) || kinds.contains(&Probe::Write);
+        let missed = match self.follows_cache && moves_data {
             false => 0.into(),
             true => b.value_apart(0, |uncached| {
-                b.goto_if(self.fact(op, Cached).zero(), uncached);
-                let [inode, offset, bytes] = [Cache, Offset, Bytes].map(|it| self.fact(op, it));
-                cache::read(b, inode, offset, bytes)
+                let [kind, inode] = [Kind, Cache].map(|it| self.fact(op, it));
+                b.goto_if(kind.above(Probe::Write), uncached);
+                b.goto_if(inode.zero(), uncached);
+                self.use_cache(op, inode, self.fact(op, Bytes))
             }),
         };
         let with_cache = |fact| match fact {
@@ -321,7 +332,10 @@ pub fn has_position(b: &Builder, file: Operand) -> Test {
 
 /// Where a transfer began that has moved the file's own position, or [`UNKNOWN`].
 pub fn before_position(b: &Builder, file: Operand, bytes: Operand) -> Operand {
-    let position = || b.sub(b.field(b.untagged(file, "file"), "f_pos"), bytes);
+    let position = || {
+        let start = b.sub(b.field(b.untagged(file, "file"), "f_pos"), bytes);
+        b.select(start.less(0), UNKNOWN, start)
+    };
     b.choose(has_position(b, file), position, UNKNOWN)
 }
 

@@ -6,12 +6,12 @@ use super::facts::OpFact::{self, *};
 use super::facts::{self, Operation, Route, UNKNOWN};
 use super::notes::{Note, Notes};
 use super::{Operations, Probe, cache, disk_time, mapped};
-use crate::build::{Builder, Test};
+use crate::build::{Builder, Label, Test};
 use crate::ir::Operand;
 use crate::lower::tracepoint;
 use crate::providers::vminfo::{self, Completed};
 use crate::read::access::Pointer;
-use crate::read::file::Tag;
+use crate::read::file::NoPath;
 use crate::read::vma::{self, VM_EXEC, VM_SHARED};
 
 const KINDS: [Probe; 2] = [Probe::Read, Probe::Write];
@@ -58,6 +58,46 @@ fn is_code(b: &Builder, mapping: Operand) -> Operand {
     })
 }
 
+/// Notes the current thread's fault, or goes to `other` if it is no operation on a file.
+fn note(ops: &Operations, [address, is_present, writes]: [Operand; 3], other: Label) -> Notes {
+    let (b, task) = (ops.b, ops.b.current_task());
+    ops.unless_followed(task, other);
+    let mapping = b.pointer(vma::find(b, b.field(task, "mm"), address), "vm_area_struct");
+    b.goto_if(b.is_null(mapping), other);
+    let file = b.follow(mapping, "vm_file");
+    b.goto_if(b.is_null(file), other);
+    b.goto_if(is_memory(b, file), other);
+    // A write to a private mapping reads the page if it must, and changes only a copy.
+    let is_shared = b.truth(b.and(b.field(mapping, "vm_flags"), VM_SHARED).nonzero());
+    let is_write = b.and(writes, is_shared);
+    b.goto_if(is_present.above(is_write), other);
+
+    let notes = Notes::make(b, other);
+    let [start, end] = ["vm_start", "vm_end"].map(|it| b.field(mapping, it));
+    let page = |at| {
+        b.add(
+            b.field(mapping, "vm_pgoff"),
+            b.lshr(b.sub(at, start), b.page_shift()),
+        )
+    };
+    for (note, value) in [
+        (Note::FaultAddress, address),
+        (Note::FaultFile, b.address(file)),
+        (Note::FaultKind, is_write),
+        (Note::FaultAccess, b.or(writes, b.shl(is_shared, 1))),
+        (Note::FaultIsPresent, is_present),
+        (Note::FaultPage, page(address)),
+        (Note::MappingFirst, page(start)),
+        (Note::MappingLast, page(b.sub(end, 1))),
+    ] {
+        notes.set(b, note, value);
+    }
+    if ops.asks(Code) {
+        notes.set(b, Note::FaultIsCode, is_code(b, b.address(mapping)));
+    }
+    notes
+}
+
 pub fn generate_starts(ops: &Operations) {
     let (b, Some(faults)) = (ops.b, ops.b.arch().page_faults) else {
         return;
@@ -67,49 +107,14 @@ pub fn generate_starts(ops: &Operations) {
         .filter(|_| is_wanted(ops))
     {
         ops.generator.hook(tracepoint(source), |context| {
-            let task = b.current_task();
             let [address, code] = [0, 2].map(|index| b.tracepoint_argument(context, index));
             b.block(|other| {
                 if source == faults.in_kernel {
                     vminfo::unless_for_process(b, address, other);
                 }
-                ops.unless_of_interest(task, other);
-                let mapping =
-                    b.pointer(vma::find(b, b.field(task, "mm"), address), "vm_area_struct");
-                b.goto_if(b.is_null(mapping), other);
-                let file = b.follow(mapping, "vm_file");
-                b.goto_if(b.is_null(file), other);
-                b.goto_if(is_memory(b, file), other);
-                // A write to a private mapping reads the page if it must, and changes only a copy.
-                let is_shared = b.truth(b.and(b.field(mapping, "vm_flags"), VM_SHARED).nonzero());
                 let [is_present, writes] =
                     [faults.present, faults.writing].map(|it| b.truth(b.and(code, it).nonzero()));
-                let is_write = b.and(writes, is_shared);
-                b.goto_if(is_present.above(is_write), other);
-
-                let notes = Notes::make(b, other);
-                let [start, end] = ["vm_start", "vm_end"].map(|it| b.field(mapping, it));
-                let page = |at| {
-                    b.add(
-                        b.field(mapping, "vm_pgoff"),
-                        b.lshr(b.sub(at, start), b.page_shift()),
-                    )
-                };
-                for (note, value) in [
-                    (Note::FaultAddress, address),
-                    (Note::FaultFile, b.address(file)),
-                    (Note::FaultKind, is_write),
-                    (Note::FaultAccess, b.or(writes, b.shl(is_shared, 1))),
-                    (Note::FaultIsPresent, is_present),
-                    (Note::FaultPage, page(address)),
-                    (Note::MappingFirst, page(start)),
-                    (Note::MappingLast, page(b.sub(end, 1))),
-                ] {
-                    notes.set(b, note, value);
-                }
-                if ops.asks(Code) {
-                    notes.set(b, Note::FaultIsCode, is_code(b, b.address(mapping)));
-                }
+                let notes = note(ops, [address, is_present, writes], other);
                 b.when(is_present.zero(), || mapped::note_before(b, notes));
                 if ops.asks(DiskTime) {
                     disk_time::note_fault(b, notes);
@@ -127,7 +132,10 @@ fn fact(b: &Builder, notes: Notes, fact: OpFact) -> Option<Operand> {
     Some(match fact {
         Kind => notes.get(b, Note::FaultKind),
         Way => Route::Mmap.into(),
-        File => b.file_ref(b.address(file()), Tag::Open),
+        File => b.mapped_file_ref(file()),
+        Data => b.field(file(), "f_mapping->host"),
+        Flags => b.field(file(), "f_flags"),
+        Stored => 1.into(),
         Offset => b.shl(notes.get(b, Note::FaultPage), b.page_shift()),
         Start => notes.get(b, Note::FaultStart),
         DiskTime => disk_time::of_fault(b, notes),
@@ -139,6 +147,20 @@ fn fact(b: &Builder, notes: Notes, fact: OpFact) -> Option<Operand> {
     })
 }
 
+/// A fault that began before tracing did counts as a read of its one page.
+fn note_if_unseen(ops: &Operations, address: Operand, seen: Label) {
+    let b = ops.b;
+    b.goto_if(
+        Notes::or_zeros(b, b.current_task())
+            .get(b, Note::FaultAddress)
+            .is(address),
+        seen,
+    );
+    let notes = note(ops, [address, 0.into(), 0.into()], seen);
+    notes.set(b, Note::FaultIsPresent, 1);
+    notes.set(b, Note::FaultStart, 0);
+}
+
 pub fn generate_ends(ops: &Operations) {
     let b = ops.b;
     for kind in [Completed::Minor, Completed::Major]
@@ -147,24 +169,31 @@ pub fn generate_ends(ops: &Operations) {
     {
         kind.hook(ops.generator, |context, address| {
             b.block(|other| {
+                if matches!(kind, Completed::Major) {
+                    b.apart(|seen| note_if_unseen(ops, address, seen));
+                }
                 let notes = Notes::find(b, b.current_task(), other);
                 b.goto_if(notes.get(b, Note::FaultAddress).differs(address), other);
                 let [first, span, count] =
                     mapped::pages(b, notes).map(|it| b.shl(it, b.page_shift()));
                 notes.set(b, Note::FaultAddress, 0);
                 b.goto_if(count.zero(), other);
-                // A page that is faulted in to be written has been used, though it was not read.
-                let missed = ops.follows_cache.then(|| {
-                    let inode = fact(b, notes, Cache).unwrap_or(0.into());
-                    let missed = cache::read(b, inode, first, span);
-                    let is_read = notes.get(b, Note::FaultKind).is(Probe::Read);
-                    b.select(is_read, b.select(missed.below(count), missed, count), 0)
-                });
-                let facts = |which| match which {
+                let mapped = |which| match which {
                     Offset => Some(first),
                     Bytes => Some(count),
-                    Missed => missed,
                     _ => fact(b, notes, which),
+                };
+                let op = Operation::new(&mapped);
+                let missed = ops.follows_cache.then(|| {
+                    let missed = b.value_apart(0, |_| ops.use_cache(op, ops.fact(op, Cache), span));
+                    b.select(missed.below(count), missed, count)
+                });
+                let facts = |which| {
+                    if which == Missed {
+                        missed
+                    } else {
+                        mapped(which)
+                    }
                 };
                 ops.fire(&KINDS, context, Operation::new(&facts));
             });
@@ -180,19 +209,29 @@ pub fn generate_unfinished(ops: &Operations) {
     ops.generator
         .visit_threads(Visit::Threads, |context, task| {
             b.block(|other| {
-                let notes = Notes::find(b, task, other);
-                b.goto_if(notes.get(b, Note::FaultAddress).zero(), other);
                 // A fault that fails has no reported end, and one that waits is uninterruptible.
                 b.goto_if(
                     b.and(b.field(task, "__state"), disk_time::UNINTERRUPTIBLE)
                         .zero(),
                     other,
                 );
+                let notes = Notes::or_zeros(b, task);
+                let is_seen = || notes.get(b, Note::FaultAddress).nonzero();
+                // One from before tracing shows as a wait for I/O outside any system call.
+                b.when(!is_seen(), || {
+                    let registers = b.pointer(b.scalar(b.user_registers(task)), "pt_regs");
+                    b.goto_if(!b.has_user_code(task), other);
+                    b.goto_if(!b.syscall_number(registers).less(0), other);
+                    b.goto_if(b.field(task, "in_iowait").zero(), other);
+                });
                 let facts = |which| {
-                    if which == Error {
-                        Some(UNKNOWN)
-                    } else {
-                        fact(b, notes, which)
+                    let own = || fact(b, notes, which).unwrap_or(0.into());
+                    match which {
+                        Error => Some(UNKNOWN),
+                        File => Some(b.choose(is_seen(), own, NoPath::Unknown)),
+                        Offset => Some(b.choose(is_seen(), own, UNKNOWN)),
+                        Kind | Start | Data | Code => Some(b.choose(is_seen(), own, 0)),
+                        _ => fact(b, notes, which),
                     }
                 };
                 let op = Operation {

@@ -146,7 +146,8 @@ struct Operations<'o> {
     generator: &'o Generator<'o>,
     pending: Pending<'o>,
     names: SavedNames,
-    /// Whether the script asks what the page cache did. Then every read must be seen, whoever's.
+    /// Whether the script needs to know what the page cache did. Then every read and write must be
+    /// seen, whoever's.
     follows_cache: bool,
     /// Whether every clause turns away the threads that are not selected.
     is_filtered: bool,
@@ -157,7 +158,8 @@ impl<'o> Operations<'o> {
         let (b, generator) = (hooks.b, hooks.generator);
         let is_own = |id: ProbeId| hooks.enabled.iter().any(|&(own, _)| own == id);
         let asks = |fact: OpFact| generator.uses_fact(&[fact.name()]);
-        let follows_cache = hooks.any(&[Probe::Unused]) || asks(OpFact::Missed);
+        let follows_cache =
+            hooks.any(&[Probe::Unused]) || asks(OpFact::Missed) || asks(OpFact::DiskTime);
         Self {
             hooks,
             b,
@@ -165,7 +167,7 @@ impl<'o> Operations<'o> {
             pending: Pending::new(b),
             names: SavedNames::default(),
             follows_cache,
-            is_filtered: !follows_cache && generator.requires_selected(is_own),
+            is_filtered: generator.requires_selected(is_own),
         }
     }
 
@@ -176,7 +178,9 @@ impl<'o> Operations<'o> {
     /// Whether operations of this kind must be seen. Alone, `unfinished` stands for all kinds.
     fn follows(&self, kind: Probe) -> bool {
         let is_alone = matches!(self.hooks.enabled[..], [(_, Probe::Unfinished)]);
-        self.hooks.any(&[kind]) || is_alone || (kind == Probe::Read && self.follows_cache)
+        self.hooks.any(&[kind])
+            || is_alone
+            || (matches!(kind, Probe::Read | Probe::Write) && self.follows_cache)
     }
 
     /// Goes to `ignored` if no clause will look at this thread's operations.
@@ -184,6 +188,13 @@ impl<'o> Operations<'o> {
         if self.is_filtered {
             let is_selected = selection::of_thread(self.generator, task);
             self.b.goto_if(is_selected.zero(), ignored);
+        }
+    }
+
+    /// The same at the start of an operation that may use the page cache.
+    fn unless_followed(&self, task: Pointer, ignored: Label) {
+        if !self.follows_cache {
+            self.unless_of_interest(task, ignored);
         }
     }
 

@@ -19,9 +19,8 @@ pub enum Note {
     /// When it began to sleep, or 0; and whether for I/O.
     SleepStart,
     SleepIsForIo,
-    /// The last pages that it had fetched into the cache, until it reads any.
-    FetchedInode,
-    FetchedPage,
+    /// 1 if it has submitted a bio since it last slept.
+    HasSubmitted,
     /// Its fault on a mapped file. The address is 0 if there is none.
     FaultAddress,
     FaultStart,

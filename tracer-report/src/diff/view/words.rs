@@ -42,6 +42,9 @@ pub fn values(table: &Table, row: &Row, change: &Change) -> Pair<String> {
         ""
     };
     row.shown(change).map(|value| match value {
+        Some(value) if change.figure == Figure::Percent => {
+            format!("{:.1}%", (value * 10.0).trunc() / 10.0)
+        }
         Some(value) => format!(
             "{about}{}{rate}",
             amount(value, change.figure.unit(&table.schema))

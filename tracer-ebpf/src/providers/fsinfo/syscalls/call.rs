@@ -14,9 +14,13 @@ use crate::read::file::{NoPath, Tag};
 use crate::read::vma;
 
 const MSG_PEEK: u32 = 2;
-/// `MAP_POPULATE` and `MAP_LOCKED`; and `MAP_ANONYMOUS`.
+/// `MAP_POPULATE` and `MAP_LOCKED`; and `MAP_ANONYMOUS` and `MAP_NONBLOCK`, with which no file is read.
 const POPULATING: u32 = 0x8000 | 0x2000;
-const ANONYMOUS: u32 = 0x20;
+const NOT_POPULATING: u32 = 0x20 | 0x10000;
+/// `RWF_DSYNC` and `RWF_SYNC`
+const RWF_DURABLE: u32 = 0x2 | 0x4;
+const RWF_APPEND: u32 = 0x10;
+const RWF_NOAPPEND: u32 = 0x20;
 const FMODE_WRITE: u32 = 2;
 const O_APPEND: u32 = 0o2000;
 /// `UIO_MAXIOV`: the most messages of one call.
@@ -103,6 +107,12 @@ impl<'c> Call<'c> {
         self.int(|step| step.descriptor, -1)
     }
 
+    /// Those of these flags that the call was given, if it is `pwritev2`.
+    fn write_flag(self, mask: u32) -> Operand {
+        let given = || self.b().and(self.register(|_| Some(5)), mask);
+        self.choose(|step| step.has_write_flags, given, || 0.into())
+    }
+
     fn open_file(self) -> Operand {
         self.b().descriptor_ref(self.task, self.descriptor())
     }
@@ -126,7 +136,7 @@ impl<'c> Call<'c> {
             });
             b.when(self.is(|step| step.only == Only::Populating), || {
                 b.goto_if(b.and(flags, POPULATING).zero(), other);
-                b.goto_if(b.and(flags, ANONYMOUS).nonzero(), other);
+                b.goto_if(b.and(flags, NOT_POPULATING).nonzero(), other);
                 b.goto_if(
                     faults::is_memory(b, b.untagged(self.open_file(), "file")),
                     other,
@@ -256,9 +266,15 @@ impl<'c> Call<'c> {
                 // Linux appends even where a write names its place.
                 b.when(self.is_a(Probe::Write), || {
                     let file = b.untagged(self.open_file(), "file");
-                    b.when(b.and(b.field(file, "f_flags"), O_APPEND).nonzero(), || {
-                        b.assign(offset, b.sub(b.field(file, "f_inode->i_size"), moved))
-                    });
+                    let appends = b.or(
+                        b.and(b.field(file, "f_flags"), O_APPEND),
+                        self.write_flag(RWF_APPEND),
+                    );
+                    b.when(
+                        b.select(self.write_flag(RWF_NOAPPEND).zero(), appends, 0)
+                            .nonzero(),
+                        || b.assign(offset, b.sub(b.field(file, "f_inode->i_size"), moved)),
+                    );
                 });
                 b.goto(found);
             });
@@ -324,7 +340,12 @@ impl<'c> Call<'c> {
         let mapped = || {
             let mapping = vma::find(b, b.field(self.task, "mm"), self.argument(|_| Some(0)));
             let file = b.field(b.pointer(mapping, "vm_area_struct"), "vm_file");
-            b.select(file.zero(), NoPath::None, b.file_ref(file, Tag::Open))
+            let file = b.pointer(file, "file");
+            b.choose(
+                !faults::is_memory(b, file),
+                || b.mapped_file_ref(file),
+                NoPath::None,
+            )
         };
         let other = || {
             let open = || self.choose(|step| step.by_address, mapped, || self.open_file());
@@ -373,12 +394,18 @@ impl<'c> Call<'c> {
             Start => notes?.get(b, Note::CallStart),
             DiskTime => {
                 let flags = b.field(b.untagged(self.open_file(), "file"), "f_flags");
-                disk_time::of_call(b, notes?, self.of_row(|row| row.step.kind as u32), flags)
+                let kind = self.of_row(|row| row.step.kind as u32);
+                let is_durable = b.or(
+                    disk_time::is_durable(b, kind, flags),
+                    self.write_flag(RWF_DURABLE),
+                );
+                disk_time::of_call(b, notes?, b.or(b.truth(kind.is(Probe::Sync)), is_durable))
             }
             Stored => {
                 let of_file = || {
                     let file = self.file(notes, result);
-                    let is_stored = || facts::is_stored(b, b.untagged(file, "file"));
+                    let of_open = || facts::is_stored(b, b.untagged(file, "file"));
+                    let is_stored = || b.choose(b.has_tag(file, Tag::Open), of_open, 1);
                     // What is named by a path is stored, and so is what `sync` writes.
                     let is_whole = b.truth(self.is(|step| step.kind == Probe::Sync));
                     b.choose(!b.has_no_path(file), is_stored, b.or(file, is_whole))

@@ -59,6 +59,8 @@ pub struct Step {
     pub second_folder: Option<Position>,
     /// Whether the file is the one that is mapped at the first argument.
     pub by_address: bool,
+    /// Whether its last argument has `RWF_*` flags for a write.
+    pub has_write_flags: bool,
     pub place: Place,
     pub amount: Amount,
     pub only: Only,
@@ -72,6 +74,7 @@ const fn step(kind: Probe) -> Step {
         paths: [None; 2],
         second_folder: None,
         by_address: false,
+        has_write_flags: false,
         place: Place::Nowhere,
         amount: Amount::Nothing,
         only: Only::Always,
@@ -155,7 +158,8 @@ pub const CALLS: &[(&[&str], Abi, &[Step])] = {
     (&["read", "readv"], Both, &[plain(Read, Current)]),
     (&["write", "writev"], Both, &[plain(Write, Current)]),
     (&["pread64", "preadv", "preadv2"], Both, &[plain(Read, Given(3))]),
-    (&["pwrite64", "pwritev", "pwritev2"], Both, &[plain(Write, Given(3))]),
+    (&["pwrite64", "pwritev"], Both, &[plain(Write, Given(3))]),
+    (&["pwritev2"], Both, &[Step { has_write_flags: true, ..plain(Write, Given(3)) }]),
     (&["recvfrom"], Both, &[receive(3, Amount::Result)]),
     (&["recvmsg"], Both, &[receive(2, Amount::Result)]),
     (&["recvmmsg", "recvmmsg_time64"], Both, &[receive(3, Amount::Messages)]),

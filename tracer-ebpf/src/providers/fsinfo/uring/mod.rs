@@ -27,6 +27,8 @@ const HAS_BUFFER: u32 = 1;
 const REPEATING: &str = "uring_repeating";
 const MOST_REPEATING: u32 = 1 << 16;
 const SEARCHED: u32 = 256;
+/// `IORING_MAX_CQ_ENTRIES`
+const LARGEST_BATCH: u32 = 1 << 16;
 
 const FELL_SHORT: Loss = Loss::new(
     LossKind::Probes,
@@ -114,16 +116,37 @@ fn find_overflowed(ops: &Operations, ring: Operand, word: Operand) -> Operand {
         b.when(b.field(served, "ctx").is(ring), || {
             b.return_if(b.field(served, "cqe.user_data").is(word), b.address(served))
         });
-        let first = b.field(b.pointer(ring, "io_ring_ctx"), "submit_state.compl_reqs.first");
-        let (next, found) = (b.cell(first), b.cell(0));
-        b.repeat(SEARCHED, |turn| {
-            let request = b.container(b.get(next), "io_kiocb", "comp_list");
-            b.goto_if(b.get(next).zero(), turn.stop);
-            b.set(next, b.field(request, "comp_list.next"));
-            b.goto_if(b.field(request, "cqe.user_data").differs(word), turn.next);
-            b.set(found, b.address(request));
-            b.goto_if(ops.pending.table.find(b.address(request)).nonzero(), turn.stop);
-        });
+        // The search goes on from this CPU's last find, or else each would cost more than the last.
+        let cpus = b.kernel.machine.cpus.next_power_of_two();
+        let last = b.add(
+            b.section("uring_overflow", 8 * cpus),
+            b.shl(b.and(b.cpu(), cpus - 1), 3),
+        );
+        let first = b.field(
+            b.pointer(ring, "io_ring_ctx"),
+            "submit_state.compl_reqs.first",
+        );
+        let (next, found) = (b.cell(0), b.cell(0));
+        for (start, most) in [(b.load_word(last, 0), SEARCHED), (first, LARGEST_BATCH)] {
+            let is_open = b.cell(0);
+            b.set(next, start);
+            b.set(found, 0);
+            b.repeat(most, |turn| {
+                let request = b.container(b.get(next), "io_kiocb", "comp_list");
+                b.goto_if(b.get(next).zero(), turn.stop);
+                b.set(next, b.field(request, "comp_list.next"));
+                b.goto_if(b.field(request, "cqe.user_data").differs(word), turn.next);
+                b.goto_if(b.field(request, "ctx").differs(ring), turn.next);
+                b.set(found, b.address(request));
+                b.goto_if(ops.pending.table.find(b.address(request)).zero(), turn.next);
+                b.set(is_open, 1);
+                b.goto(turn.stop);
+            });
+            b.when(b.get(is_open).nonzero(), || {
+                b.store_word(last, 0, b.get(next));
+                b.ret(b.get(found));
+            });
+        }
         b.get(found)
     })
 }
@@ -189,8 +212,9 @@ pub fn generate_ends(ops: &Operations) {
     ops.generator
         .hook(tracepoint("io_uring_cqe_overflow"), |context| {
             let [ring, word, result] = [0, 1, 2].map(|index| b.tracepoint_argument(context, index));
-            let request = find_overflowed(ops, ring, word);
             b.block(|other| {
+                ops.unless_followed(b.current_task(), other);
+                let request = find_overflowed(ops, ring, word);
                 b.rarely(request.zero(), || {
                     ops.unless_of_interest(b.current_task(), other);
                     b.lose(&NO_REQUEST);
@@ -220,9 +244,12 @@ pub fn generate_starts(ops: &Operations) {
                 });
                 table.remove_unreported(handle);
             });
-            ops.unless_of_interest(request.task(), other);
+            ops.unless_followed(request.task(), other);
             b.tally(&FELL_SHORT);
-            b.apart(|_| request.save_names());
+            b.apart(|ignored| {
+                ops.unless_of_interest(request.task(), ignored);
+                request.save_names();
+            });
             b.rarely(is_silent.nonzero(), || {
                 request.complete(context, |request, fact, half| match fact {
                     Error => Some(UNKNOWN),

@@ -427,16 +427,19 @@ impl<'r> Request<'r> {
                 let placed = [Form::Buffer, Form::Vectors, Form::Splice, Form::Truncate];
                 let of_splice = || {
                     let end = self.offset_given(half);
-                    b.select(end.is(UNKNOWN), end, b.sub(end, bytes))
+                    let current = || facts::before_position(b, file, bytes);
+                    b.choose(end.is(UNKNOWN), current, b.sub(end, bytes))
                 };
-                let given = self.by_form(&[(&[Form::Splice], &of_splice)], || {
-                    saved(Offset, Operand::Imm(-2))
-                });
-                let offset = b.choose(
-                    given.is(UNKNOWN),
-                    || facts::before_position(b, file, bytes),
-                    given,
-                );
+                let of_file = || {
+                    let given = saved(Offset, UNKNOWN);
+                    let advanced = b.sub(self.argument("io_rw", "kiocb.ki_pos"), bytes);
+                    b.select(given.is(UNKNOWN), advanced, given)
+                };
+                let cases: [(&[Form], &dyn Fn() -> Operand); 2] = [
+                    (&[Form::Splice], &of_splice),
+                    (&[Form::Buffer, Form::Vectors], &of_file),
+                ];
+                let offset = self.by_form(&cases, || self.offset_given(half));
                 let is_known = b.and(
                     b.truth(facts::has_position(b, file)),
                     b.truth(!offset.less(0)),
