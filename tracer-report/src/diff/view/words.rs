@@ -2,6 +2,7 @@
 
 use tracer_common::value::Unit;
 
+use crate::diff::figure::Figure;
 use crate::diff::sampling::{Basis, Per};
 use crate::diff::side::Overview;
 use crate::diff::table::{Change, Row, Table};
