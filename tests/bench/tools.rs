@@ -132,7 +132,7 @@ fn why_memory() -> Row {
 fn rwtop(work: Work) -> Row {
     /// The same table from one hook, which sees no other route.
     const PLAIN_CALLS: &str = "sysinfo:::readch /selected/ {
-            @bytes[pid, procname] = sum(arg0); @read[pid, procname] = sum(arg0); @calls[pid, procname] = count();
+            @bytes[pid, curpsinfo->pr_fname] = sum(arg0); @read[pid, curpsinfo->pr_fname] = sum(arg0); @calls[pid, curpsinfo->pr_fname] = count();
         }
         tick-1s, END { table(@bytes, @read, @calls); trunc(@bytes); trunc(@read); trunc(@calls); }";
     fn counts_all(output: Output, reads: u64) -> Result<()> {

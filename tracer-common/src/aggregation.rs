@@ -115,6 +115,8 @@ pub struct KeyCache {
 
 impl KeyCache {
     pub const TAKEN: u32 = 1;
+    /// As `TAKEN`, for a slot that only one program uses. A key can have one of each.
+    pub const OWNED: u32 = 3;
     /// The most that the kernel allows a per-CPU value.
     const TABLE_LIMIT: u32 = 32 << 10;
     const MOST_SLOTS: u32 = 512;

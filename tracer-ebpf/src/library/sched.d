@@ -18,9 +18,6 @@ inline string threadstate =
 	__thread_state & 0xc ? "T" :
 	__thread_state & 0xb0 ? "X" : "S";
 
-/* The name of the thread's process. `execname` is the thread's own. */
-inline string procname = curpsinfo->pr_fname;
-
 /* Where the address of a lock or a futex is. */
 inline int LOCK_PROCESS = 1;
 inline int LOCK_SHARED = 2;		/* in memory that processes may share */

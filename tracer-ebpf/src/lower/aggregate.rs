@@ -9,7 +9,7 @@ use tracer_lang::hir::Expr;
 
 use super::key_cache::CacheSlot;
 use super::{Generator, Lowerer, Nesting, buckets};
-use crate::build::{Builder, Label, Late};
+use crate::build::{Builder, Label, Late, Var};
 use crate::ir::{AtomicOp, MapKind, Operand, Width};
 
 /// A histogram's keys use several buckets each, and every bucket is an entry.
@@ -126,10 +126,11 @@ impl Lowerer<'_> {
         let atomic = generator.writers.borrow_mut()[id.0 as usize].add(generator.hook.get());
         b.tally(&self.no_room(layout));
         b.block(|end| {
+            let atomic = b.var(atomic);
             let cell = Accumulator {
                 b,
-                at: self.find_cell(layout, key, value, end),
-                atomic,
+                at: self.find_cell(layout, key, value, atomic, end),
+                atomic: b.read(atomic),
             };
             for (word, offset) in layout.function.words().iter().zip((0..).step_by(8)) {
                 match word {
@@ -170,8 +171,16 @@ impl Lowerer<'_> {
         b.lookup_or_insert(map, key, size, lose)
     }
 
-    /// Completes the key and finds its cell, or goes to `full`.
-    fn find_cell(&self, layout: &AggLayout, key: Operand, value: Operand, full: Label) -> Operand {
+    /// Completes the key and finds its cell, or goes to `full`. Clears `atomic` if no other program
+    /// can update that cell.
+    fn find_cell(
+        &self,
+        layout: &AggLayout,
+        key: Operand,
+        value: Operand,
+        atomic: Var,
+        full: Label,
+    ) -> Operand {
         let (b, generator, size) = (self.b, self.generator, cell_size(layout.function));
         let map = generator.aggregation_map(layout, generator.program.options.aggkeys);
         let bucket = match layout.function {
@@ -201,9 +210,10 @@ impl Lowerer<'_> {
                 // Its code is worth having only where the probe can fire often.
                 let is_worth_it =
                     self.generator.hook.get().1 != Nesting::Alone && !self.complexity.is_large();
+                let is_owned = generator.busiest.get() == Some(generator.hook.get().0);
                 let slot = cache
                     .filter(|_| is_worth_it)
-                    .map(|cache| CacheSlot::of(b, (layout, cache), key, half, full));
+                    .map(|cache| CacheSlot::of(b, (layout, cache), key, half, is_owned, full));
                 let cell = b.var(0);
                 let search_hash = || {
                     if let Some((offset, half)) = half_at.zip(half) {
@@ -227,7 +237,14 @@ impl Lowerer<'_> {
                 match &slot {
                     Some(slot) => {
                         b.assign(cell, slot.cell());
-                        b.rarely(slot.lacks_key(), search_hash);
+                        let shared = b.read(atomic);
+                        if is_owned {
+                            b.assign(atomic, 0);
+                        }
+                        b.rarely(slot.lacks_key(), || {
+                            b.assign(atomic, shared);
+                            search_hash();
+                        });
                     }
                     None => search_hash(),
                 }

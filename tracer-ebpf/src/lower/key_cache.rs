@@ -19,6 +19,8 @@ pub(super) struct CacheSlot<'b> {
     at: Operand,
     key: Operand,
     parts: Vec<(u32, Width)>,
+    /// Its state once it has the key.
+    taken: u32,
 }
 
 impl<'b> CacheSlot<'b> {
@@ -27,6 +29,7 @@ impl<'b> CacheSlot<'b> {
         (layout, cache): (&AggLayout, KeyCache),
         key: Operand,
         half: Option<Operand>,
+        is_owned: bool,
         none: Label,
     ) -> Self {
         // A load that spans two recent stores stalls, so the key is read as it was written.
@@ -46,13 +49,18 @@ impl<'b> CacheSlot<'b> {
         let (size, halves) = (cache.slots * cache.slot_size, 1 + u32::from(half.is_some()));
         let map = b.map(&layout.cache_map(), MapKind::PerCpuArray, 4, size, halves);
         let table = b.element(map, half.unwrap_or(Operand::Imm(0)), none);
-        let index = b.scatter(sum, cache.slots.ilog2());
+        let index = b.xor(b.scatter(sum, cache.slots.ilog2()), u8::from(is_owned));
         Self {
             b,
             cache,
             at: b.add(table, b.mul(index, cache.slot_size)),
             key,
             parts,
+            taken: if is_owned {
+                KeyCache::OWNED
+            } else {
+                KeyCache::TAKEN
+            },
         }
     }
 
@@ -60,7 +68,7 @@ impl<'b> CacheSlot<'b> {
         let b = self.b;
         // The state comes first: an interrupt can fill the slot between two loads, and until then
         // its key is all zeros, which is a key too.
-        let state = b.xor(self.state(), KeyCache::TAKEN);
+        let state = b.xor(self.state(), self.taken);
         let differences = self.parts.iter().fold(state, |all, &(offset, width)| {
             let [held, wanted] = [self.at, self.key].map(|key| b.load(key, offset, width));
             b.or(all, b.xor(held, wanted))
@@ -80,7 +88,7 @@ impl<'b> CacheSlot<'b> {
             let before = b.atomic(claim, at, state, Width::W32, CLAIMED);
             b.goto_if(before.nonzero(), taken);
             b.copy(at, self.key, self.cache.key_size);
-            b.store(at, state, Width::W32, KeyCache::TAKEN);
+            b.store(at, state, Width::W32, self.taken);
         });
     }
 

@@ -76,6 +76,7 @@ pub struct Generator<'g> {
     /// Of the program being built.
     hook: Cell<(usize, Nesting)>,
     visits_threads: Cell<bool>,
+    busiest: Cell<Option<usize>>,
 }
 
 impl<'g> Generator<'g> {
@@ -113,6 +114,7 @@ impl<'g> Generator<'g> {
             writers: RefCell::new(writers),
             hook: Cell::new((0, Nesting::Alone)),
             visits_threads: Cell::new(false),
+            busiest: Cell::new(None),
         }
     }
 
@@ -153,6 +155,13 @@ impl<'g> Generator<'g> {
         let own = self.hook.replace((hook, self.hook.get().1));
         body();
         self.hook.set(own);
+    }
+
+    /// Gives the program being built slots of its own in the aggregations' caches, which it updates
+    /// with no atomic instructions. Only the first to ask gets them. It must not interrupt itself.
+    pub fn mark_as_busiest(&self) {
+        self.busiest
+            .set(self.busiest.get().or(Some(self.current_hook())));
     }
 
     /// Whether the program being built can read this task's memory, whichever process it is in.

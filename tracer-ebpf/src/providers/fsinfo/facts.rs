@@ -223,7 +223,8 @@ impl Operations<'_> {
                 }
                 id
             };
-            if kinds != [Probe::Unused] {
+            let costly = self.costly_facts(&probes);
+            if kinds != [Probe::Unused] && !costly.is_empty() {
                 self.unless_of_interest(op.task.unwrap_or_else(|| b.current_task()), disabled);
             }
             if let Some(task) = op
@@ -238,7 +239,7 @@ impl Operations<'_> {
                 });
             }
             b.scope(|| {
-                let known = self.work_out(op, &probes);
+                let known = self.work_out(op, &costly);
                 let facts = |fact| known.get(b, fact).or_else(|| (op.facts)(fact));
                 let op = Operation {
                     facts: &facts,
@@ -258,22 +259,24 @@ impl Operations<'_> {
         });
     }
 
-    /// Works out once each fact that the clauses of these probes read. That leaves the registers
-    /// and the stack to the clauses.
-    fn work_out(&self, op: Operation, probes: &[ProbeId]) -> Known {
-        const SIMPLE: [OpFact; 5] = [Kind, Way, Bytes, Error, Code];
-        let (b, mut known) = (self.b, Known::default());
-        let is_read = |fact: &&OpFact| {
+    /// The facts that the clauses of these probes read, less those that take a few instructions.
+    fn costly_facts(&self, probes: &[ProbeId]) -> Vec<OpFact> {
+        let is_read = |fact: &OpFact| {
             let reads = |&probe: &ProbeId| self.generator.uses_fact_at(&[fact.name()], Some(probe));
-            probes.iter().any(reads)
+            ![Kind, Way, Error, Code].contains(fact) && probes.iter().any(reads)
         };
-        let wanted = OpFact::ALL
-            .iter()
-            .filter(is_read)
-            .map(|&fact| (fact, b.cell(0)));
-        let (simple, rest): (Vec<_>, Vec<_>) = wanted.partition(|it| SIMPLE.contains(&it.0));
-        let mut note = |facts: &[(OpFact, Cell)]| {
-            for &(fact, cell) in facts {
+        OpFact::ALL.iter().copied().filter(is_read).collect()
+    }
+
+    /// Works each of these out once. That leaves the registers and the stack to the clauses.
+    fn work_out(&self, op: Operation, wanted: &[OpFact]) -> Known {
+        let (b, mut known) = (self.b, Known::default());
+        if wanted.is_empty() {
+            return known;
+        }
+        let cells = Vec::from_iter(wanted.iter().map(|&fact| (fact, b.cell(0))));
+        b.apart(|_| {
+            for (fact, cell) in cells {
                 let facts = |fact| known.get(b, fact).or_else(|| (op.facts)(fact));
                 match self.fact(
                     Operation {
@@ -289,11 +292,7 @@ impl Operations<'_> {
                     }
                 }
             }
-        };
-        note(&simple);
-        if !rest.is_empty() {
-            b.apart(|_| note(&rest));
-        }
+        });
         known
     }
 }

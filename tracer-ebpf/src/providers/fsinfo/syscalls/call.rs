@@ -162,7 +162,10 @@ impl<'c> Call<'c> {
         b.block(|other| {
             self.unless_applies(other);
             let moves_result = self.is(|step| step.amount == Amount::Result);
-            let bytes = b.var(b.select(moves_result, facts::bytes_of(b, result), 0));
+            let bytes = b.var(0);
+            b.when(moves_result, || {
+                b.when(!result.less(0), || b.assign(bytes, result))
+            });
             b.rarely(
                 self.is(|step| matches!(step.amount, Amount::Messages | Amount::Mapping)),
                 || {
@@ -390,7 +393,9 @@ impl<'c> Call<'c> {
             ),
             Offset => self.offset(end.map(|_| bytes)),
             Bytes => bytes,
-            Error => end.map_or(UNKNOWN, |_| errno::of_result(b, result)),
+            Error => end.map_or(UNKNOWN, |_| {
+                b.choose(result.less(0), || errno::of_result(b, result), 0)
+            }),
             Start => notes?.get(b, Note::CallStart),
             DiskTime => {
                 let flags = b.field(b.untagged(self.open_file(), "file"), "f_flags");

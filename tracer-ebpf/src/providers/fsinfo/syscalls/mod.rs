@@ -134,6 +134,7 @@ impl<'c> Calls<'c> {
 
     /// `context` is that of `sys_exit`.
     pub fn leave(&self, context: Operand) {
+        self.ops.generator.mark_as_busiest();
         let (ops, b, task) = (self.ops, self.ops.b, self.ops.b.current_task());
         let registers = b.tracepoint_pointer(context, 0, "pt_regs");
         let (number, result) = (
