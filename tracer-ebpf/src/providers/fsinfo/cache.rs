@@ -9,6 +9,7 @@ use tracer_common::manifest::Trigger;
 
 use super::facts::OpFact::{self, *};
 use super::facts::{Operation, Route};
+use super::notes::{Note, Notes};
 use super::{Operations, Probe};
 use crate::build::{Builder, Cell, Label, Test};
 use crate::ir::{AtomicOp, MapKind, Operand, Width};
@@ -371,6 +372,23 @@ pub fn generate(ops: &Operations) {
             b.goto_if(b.field(inode, "i_mapping->a_ops->read_folio").zero(), other);
             b.goto_if(io::holds_metadata(b, inode).nonzero(), other);
             note_fetched(ops, b.address(inode), offset, size);
+            Notes::make(b, other).set(b, Note::AddedFolio, b.address(folio_in(context)));
+        });
+    });
+    // A write adds folios too, and dirties each at once. btrfs can drop them again before it ends.
+    generator.hook(tracepoint("writeback_dirty_folio"), |context| {
+        b.block(|other| {
+            let notes = Notes::find(b, b.current_task(), other);
+            b.goto_if(
+                notes
+                    .get(b, Note::AddedFolio)
+                    .differs(b.address(folio_in(context))),
+                other,
+            );
+            b.goto_if(notes.get(b, Note::FaultAddress).nonzero(), other);
+            notes.set(b, Note::AddedFolio, 0);
+            let (inode, [offset, size]) = range_of(b, folio_in(context));
+            take(b, b.address(inode), offset, size, 0.into());
         });
     });
     generator.hook(tracepoint("block_bio_queue"), |context| {

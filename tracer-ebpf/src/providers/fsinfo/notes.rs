@@ -21,6 +21,8 @@ pub enum Note {
     SleepIsForIo,
     /// 1 if it has submitted a bio since it last slept.
     HasSubmitted,
+    /// The address of the last folio that it added to the page cache.
+    AddedFolio,
     /// Its fault on a mapped file. The address is 0 if there is none.
     FaultAddress,
     FaultStart,
