@@ -472,22 +472,17 @@ impl<'r> Request<'r> {
         // A message that is one of many comes after a header, and room for its address and controls.
         let of_message = || {
             let kept = b.pointer(b.field(self.at, "async_data"), "io_async_msghdr");
-            // Linux 6.1 keeps no copy of the header until the request has to wait.
-            let given = || {
-                let (header, width) = (self.argument("io_sr_msg", "umsg"), self.word_size());
-                let [name, controls] = [1, 5].map(|n| b.add(header, b.mul(width, n)));
-                b.add(b.user_word(name, 4.into()), b.user_word(controls, width))
+            let room = b.add(b.field(kept, "namelen"), b.field(kept, "controllen"));
+            let payload = facts::bytes_of(b, b.sub(bytes, b.add(room, MESSAGE_HEADER)));
+            // Linux 6.1 keeps no sizes until the request has to wait. The header has the length.
+            let in_header = || {
+                let length = b.user_word(b.add(self.argument("io_sr_msg", "buf"), 8), 4.into());
+                b.select(length.below(payload), length, payload)
             };
-            let has_copy = self.flag(b.flag_bit("REQ_F_ASYNC_DATA_BIT"));
-            let room = b.choose(
-                has_copy.zero(),
-                given,
-                b.add(b.field(kept, "namelen"), b.field(kept, "controllen")),
-            );
-            let extra = b.add(room, MESSAGE_HEADER);
-            b.select(
+            let has_sizes = self.flag(b.flag_bit("REQ_F_ASYNC_DATA_BIT"));
+            b.choose(
                 self.repeats(),
-                facts::bytes_of(b, b.sub(bytes, extra)),
+                || b.choose(has_sizes.zero(), in_header, payload),
                 bytes,
             )
         };
