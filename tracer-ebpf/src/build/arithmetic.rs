@@ -120,6 +120,12 @@ impl Builder<'_> {
         self.lshr(sign, 63)
     }
 
+    /// 1 if `value` is one of these, else 0.
+    pub fn is_among(&self, value: Operand, values: &[u32]) -> Operand {
+        let add = |any, &one: &u32| self.or(any, self.truth(value.is(one)));
+        values.iter().fold(0.into(), add)
+    }
+
     /// `test ? then : otherwise`, of numbers that are already computed.
     pub fn select(
         &self,

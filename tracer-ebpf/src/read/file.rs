@@ -214,10 +214,8 @@ impl Builder<'_> {
             });
             let root = self.field(superblock, "s_root");
             self.each_mount(superblock, |mount, turn| {
-                // Mounts that the kernel makes for itself, as overlayfs does, are in no namespace.
                 let namespace = self.field(mount, "mnt_ns");
-                let is_internal = self.add(namespace, NOT_A_POINTER).below(2 * NOT_A_POINTER);
-                self.goto_if(is_internal, turn.next);
+                self.goto_if(self.is_internal(namespace), turn.next);
                 let mount_root = self.field(mount, "mnt.mnt_root");
                 let ours = self.truth(namespace.is(self.own(Own::MountNamespace)));
                 let score = self.add(self.shl(ours, 1), self.truth(mount_root.is(root)));
@@ -232,6 +230,11 @@ impl Builder<'_> {
             });
             self.get(best)
         })
+    }
+
+    /// Mounts that the kernel makes for itself, as overlayfs does, are in no namespace.
+    pub(super) fn is_internal(&self, namespace: Operand) -> Test {
+        self.add(namespace, NOT_A_POINTER).below(2 * NOT_A_POINTER)
     }
 
     fn each_mount(&self, superblock: Pointer, body: impl FnOnce(Pointer, Loop)) {

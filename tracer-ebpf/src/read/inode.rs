@@ -54,7 +54,7 @@ impl Builder<'_> {
             "user_path",
         );
         let mount = self.container(self.field(file, "f_path.mnt"), "mount", "mnt");
-        let is_internal = self.add(self.field(mount, "mnt_ns"), 4096).below(2 * 4096);
+        let is_internal = self.is_internal(self.field(mount, "mnt_ns"));
         let of_overlay = || {
             let is_overlay = self.field(path, "dentry->d_sb->s_magic").is(OVERLAY_MAGIC);
             self.select(

@@ -17,7 +17,8 @@ pub enum Own {
     Task,
 }
 
-/// `TASK_DEAD`, in a task's `__state`.
+/// Bits of a task's `__state`.
+pub const TASK_UNINTERRUPTIBLE: u32 = 0x2;
 pub const TASK_DEAD: u32 = 0x80;
 const PF_EXITING: u32 = 0x4;
 const PF_IO_WORKER: u32 = 0x10;

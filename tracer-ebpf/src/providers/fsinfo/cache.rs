@@ -17,6 +17,7 @@ use crate::lower::tracepoint;
 use crate::providers::io::{self, pages_of};
 use crate::read::access::Pointer;
 use crate::read::file::Tag;
+use crate::read::inode::BLOCK_DEVICE_MAGIC;
 
 const TABLE: &str = "unread_pages";
 const CHUNKS: u32 = 1 << 19;
@@ -33,7 +34,7 @@ const ATTEMPTS: u32 = 64;
 const MOST_TURNS: u32 = 1 << 23;
 /// ext4's, XFS's and that of block devices. Their bios show just what they fetch. For any other
 /// file system, a page counts as fetched when it enters the cache, even if it is a hole.
-const FETCHING_BY_BIO: [u32; 3] = [0xef53, 0x5846_5342, 0x6264_6576];
+const FETCHING_BY_BIO: [u32; 3] = [0xef53, 0x5846_5342, BLOCK_DEVICE_MAGIC];
 /// sysfs, the two versions of cgroups, resctrl and configfs have a cache's methods, and no cache.
 const WITH_UNUSED_METHODS: [u32; 5] =
     [0x6265_6572, 0x27_e0eb, 0x6367_7270, 0x765_5821, 0x6265_6570];
@@ -72,11 +73,7 @@ pub fn inode_of(b: &Builder, file: Pointer) -> Operand {
         let methods = ["read_folio", "write_begin"]
             .map(|it| b.field(inode, &format!("i_mapping->a_ops->{it}")));
         b.return_if(b.or(methods[0], methods[1]).zero(), 0);
-        b.select(
-            is_among(b, inode, &WITH_UNUSED_METHODS),
-            0,
-            b.address(inode),
-        )
+        b.select(is_on(b, inode, &WITH_UNUSED_METHODS), 0, b.address(inode))
     })
 }
 
@@ -312,10 +309,9 @@ fn note_fetched(ops: &Operations, inode: Operand, offset: Operand, bytes: Operan
     );
 }
 
-fn is_among(b: &Builder, inode: Pointer, file_systems: &[u32]) -> Test {
-    let magic = b.field(inode, "i_sb->s_magic");
-    let add = |any, &one: &u32| b.or(any, b.truth(magic.is(one)));
-    file_systems.iter().fold(0.into(), add).nonzero()
+fn is_on(b: &Builder, inode: Pointer, file_systems: &[u32]) -> Test {
+    b.is_among(b.field(inode, "i_sb->s_magic"), file_systems)
+        .nonzero()
 }
 
 /// A folio's file, and the offset and the size of its data.
@@ -368,7 +364,7 @@ pub fn generate(ops: &Operations) {
     generator.hook(tracepoint("mm_filemap_add_to_page_cache"), |context| {
         let (inode, [offset, size]) = range_of(b, folio_in(context));
         b.block(|other| {
-            b.goto_if(is_among(b, inode, &FETCHING_BY_BIO), other);
+            b.goto_if(is_on(b, inode, &FETCHING_BY_BIO), other);
             b.goto_if(b.field(inode, "i_mapping->a_ops->read_folio").zero(), other);
             b.goto_if(io::holds_metadata(b, inode).nonzero(), other);
             note_fetched(ops, b.address(inode), offset, size);
@@ -396,7 +392,7 @@ pub fn generate(ops: &Operations) {
             b,
             b.tracepoint_pointer(context, 0, "bio"),
             |inode, [offset, size], other| {
-                b.goto_if(!is_among(b, inode, &FETCHING_BY_BIO), other);
+                b.goto_if(!is_on(b, inode, &FETCHING_BY_BIO), other);
                 note_fetched(ops, b.address(inode), offset, size);
             },
         );

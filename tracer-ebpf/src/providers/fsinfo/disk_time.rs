@@ -3,8 +3,8 @@
 //! A thread that has operated on a file has two clocks: one runs while it sleeps for I/O, and one
 //! while it sleeps uninterruptibly for any reason. A sync goes by the second, because the kernel
 //! does not count a wait for the journal as I/O. Nor does it count XFS's waits for its metadata,
-//! so the first sleep after the thread has submitted a bio is taken to be for that. An asynchronous request has no thread that waits,
-//! so it goes by its bios.
+//! so the first sleep after the thread has submitted a bio is taken to be for that. An asynchronous
+//! request has no thread that waits, so it goes by its bios.
 
 use super::facts::OpFact::*;
 use super::facts::{Operation, UNKNOWN};
@@ -15,12 +15,10 @@ use crate::ir::{MapKind, Operand};
 use crate::lower::tracepoint;
 use crate::providers::io;
 use crate::read::access::Pointer;
+use crate::read::task::TASK_UNINTERRUPTIBLE;
 
-/// In a task's `__state`.
-pub const UNINTERRUPTIBLE: u32 = 0x2;
 /// Also a part of `O_SYNC`.
 const O_DSYNC: u32 = 0o10000;
-const BIOS_PER_REQUEST: u32 = 1 << 16;
 /// The handle of each libaio request's operation. The kernel reuses requests, so none is removed.
 const HANDLES: &str = "aio_handles";
 const REQUESTS: u32 = 1 << 17;
@@ -121,7 +119,7 @@ fn follow_sleeps(ops: &Operations) {
         let [is_preempted, state] = [0, 3].map(|at| b.tracepoint_argument(context, at));
         b.block(|other| {
             b.goto_if(b.and(is_preempted, 1).nonzero(), other);
-            b.goto_if(b.and(state, UNINTERRUPTIBLE).zero(), other);
+            b.goto_if(b.and(state, TASK_UNINTERRUPTIBLE).zero(), other);
             let task = b.tracepoint_pointer(context, 1, "task_struct");
             let notes = Notes::find(b, task, other);
             wake(b, notes);
@@ -176,7 +174,7 @@ fn follow_bios(ops: &Operations) {
     });
     generator.hook(tracepoint("block_rq_complete"), |context| {
         let next = b.cell(b.field(b.tracepoint_pointer(context, 0, "request"), "bio"));
-        b.repeat(BIOS_PER_REQUEST, |turn| {
+        b.repeat(io::BIOS_PER_REQUEST, |turn| {
             let bio = b.pointer(b.get(next), "bio");
             b.goto_if(b.is_null(bio), turn.stop);
             b.set(next, b.field(bio, "bi_next"));

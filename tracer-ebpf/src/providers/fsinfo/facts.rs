@@ -95,6 +95,8 @@ impl From<Probe> for Operand {
 
 /// For an error, a descriptor, an offset or a time.
 pub const UNKNOWN: Operand = Operand::Imm(-1);
+/// A receive with this flag leaves the data where it is, and so is no read.
+pub const MSG_PEEK: u32 = 2;
 /// `IOCB_DIRECT`, in a file's `f_iocb_flags`. Unlike `O_DIRECT`, it is the same on all processors.
 const DIRECT: u32 = 1 << 17;
 
@@ -122,6 +124,10 @@ impl<'o> Operation<'o> {
             names: None,
             task: None,
         }
+    }
+
+    fn with(self, facts: Facts<'o>) -> Self {
+        Self { facts, ..self }
     }
 }
 
@@ -186,22 +192,12 @@ impl Operations<'_> {
             Missed => Some(missed),
             _ => (op.facts)(fact),
         };
-        let op = Operation {
-            facts: &with_cache,
-            ..op
-        };
+        let op = op.with(&with_cache);
         let facts = |fact| match fact {
             DiskTime => with_cache(fact).or_else(|| Some(self.disk_time_of_request(op))),
             _ => with_cache(fact),
         };
-        self.fire(
-            kinds,
-            context,
-            Operation {
-                facts: &facts,
-                ..op
-            },
-        );
+        self.fire(kinds, context, op.with(&facts));
     }
 
     /// Runs the clauses of the operation's own kind, which is one of these.
@@ -241,10 +237,7 @@ impl Operations<'_> {
             b.scope(|| {
                 let known = self.work_out(op, &costly);
                 let facts = |fact| known.get(b, fact).or_else(|| (op.facts)(fact));
-                let op = Operation {
-                    facts: &facts,
-                    ..op
-                };
+                let op = op.with(&facts);
                 self.generator.fire(&Firing {
                     probes: &probes,
                     id,
@@ -278,13 +271,7 @@ impl Operations<'_> {
         b.apart(|_| {
             for (fact, cell) in cells {
                 let facts = |fact| known.get(b, fact).or_else(|| (op.facts)(fact));
-                match self.fact(
-                    Operation {
-                        facts: &facts,
-                        ..op
-                    },
-                    fact,
-                ) {
+                match self.fact(op.with(&facts), fact) {
                     constant @ Operand::Imm(_) => known.constants.push((fact, constant)),
                     value => {
                         b.set(cell, value);

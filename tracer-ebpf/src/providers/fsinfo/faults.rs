@@ -12,6 +12,7 @@ use crate::lower::tracepoint;
 use crate::providers::vminfo::{self, Completed};
 use crate::read::access::Pointer;
 use crate::read::file::NoPath;
+use crate::read::task::TASK_UNINTERRUPTIBLE;
 use crate::read::vma::{self, VM_EXEC, VM_SHARED};
 
 const KINDS: [Probe; 2] = [Probe::Read, Probe::Write];
@@ -211,8 +212,7 @@ pub fn generate_unfinished(ops: &Operations) {
             b.block(|other| {
                 // A fault that fails has no reported end, and one that waits is uninterruptible.
                 b.goto_if(
-                    b.and(b.field(task, "__state"), disk_time::UNINTERRUPTIBLE)
-                        .zero(),
+                    b.and(b.field(task, "__state"), TASK_UNINTERRUPTIBLE).zero(),
                     other,
                 );
                 let notes = Notes::or_zeros(b, task);

@@ -47,7 +47,7 @@ impl<'p> Pending<'p> {
 impl Operations<'_> {
     pub fn begin(&self, handle: Operand, op: Operation) {
         let value = |fact| match fact {
-            Start => (op.facts)(Start).unwrap_or_else(|| self.b.now()),
+            Start => self.b.now(),
             _ => self.fact(op, fact),
         };
         self.b

@@ -25,7 +25,7 @@ const NO_ISSUE_TIME: Loss = Loss::new(
 
 /// How many times a piece of a bio may itself have been split.
 const SPLIT_DEPTH: u32 = 3;
-const BIOS_PER_REQUEST: u32 = 1 << 16;
+pub const BIOS_PER_REQUEST: u32 = 1 << 16;
 /// `RQF_FLUSH_SEQ`, on kernels where it is a macro.
 const FLUSH_SEQUENCE_BIT: i64 = 4;
 /// When each request was last handed to its driver. Requests come from fixed pools, so entries

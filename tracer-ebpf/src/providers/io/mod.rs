@@ -32,6 +32,7 @@ use crate::ir::Operand;
 use crate::kernel::Kernel;
 use crate::lower::{Cause, tracepoint};
 pub(super) use bio::operation;
+pub(super) use completion::BIOS_PER_REQUEST;
 pub(super) use dirty::holds_metadata;
 use facts::{Facts, Flight, IoFact};
 pub(super) use file::{asynchronous_request, each_fetched_range, pages_of, word as file_of};

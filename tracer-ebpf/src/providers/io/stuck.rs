@@ -8,12 +8,12 @@ use super::facts::IoFact;
 use crate::build::Builder;
 use crate::ir::{MapKind, Operand};
 use crate::providers::Hooks;
+use crate::read::task::TASK_UNINTERRUPTIBLE;
 use crate::selection;
 
 /// A shorter wait is most likely for another thread's I/O, which is reported itself.
 const STUCK_NS: u32 = 1_000_000_000;
 const MOST_SUBMITTERS: u32 = 4096;
-const TASK_UNINTERRUPTIBLE: u32 = 2;
 /// In `bi_opf`, no operation that has a name.
 const OTHER_OPERATION: u32 = 0xff;
 

@@ -13,7 +13,6 @@ use crate::read::calls::Sites;
 use crate::read::file::{NoPath, Tag};
 use crate::read::vma;
 
-const MSG_PEEK: u32 = 2;
 /// `MAP_POPULATE` and `MAP_LOCKED`; and `MAP_ANONYMOUS` and `MAP_NONBLOCK`, with which no file is read.
 const POPULATING: u32 = 0x8000 | 0x2000;
 const NOT_POPULATING: u32 = 0x20 | 0x10000;
@@ -132,7 +131,7 @@ impl<'c> Call<'c> {
                 _ => Some(3),
             });
             b.when(self.is(|step| matches!(step.only, Only::Taking(_))), || {
-                b.goto_if(b.and(flags, MSG_PEEK).nonzero(), other)
+                b.goto_if(b.and(flags, facts::MSG_PEEK).nonzero(), other)
             });
             b.when(self.is(|step| step.only == Only::Populating), || {
                 b.goto_if(b.and(flags, POPULATING).zero(), other);

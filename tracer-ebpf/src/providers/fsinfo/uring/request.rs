@@ -16,7 +16,7 @@ use crate::read::file::{NoPath, Tag};
 const FIXED_FILE: u32 = 1 << 0;
 const SPLICE_FROM_FIXED: u32 = 1 << 31;
 const ANY_SLOT: u32 = u32::MAX;
-const MSG_PEEK: u32 = 2;
+const BY_NAME: [Form; 4] = [Form::Open, Form::Rename, Form::Remove, Form::Stat];
 /// `struct io_uring_recvmsg_out`
 const MESSAGE_HEADER: u32 = 16;
 
@@ -157,10 +157,9 @@ impl<'r> Request<'r> {
                 b.sub(slot(), 1),
             )
         };
-        let by_name = [Form::Open, Form::Rename, Form::Remove, Form::Stat];
         [
             self.by_form(
-                &[(&[Form::Close], &closed), (&by_name, &|| UNKNOWN)],
+                &[(&[Form::Close], &closed), (&BY_NAME, &|| UNKNOWN)],
                 || b.field(self.at, "cqe.fd"),
             ),
             self.by_form(&[(&[Form::Close], &slot)], || self.flag(FIXED_FILE)),
@@ -221,16 +220,15 @@ impl<'r> Request<'r> {
                 self.by_form(&[(&[Form::Splice], &of_splice)], || self.target()[n])
             })
         };
-        let by_name = [Form::Open, Form::Rename, Form::Remove, Form::Stat];
         Some(match fact {
             File => {
                 let open = || {
                     let [number, is_fixed] = target();
                     self.file_at(number, is_fixed)
                 };
-                self.by_form(&[(&by_name, &|| NoPath::Unknown.into())], open)
+                self.by_form(&[(&BY_NAME, &|| NoPath::Unknown.into())], open)
             }
-            ByName => b.truth(self.is(&by_name)),
+            ByName => b.truth(self.is(&BY_NAME)),
             Descriptor => target()[0],
             Offset => self.offset_given(half),
             Bytes => self.bytes_asked(),
@@ -322,7 +320,7 @@ impl<'r> Request<'r> {
         fact: impl Fn(Self, OpFact, Operand) -> Option<Operand>,
     ) {
         let b = self.b;
-        let is_peek = || b.and(self.argument("io_sr_msg", "msg_flags"), MSG_PEEK);
+        let is_peek = || b.and(self.argument("io_sr_msg", "msg_flags"), facts::MSG_PEEK);
         let is_peek = self.by_form(&[(&[Form::Socket, Form::Message], &is_peek)], || 0.into());
         let step = |request: Self, kinds: &[Probe], half: u8| {
             let facts = |which| fact(request, which, half.into());

@@ -6,9 +6,9 @@ use super::sleep::{Known, Sleep};
 use super::{WaitFact, object, word};
 use crate::build::{Builder, Test};
 use crate::ir::Operand;
+use crate::read::task::TASK_UNINTERRUPTIBLE;
 
 /// Bits of a task's `__state`.
-const UNINTERRUPTIBLE: u32 = 0x2;
 const STOPPED_OR_TRACED: u32 = 0x4 | 0x8;
 const WAKEKILL: u32 = 0x100;
 const NO_LOAD: u32 = 0x400;
@@ -185,20 +185,15 @@ impl Sleep {
 
     /// 1 if the futex passes its owner's priority on, and so holds its ID; else 0.
     pub fn inherits_priority(self, b: &Builder) -> Operand {
-        is_among(b, self.futex_operation(b), &FUTEX_LOCK_PI)
+        b.is_among(self.futex_operation(b), &FUTEX_LOCK_PI)
     }
 
     /// 1 if it waits for a lock on a file, else 0.
     pub fn is_locking_file(self, b: &Builder) -> Operand {
-        let waits = is_among(b, b.low_u32(self.argument(b, 1)), &WAITING_LOCKS);
+        let waits = b.is_among(b.low_u32(self.argument(b, 1)), &WAITING_LOCKS);
         let by_fcntl = b.and(b.truth(self.is_in(b, Call::Fcntl)), waits);
         b.or(b.truth(self.is_in(b, Call::Flock)), by_fcntl)
     }
-}
-
-fn is_among(b: &Builder, value: Operand, values: &[u32]) -> Operand {
-    let add = |any, &one: &u32| b.or(any, b.truth(value.is(one)));
-    values.iter().fold(0.into(), add)
 }
 
 /// A [`Cause`], as far as it can be told without knowing what ends the sleep.
@@ -211,12 +206,13 @@ pub fn of(b: &Builder, sleep: Sleep) -> Operand {
         it_is(has(STOPPED_OR_TRACED), Cause::Stopped);
         it_is(sleep.notes(b).get(b, Note::Lock).nonzero(), Cause::Lock);
         it_is(sleep.fact(b, WaitFact::Shortage).nonzero(), Cause::Memory);
-        b.when(has(UNINTERRUPTIBLE), || {
+        b.when(has(TASK_UNINTERRUPTIBLE), || {
             it_is(b.field(task, "in_iowait").nonzero(), Cause::Disk)
         });
         b.when(!b.has_user_code(task), || {
             it_is(
-                b.and(state, UNINTERRUPTIBLE | NO_LOAD).is(UNINTERRUPTIBLE),
+                b.and(state, TASK_UNINTERRUPTIBLE | NO_LOAD)
+                    .is(TASK_UNINTERRUPTIBLE),
                 Cause::Other,
             );
             b.ret(Cause::Idle.word());
@@ -254,11 +250,11 @@ pub fn of(b: &Builder, sleep: Sleep) -> Operand {
             b.field(file, "f_inode->i_sb->s_bdev"),
             b.field(file, "f_inode->i_size"),
         );
-        let is_real = b.or(is_real, b.and(state, UNINTERRUPTIBLE));
+        let is_real = b.or(is_real, b.and(state, TASK_UNINTERRUPTIBLE));
         b.when(is_real.nonzero(), || {
-            it_is(is_among(b, kind, &ON_DISK).nonzero(), Cause::Disk)
+            it_is(b.is_among(kind, &ON_DISK).nonzero(), Cause::Disk)
         });
-        b.when(has(UNINTERRUPTIBLE), || {
+        b.when(has(TASK_UNINTERRUPTIBLE), || {
             it_is(b.field(task, "nameidata").nonzero(), Cause::Disk)
         });
         Cause::Other.word().into()
@@ -270,8 +266,8 @@ pub fn of(b: &Builder, sleep: Sleep) -> Operand {
 fn is_futex_a_lock(b: &Builder, sleep: Sleep) -> Operand {
     let (operation, value) = (sleep.futex_operation(b), b.low_u32(sleep.argument(b, 2)));
     let has_waiters = b.and(b.lshr(value, 31), b.truth(value.differs(u32::MAX)));
-    let is_held = b.or(is_among(b, value, &[2, 3, FUTEX_WAITERS - 1]), has_waiters);
-    let waits = is_among(b, operation, &[FUTEX_WAIT, FUTEX_WAIT_BITSET]);
+    let is_held = b.or(b.is_among(value, &[2, 3, FUTEX_WAITERS - 1]), has_waiters);
+    let waits = b.is_among(operation, &[FUTEX_WAIT, FUTEX_WAIT_BITSET]);
     b.or(b.and(waits, is_held), sleep.inherits_priority(b))
 }
 
