@@ -26,6 +26,8 @@ pub struct Manifest {
     pub halved: bool,
     /// Whether no clause can be under way once the target process has exited.
     pub ends_with_target: bool,
+    /// Whether a variable can keep a stack or a symbol after its probe has fired.
+    pub stores_handles: bool,
     /// Whether a [`crate::record::thread`] follows the header of each clause's record.
     pub threads: bool,
     /// `--per`. A group is then the first key of each aggregation, and in each clause's record.

@@ -86,6 +86,8 @@ pub mod stack_message {
     /// It is no stack. Its two words are the handle of a user symbol, and the address that it was
     /// made from. So the consumer hears of every place in an image that it may have to name.
     pub const SYMBOL: u64 = 1 << 11;
+    /// The frames of tracing code are already left out.
+    pub const STRIPPED: u64 = 1 << 12;
     /// It has frames that can be named only while their process lives, so the consumer is woken.
     pub const PERISHABLE: u64 = 1 << 13;
     /// From this bit up, a serial number if a [`super::copy_message`] is to follow, or else 0.

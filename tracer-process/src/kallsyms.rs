@@ -4,7 +4,7 @@ use std::cell::OnceCell;
 
 use tracer_common::frame::{Frame, FrameKind};
 use tracer_common::process::KernelSymbol;
-use tracer_common::stack::stack_message::{CHOSEN_DEPTH, DEPTH_MASK, SAMPLED};
+use tracer_common::stack::stack_message::{CHOSEN_DEPTH, DEPTH_MASK, SAMPLED, STRIPPED};
 use tracer_common::stack::{Ending, MAX_KERNEL_FRAMES, TRACING_FRAMES, is_tracing_function};
 
 /// The list gives no sizes. An address this far past a symbol is not in it.
@@ -110,7 +110,10 @@ impl KernelSymbols {
             frames.drain(..tracing);
         }
         let depth = (shape & DEPTH_MASK) as usize;
-        let is_too_deep = frames.len() > depth || addresses.len() >= self.deepest as usize;
+        // The kernel's limit counts the frames that it skipped.
+        let skipped = TRACING_FRAMES * u32::from(shape & STRIPPED != 0);
+        let is_at_limit = addresses.len() + skipped as usize >= self.deepest as usize;
+        let is_too_deep = frames.len() > depth || is_at_limit;
         let satisfied = shape & CHOSEN_DEPTH != 0 && frames.len() >= depth;
         frames.truncate(depth);
         match is_too_deep && !satisfied {

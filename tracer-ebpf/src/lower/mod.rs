@@ -12,6 +12,7 @@ mod cost;
 mod event;
 mod expr;
 mod fault;
+mod handles;
 mod key_cache;
 mod layout;
 mod loops;
@@ -70,6 +71,7 @@ pub struct Generator<'g> {
     pub program: &'g hir::Program,
     pub definitions: &'g dyn Definitions,
     pub settings: &'g Settings,
+    pub compares_kernel_stacks: bool,
     /// Code that consults a filter for the script says so here.
     pub heeds: RefCell<Heeds>,
     layout: layout::Layout<'g>,
@@ -102,12 +104,14 @@ impl<'g> Generator<'g> {
                 .collect(),
             ends_with_target: (settings.target)
                 .is_some_and(|pid| confined::to_process(program, definitions, pid)),
+            stores_handles: handles::are_stored(program),
             ..Manifest::default()
         };
         let writers = Vec::from_iter(program.aggregations.iter().map(|_| Writers::new(b)));
         Self {
             b,
             program,
+            compares_kernel_stacks: handles::compares_kernel_stacks(program),
             definitions,
             settings,
             heeds: RefCell::default(),

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use tracer_common::loss::{Loss, LossKind};
 use tracer_common::process::KernelSymbol;
-use tracer_common::stack::stack_message::{CHOSEN_DEPTH, KERNEL, SAMPLED};
+use tracer_common::stack::stack_message::{CHOSEN_DEPTH, KERNEL, SAMPLED, STRIPPED};
 use tracer_common::stack::{EMPTY, LOST, MAX_KERNEL_FRAMES, TRACING_FRAMES, is_tracing_function};
 
 use super::{Depth, intern};
@@ -32,8 +32,12 @@ fn is_sampled(l: &Lowerer) -> bool {
 
 /// Writes up to `frames` addresses to `to`, then zeros. Yields their bytes, or an error.
 fn take(l: &Lowerer, to: Operand, frames: u32) -> Operand {
+    take_after(l, 0.into(), to, frames)
+}
+
+fn take_after(l: &Lowerer, skipped: Operand, to: Operand, frames: u32) -> Operand {
     let (b, task) = (l.b, l.inspected_thread("a stack"));
-    let call = |helper, subject| b.call(helper, &[subject, to, (8 * frames).into(), 0.into()]);
+    let call = |helper, subject| b.call(helper, &[subject, to, (8 * frames).into(), skipped]);
     let Some(context) = l.firing.context else {
         return call(helpers::GET_TASK_STACK, task.operand());
     };
@@ -47,18 +51,27 @@ fn take(l: &Lowerer, to: Operand, frames: u32) -> Operand {
 }
 
 /// Yields the stack's handle. The consumer strips the frames of tracing code, since it has their
-/// names and the probe does not.
+/// names and the probe does not. But they say where in the script the stack was taken, so a script
+/// that compares stacks pays to leave them out here.
 pub fn handle(l: &Lowerer, depth: Depth) -> Operand {
     let (b, depth) = (l.b, depth.within(MAX_KERNEL_FRAMES));
     let flag = |set, flag| if set { flag } else { 0 };
+    let strips = l.generator.compares_kernel_stacks && !is_sampled(l);
     let shape = KERNEL
+        | flag(strips, STRIPPED)
         | u64::from(depth.frames)
         | flag(depth.chosen, CHOSEN_DEPTH)
         | flag(is_sampled(l), SAMPLED);
-    let frames = (depth.frames + TRACING_FRAMES + 1).min(MAX_KERNEL_FRAMES);
+    let frames = |spare: u32| (depth.frames + spare + 1).min(MAX_KERNEL_FRAMES);
     b.scope(|| {
         let message = b.scratch(intern::MESSAGE_SIZE);
-        let bytes = take(l, b.add(message, intern::FRAMES_OFFSET), frames);
+        let to = b.add(message, intern::FRAMES_OFFSET);
+        let bytes = if strips {
+            take(l, to, TRACING_FRAMES);
+            take_after(l, tracing_frames(l, to), to, frames(0))
+        } else {
+            take(l, to, frames(TRACING_FRAMES))
+        };
         let arguments = [message, bytes, shape.into()];
         b.routine("kernel_stack", arguments, |[message, bytes, shape]| {
             b.return_if(bytes.zero(), EMPTY);

@@ -4,6 +4,7 @@ use std::sync::{Arc, PoisonError};
 use std::thread;
 use std::time::Duration;
 
+use tracer_common::clock::monotonic_ns;
 use tracer_common::runtime::code_message;
 use tracer_common::stack::stack_message::{COPY_SHIFT, FRAMES, HANDLE, PERISHABLE, SHAPE, SYMBOL};
 use tracer_common::stack::{Ending, UserFrame, copy_message};
@@ -53,13 +54,23 @@ impl Collector {
                 }
             }
         });
-        if store.age() {
-            lock(&self.runtimes)
-                .values()
-                .flatten()
-                .for_each(|it| it.age());
-            self.kernel.forget_stacks();
+        if store.is_full() {
+            self.age(store);
         }
+    }
+
+    /// Drops old stacks, given that no handle which was made before this time will be asked for again.
+    pub fn release(&self, named_until_ns: u64) {
+        let store = &mut *lock(&self.store);
+        if store.is_spent(named_until_ns) {
+            self.age(store);
+        }
+    }
+
+    fn age(&self, store: &mut Store) {
+        (lock(&self.runtimes).values().flatten()).for_each(|it| it.age());
+        self.kernel.forget_stacks();
+        store.age(monotonic_ns());
     }
 
     fn add_piece(&self, store: &mut Store, handle: u64, address: u64, words: &[u64]) {
@@ -92,7 +103,7 @@ impl Collector {
                 Some(_) if store.arriving.contains_key(&handle) && retry < RETRIES => {}
                 known @ Some(_) => return known,
                 // There may be millions that have been dropped.
-                None if store.generation > 1 && retry > 1 => break,
+                None if store.has_overflowed && retry > 1 => break,
                 None => {}
             }
             drop(store);
@@ -117,7 +128,7 @@ impl Collector {
 
     /// Whether there have been too many stacks to keep them all.
     pub fn has_dropped_stacks(&self) -> bool {
-        lock(&self.store).generation > 1
+        lock(&self.store).has_overflowed
     }
 
     /// How often a stack that was asked for had been dropped, or had the handle of another.

@@ -1,8 +1,9 @@
 //! The stacks that have been received, by their handles.
 //!
-//! A handle can stay in the kernel for as long as a script likes, so no stack is known to be
-//! unwanted. They are kept in two generations. When the young one is full, the old one is dropped,
-//! and the kernel side is made to send again whatever it still meets.
+//! They are kept in two generations. To start a new one, the old one is dropped, and the kernel side
+//! is made to send again whatever it still meets. That loses nothing once every handle from before the
+//! young one has been named. But a script can keep a handle in a variable for as long as it likes,
+//! and then the old one is dropped only when the young one is full.
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
@@ -14,15 +15,24 @@ use tracer_common::stack::stack_message;
 use super::replay::StackCopy;
 
 pub const MAX_BYTES: usize = 256 << 20;
+/// Fewer bytes of new stacks than this are not worth a new generation.
+const SPARE_BYTES: usize = 256 << 10;
+/// Longer than a probe takes from making a handle to handing it over.
+const MARGIN_NS: u64 = 1_000_000_000;
 
 pub struct Store {
     /// Whole messages; `None` for a handle that two stacks have had.
     young: HashMap<u64, Option<Arc<[u64]>>>,
     old: HashMap<u64, Option<Arc<[u64]>>>,
-    /// Of the young generation.
+    /// Of the young generation, and of those of its stacks that the old one had too.
     bytes: usize,
+    carried: usize,
     limit: usize,
-    pub generation: u64,
+    generation: u64,
+    /// When the young generation began.
+    began_ns: u64,
+    /// Whether stacks have been dropped that may yet be asked for.
+    pub has_overflowed: bool,
     pub images: HashMap<u32, Use>,
     /// The copies of which more pieces are to come, and the handles of those that are queued.
     pub arriving: HashMap<u64, Box<StackCopy>>,
@@ -49,8 +59,11 @@ impl Store {
             young: HashMap::new(),
             old: HashMap::new(),
             bytes: 0,
+            carried: 0,
             limit,
             generation: 0,
+            began_ns: 0,
+            has_overflowed: false,
             images: HashMap::new(),
             arriving: HashMap::new(),
             replaying: HashSet::new(),
@@ -112,22 +125,32 @@ impl Store {
     /// Whatever is asked for is young again.
     pub fn get(&mut self, handle: u64) -> Option<Option<Arc<[u64]>>> {
         match self.old.remove(&handle) {
-            Some(Some(message)) => self.replace(handle, message),
+            Some(Some(message)) => {
+                self.carried += size_of_val(&*message);
+                self.replace(handle, message)
+            }
             Some(None) => _ = self.young.insert(handle, None),
             None => {}
         }
         self.young.get(&handle).cloned()
     }
 
-    /// Starts a new generation if this one is full, and tells whether it did.
-    pub fn age(&mut self) -> bool {
-        let is_full = self.bytes > self.limit / 2;
-        if is_full {
-            self.old = std::mem::take(&mut self.young);
-            self.images.retain(|_, it| it.generation == self.generation);
-            (self.bytes, self.generation) = (0, self.generation + 1);
-        }
-        is_full
+    pub fn is_full(&self) -> bool {
+        self.bytes > self.limit / 2
+    }
+
+    /// Whether the old generation is worth dropping, and can be, if all handles that were made
+    /// before this time have been named. So no more stacks are sent again than are new.
+    pub fn is_spent(&self, named_until_ns: u64) -> bool {
+        self.bytes > 2 * self.carried + SPARE_BYTES && self.began_ns + MARGIN_NS < named_until_ns
+    }
+
+    pub fn age(&mut self, now_ns: u64) {
+        self.has_overflowed |= self.is_full() && !self.old.is_empty();
+        self.old = std::mem::take(&mut self.young);
+        self.images.retain(|_, it| it.generation == self.generation);
+        (self.bytes, self.carried) = (0, 0);
+        (self.generation, self.began_ns) = (self.generation + 1, now_ns);
     }
 }
 
@@ -147,7 +170,8 @@ mod tests {
         (2..=4).for_each(|handle| store.add(handle, message(handle, handle)));
         for handle in 10..10_000 {
             store.add(handle, message(handle, handle));
-            if store.age() {
+            if store.is_full() {
+                store.age(0);
                 store.add(2, message(2, 2));
                 store.get(3);
             }
@@ -158,6 +182,26 @@ mod tests {
             assert_eq!(store.images.contains_key(&(handle as u32)), is_kept);
         }
         assert!(store.young.len() + store.old.len() <= 102 && store.images.len() <= 102);
+        assert!(store.has_overflowed);
+    }
+
+    #[test]
+    fn a_generation_is_spent_once_it_is_named_and_most_stacks_are_new() {
+        let mut store = Store::new(MAX_BYTES);
+        let add = |store: &mut Store, handles: std::ops::Range<u64>| {
+            handles.for_each(|handle| store.add(handle, message(handle, 1)));
+        };
+        add(&mut store, 2..100);
+        assert!(!store.is_spent(u64::MAX));
+        add(&mut store, 2..20_000);
+        assert!(store.is_spent(u64::MAX));
+        store.age(5 * MARGIN_NS);
+        add(&mut store, 2..40_000);
+        assert!(!store.is_spent(u64::MAX));
+        add(&mut store, 2..60_000);
+        assert!(!store.is_spent(5 * MARGIN_NS) && store.is_spent(7 * MARGIN_NS));
+        store.age(7 * MARGIN_NS);
+        assert!(!store.has_overflowed);
     }
 
     #[test]
@@ -174,7 +218,7 @@ mod tests {
     fn a_handle_of_two_stacks_means_neither() {
         let mut store = Store::new(0);
         store.add(2, message(2, 1));
-        store.age();
+        store.age(0);
         store.add(2, message(2, 5));
         store.add(2, message(2, 1));
         assert_eq!(store.get(2), Some(None));

@@ -11,6 +11,7 @@ use tracer_common::group::Per;
 use tracer_common::manifest::Manifest;
 use tracer_common::pieces;
 use tracer_common::state::Command;
+use tracer_common::value::Repr;
 
 use super::groups::Groups;
 use super::kernel::{self, Probes};
@@ -47,6 +48,8 @@ pub struct Maps {
     of_pieces: Vec<RawMap>,
     /// For each aggregation, where in its keys the long strings are.
     long_strings: Vec<Vec<u32>>,
+    /// Whether any key has a stack or a symbol.
+    has_handles: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -75,7 +78,9 @@ impl Maps {
         }
         let of_pieces = pieces::MAPS.map(|name| kernel::optional_map(ebpf, name).transpose());
         let long_strings = manifest.aggregations.iter();
+        let mut keys = manifest.aggregations.iter().flat_map(|it| &it.keys);
         Ok(Self {
+            has_handles: keys.any(|it| matches!(it.repr, Repr::Handle(_))),
             of_cells: maps,
             of_pieces: of_pieces.into_iter().flatten().collect::<Result<_>>()?,
             long_strings: long_strings.map(|it| it.long_strings().collect()).collect(),
@@ -107,6 +112,15 @@ impl Aggregations {
             groups,
             read_until_ns: None,
         }
+    }
+
+    /// Lets go of the stacks that no key can have any more, if all records until then are read.
+    pub fn release_stacks(&self, records_until_ns: u64) {
+        let keys_until_ns = match self.maps.has_handles {
+            true => self.read_until_ns.unwrap_or(0),
+            false => u64::MAX,
+        };
+        self.stacks.release(records_until_ns.min(keys_until_ns));
     }
 
     /// Each aggregation is double-buffered, in two halves. This points the probes at the other
@@ -149,14 +163,12 @@ impl Kernel for Aggregations {
         let pieces = pieces.context("cannot read the keys of an aggregation")?;
         let (mut whole_key, mut outcome) = (Vec::new(), Ok(()));
         let mut sink = |id: AggId, key: &[u8], words: &[u64]| {
+            let long = self.maps.long_strings.get(id.0 as usize);
+            let Some(long) = long.filter(|it| !it.is_empty()) else {
+                return sink(id, key, words);
+            };
             key.clone_into(&mut whole_key);
-            let mut long = self
-                .maps
-                .long_strings
-                .get(id.0 as usize)
-                .into_iter()
-                .flatten();
-            match long.try_for_each(|&at| pieces.spell_out(&mut whole_key, at as usize)) {
+            match (long.iter()).try_for_each(|&at| pieces.spell_out(&mut whole_key, at as usize)) {
                 Ok(()) => sink(id, &whole_key, words),
                 failed => outcome = failed,
             }

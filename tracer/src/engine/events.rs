@@ -211,7 +211,10 @@ impl<'a> Trace<'a> {
                 }
                 _ = poll.tick() => {
                     self.meter.iter_mut().try_for_each(Meter::watch)?;
-                    self.drain()?;
+                    let now = monotonic_ns();
+                    if self.drain()? < TURN && !self.consumers.hold_handles() {
+                        self.aggregations.release_stacks(now);
+                    }
                     self.probes.refresh()?;
                     self.forget_cgroups()?;
                     self.attend(&mut keyboard)?;

@@ -165,15 +165,17 @@ impl Operations<'_> {
     pub fn use_cache(&self, op: Operation, inode: Operand, span: Operand) -> Operand {
         let b = self.b;
         let unread = b.cell(take(b, inode, self.fact(op, Offset), span, 0.into()));
-        if self.hooks.any(&[Probe::Unused]) {
-            b.when(b.get(unread).nonzero(), || {
+        b.when(b.get(unread).nonzero(), || {
+            // Whatever it has added was not for a write that is yet to come.
+            b.block(|none| Notes::find(b, b.current_task(), none).set(b, Note::AddedFile, 0));
+            if self.hooks.any(&[Probe::Unused]) {
                 let path = b.scratch(8 * PATH_FACTS.len() as u32);
                 for (fact, at) in PATH_FACTS.into_iter().zip((0..).step_by(8)) {
                     b.store_word(path, at, self.fact(op, fact));
                 }
                 with_path(b, inode, |table, key| b.update(table, key, path));
-            });
-        }
+            }
+        });
         b.select(self.fact(op, Kind).is(Probe::Read), b.get(unread), 0)
     }
 }
@@ -373,22 +375,28 @@ pub fn generate(ops: &Operations) {
             b.goto_if(b.field(inode, "i_mapping->a_ops->read_folio").zero(), other);
             b.goto_if(io::holds_metadata(b, inode).nonzero(), other);
             note_fetched(ops, b.address(inode), offset, size);
-            Notes::make(b, other).set(b, Note::AddedFolio, b.address(folio_in(context)));
+            let notes = Notes::make(b, other);
+            let (inode, [offset, size]) = range_of(b, folio_in(context));
+            let gap = b.or(
+                b.xor(notes.get(b, Note::AddedFile), b.address(inode)),
+                b.xor(notes.get(b, Note::AddedEnd), offset),
+            );
+            b.when(gap.nonzero(), || notes.set(b, Note::AddedStart, offset));
+            notes.set(b, Note::AddedFile, b.address(inode));
+            notes.set(b, Note::AddedEnd, b.add(offset, size));
         });
     });
-    // A write adds folios too, and dirties each at once. btrfs can drop them again before it ends.
+    // A write adds folios too, one or several, and then dirties them. btrfs can drop them again
+    // before it ends.
     generator.hook(tracepoint("writeback_dirty_folio"), |context| {
         b.block(|other| {
             let notes = Notes::find(b, b.current_task(), other);
-            b.goto_if(
-                notes
-                    .get(b, Note::AddedFolio)
-                    .differs(b.address(folio_in(context))),
-                other,
-            );
-            b.goto_if(notes.get(b, Note::FaultAddress).nonzero(), other);
-            notes.set(b, Note::AddedFolio, 0);
             let (inode, [offset, size]) = range_of(b, folio_in(context));
+            let note = |note| notes.get(b, note);
+            b.goto_if(note(Note::AddedFile).differs(b.address(inode)), other);
+            b.goto_if(offset.below(note(Note::AddedStart)), other);
+            b.goto_if(!offset.below(note(Note::AddedEnd)), other);
+            b.goto_if(note(Note::FaultAddress).nonzero(), other);
             take(b, b.address(inode), offset, size, 0.into());
         });
     });

@@ -92,6 +92,19 @@ impl Consumers {
         self.all.iter().any(|it| it.0.latest.is_some())
     }
 
+    /// Whether a stack or a symbol may be waiting to be named, other than in the ring buffer or
+    /// in the kernel's aggregations.
+    pub fn hold_handles(&self) -> bool {
+        self.all.iter().any(|(it, cells)| {
+            let performer = &it.performer;
+            it.plan.manifest.stores_handles
+                || it.latest.is_some()
+                || performer.analysis.is_some()
+                || !performer.speculations.is_empty()
+                || !cells.is_empty()
+        })
+    }
+
     pub fn has_screen(&mut self) -> bool {
         self.iter().any(|it| it.performer.output.is_screen())
     }

@@ -42,6 +42,10 @@ impl Speculations {
             .records
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.buffers.is_empty()
+    }
+
     /// How many records found their buffer full.
     pub fn overflowed(&self) -> u64 {
         self.overflowed

@@ -162,6 +162,11 @@ impl Stacks {
         frames
     }
 
+    /// See [`Collector::release`].
+    pub fn release(&self, named_until_ns: u64) {
+        (self.collector.iter()).for_each(|it| it.release(named_until_ns));
+    }
+
     /// If so, which stacks are lost shows only as they are named.
     pub fn may_be_lost(&self) -> bool {
         (self.collector.as_ref()).is_some_and(|it| it.has_dropped_stacks())
