@@ -25,6 +25,9 @@ pub struct Frame {
     pub kind: FrameKind,
 }
 
+/// A stack, innermost first. Stacks have most of their frames in common, and share them.
+pub type Frames = Arc<[Arc<Frame>]>;
+
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Source {
     /// As the compiler knew it.
@@ -32,7 +35,7 @@ pub struct Source {
     pub line: u32,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub enum FrameKind {
     /// A mark such as `[truncated]`, a bare address, or a frame that was read back from text.
     #[default]

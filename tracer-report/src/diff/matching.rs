@@ -151,7 +151,7 @@ fn forget_offsets(aggregation: &mut Aggregation) {
     for (mut key, cell) in std::mem::take(&mut aggregation.rows) {
         for value in &mut key {
             if let Value::Stack(frames) = value {
-                *frames = frames.iter().map(function).collect();
+                *frames = frames.iter().map(|it| function(it).into()).collect();
             }
         }
         aggregation.rows.entry(key).or_default().absorb(&cell);

@@ -1,5 +1,7 @@
 //! Values in their default forms.
 
+use std::sync::Arc;
+
 use tracer_common::frame::Frame;
 
 use super::dump;
@@ -47,7 +49,7 @@ fn frame(out: &mut Vec<u8>, frame: &Frame) {
 }
 
 /// A frame a line.
-pub fn frames(out: &mut Vec<u8>, indent: usize, frames: &[Frame]) {
+pub fn frames(out: &mut Vec<u8>, indent: usize, frames: &[Arc<Frame>]) {
     for each in frames {
         repeat(out, b' ', indent);
         frame(out, each);

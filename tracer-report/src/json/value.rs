@@ -73,7 +73,7 @@ impl Serialize for Value<'_> {
             Self::Text(bytes) => Text(Cow::Borrowed(bytes)).serialize(serializer),
             Self::Bytes(_) => serializer.serialize_str(&display::value::one_line(self)),
             Self::Symbol(frame) => text(frame).serialize(serializer),
-            Self::Stack(frames) => serializer.collect_seq(frames.iter().map(text)),
+            Self::Stack(frames) => serializer.collect_seq(frames.iter().map(|it| text(it))),
         }
     }
 }
@@ -118,7 +118,7 @@ impl<'de> Visitor<'de> for Nearest {
     fn visit_seq<A: SeqAccess<'de>>(self, mut texts: A) -> Result<Self::Value, A::Error> {
         let mut frames = Vec::new();
         while let Some(Text(text)) = texts.next_element()? {
-            frames.push(parse_frame(&text));
+            frames.push(parse_frame(&text).into());
         }
         Ok(Value::Stack(frames.into()))
     }

@@ -5,7 +5,7 @@ use std::hash::Hash;
 use std::sync::Arc;
 
 use indexmap::IndexMap;
-use tracer_common::frame::Frame;
+use tracer_common::frame::{Frame, Frames};
 
 use super::frames;
 
@@ -113,13 +113,13 @@ pub struct Who {
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Stack {
-    pub kernel: Arc<[Frame]>,
-    pub user: Arc<[Frame]>,
+    pub kernel: Frames,
+    pub user: Frames,
 }
 
 impl Stack {
     /// Innermost first, without the scheduler's own.
-    pub fn frames(&self) -> impl Iterator<Item = &Frame> {
+    pub fn frames(&self) -> impl Iterator<Item = &Arc<Frame>> {
         frames::past_scheduler(&self.kernel)
             .iter()
             .chain(&*self.user)

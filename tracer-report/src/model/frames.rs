@@ -1,5 +1,7 @@
 //! Which frames of a stack tell a reader something.
 
+use std::sync::Arc;
+
 use tracer_common::frame::Frame;
 
 /// The kernel functions that every sleep and every preemption ends in.
@@ -39,7 +41,7 @@ const RUNTIME_FUNCTIONS: [&str; 11] = [
     "[",
 ];
 
-fn starts_with_any(name: &Option<std::sync::Arc<str>>, starts: &[&str]) -> bool {
+fn starts_with_any(name: &Option<Arc<str>>, starts: &[&str]) -> bool {
     (name.as_deref()).is_some_and(|name| starts.iter().any(|start| name.starts_with(start)))
 }
 
@@ -48,13 +50,13 @@ pub fn is_scheduler(frame: &Frame) -> bool {
 }
 
 /// `frames` are innermost first.
-pub fn past_scheduler(frames: &[Frame]) -> &[Frame] {
+pub fn past_scheduler(frames: &[Arc<Frame>]) -> &[Arc<Frame>] {
     &frames[frames.iter().take_while(|it| is_scheduler(it)).count()..]
 }
 
 /// The innermost function of Python or Java; if possible, one that did not come with the runtime.
-fn interpreted_function(user: &[Frame]) -> Option<&str> {
-    let named = |it: &&Frame| it.is_interpreted() && !starts_with_any(&it.function, &["["]);
+fn interpreted_function(user: &[Arc<Frame>]) -> Option<&str> {
+    let named = |it: &&Arc<Frame>| it.is_interpreted() && !starts_with_any(&it.function, &["["]);
     let is_standard = |it: &Frame| {
         let file = it.source.as_ref().map_or("", |it| &it.file);
         starts_with_any(&it.function, &["java.", "javax.", "jdk.", "sun."])
@@ -68,11 +70,11 @@ fn interpreted_function(user: &[Frame]) -> Option<&str> {
 }
 
 /// The innermost function that the program's authors wrote.
-pub fn own_function(user: &[Frame]) -> Option<&str> {
+pub fn own_function(user: &[Arc<Frame>]) -> Option<&str> {
     if let found @ Some(_) = interpreted_function(user) {
         return found;
     }
-    let is_own = |it: &&Frame| {
+    let is_own = |it: &&Arc<Frame>| {
         !starts_with_any(&it.module, &RUNTIME_FILES)
             && !starts_with_any(&it.function, &RUNTIME_FUNCTIONS)
     };

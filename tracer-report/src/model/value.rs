@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::sync::Arc;
 
-use tracer_common::frame::Frame;
+use tracer_common::frame::{Frame, Frames};
 use tracer_common::value::IntType;
 
 use crate::page::put;
@@ -18,8 +18,7 @@ pub enum Value<'a> {
     /// Any bytes but NUL.
     Text(Cow<'a, [u8]>),
     Bytes(Cow<'a, [u8]>),
-    /// Innermost first.
-    Stack(Arc<[Frame]>),
+    Stack(Frames),
     Symbol(Arc<Frame>),
 }
 

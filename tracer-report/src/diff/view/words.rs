@@ -83,7 +83,7 @@ pub fn verdict(verdict: Verdict) -> &'static str {
 /// A stack is its functions, from the outermost.
 pub fn key(column: &Column, value: &Value) -> String {
     if let Value::Stack(frames) = value {
-        return Vec::from_iter(frames.iter().rev().map(functions::name)).join(";");
+        return Vec::from_iter(frames.iter().rev().map(|it| functions::name(it))).join(";");
     }
     let mut text = Vec::new();
     rows::cell(&mut text, column, value);

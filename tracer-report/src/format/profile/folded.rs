@@ -84,7 +84,7 @@ fn fold(
     }
     names.extend(causes.into_iter().map(label));
     let first_frame = names.len();
-    names.extend(path.frames.iter().map(functions::name));
+    names.extend(path.frames.iter().map(|it| functions::name(it)));
     if names.is_empty() {
         names.push("[unknown]".into());
     }

@@ -2,6 +2,7 @@
 
 use std::cmp::Reverse;
 use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
 
 use indexmap::IndexMap;
 use tracer_common::frame::Frame;
@@ -55,14 +56,14 @@ pub struct Tallies(pub IndexMap<Frame, Tally>);
 impl Tallies {
     pub fn new(profile: &Profile, group: fn(&Frame) -> Frame) -> Self {
         let mut all = IndexMap::<Frame, Tally>::new();
-        let nowhere = [Frame::default()];
+        let nowhere = [Arc::default()];
         for (path, weight) in profile.weighted() {
             let frames = if path.frames.is_empty() {
                 &nowhere[..]
             } else {
                 &path.frames
             };
-            let place = |frame| {
+            let place = |frame: &Arc<Frame>| {
                 let entry = all.entry(group(frame));
                 let at = entry.index();
                 entry.or_default();

@@ -149,8 +149,8 @@ impl Tables {
     }
 
     /// `frames` are outermost first: a function, and the calls that are inlined in it.
-    fn location(&mut self, frames: &[Frame]) -> u64 {
-        let line = |frame: &Frame| {
+    fn location(&mut self, frames: &[Arc<Frame>]) -> u64 {
+        let line = |frame: &Arc<Frame>| {
             let source = frame.source.as_ref();
             let function = (functions::of(frame), source.map(|it| it.file.clone()));
             (
@@ -266,15 +266,10 @@ fn write(collection: &Collection, out: &mut Vec<u8>) -> io::Result<()> {
             // With no stack, as by line, the keys are all that there is to show.
             if location_id.is_empty() {
                 let keys = path.labels.iter().rev().filter(|text| !text.is_empty());
-                location_id.extend(keys.map(|text| {
-                    tables.location(&[Frame {
-                        function: Some(text.as_str().into()),
-                        ..Frame::default()
-                    }])
-                }));
+                location_id.extend(keys.map(|text| tables.location(&[Frame::marker(text).into()])));
             }
             if location_id.is_empty() {
-                location_id.push(tables.location(&[Frame::default()]));
+                location_id.push(tables.location(&[Arc::default()]));
             }
             let mut label: Vec<_> = (profile.label_columns.iter().zip(&path.labels))
                 .filter(|(_, text)| !text.is_empty())

@@ -28,7 +28,7 @@ fn stack(module: &str, names: &[&str]) -> Value<'static> {
         function: Some(Arc::from(*name)),
         ..Frame::unnamed(offset)
     };
-    Value::Stack(names.iter().zip(1..).map(frame).collect())
+    Value::Stack(names.iter().zip(1..).map(frame).map(Arc::new).collect())
 }
 
 fn aggregation(name: &str, function: AggFunction, rows: &[Row]) -> Aggregation {

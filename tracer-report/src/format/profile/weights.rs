@@ -3,9 +3,10 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use foldhash::HashMap;
 use indexmap::IndexMap;
 use tracer_common::aggregation::AggFunction;
-use tracer_common::frame::Frame;
+use tracer_common::frame::{Frame, FrameKind};
 use tracer_common::value::Unit;
 
 use crate::display::{caption, value};
@@ -25,7 +26,7 @@ pub struct Path {
     /// The keys that are not stacks, as text; empty where there is nothing to show.
     pub labels: Vec<String>,
     /// Outermost first. A key between two stacks is here, as a frame of no module.
-    pub frames: Vec<Frame>,
+    pub frames: Vec<Arc<Frame>>,
 }
 
 /// Another aggregation of the same table, such as the number of sleeps behind a time.
@@ -65,6 +66,8 @@ pub struct Profile {
     /// How many keys had a total below 0.
     negative: usize,
     keeps_lines: bool,
+    /// One frame for each function, which the paths share.
+    functions: HashMap<(Frame, FrameKind), Arc<Frame>>,
 }
 
 fn unit_of(schema: &Schema) -> Option<Unit> {
@@ -96,16 +99,13 @@ fn arrange(columns: &[Column]) -> (Vec<usize>, Vec<usize>) {
     ((0..first).chain(end..columns.len()).collect(), frames)
 }
 
-fn frames_of(column: &Column, key: &Value, out: &mut Vec<Frame>) {
+fn frames_of(column: &Column, key: &Value, out: &mut Vec<Arc<Frame>>) {
     if let Value::Stack(frames) = key {
         return out.extend(frames.iter().rev().cloned());
     }
     let text = label(key);
     if !text.is_empty() {
-        out.push(Frame {
-            function: Some(Arc::from(format!("[{}: {text}]", column.label))),
-            ..Frame::default()
-        });
+        out.push(Frame::marker(&format!("[{}: {text}]", column.label)).into());
     }
 }
 
@@ -150,6 +150,7 @@ impl Profile {
             omitted: BTreeSet::new(),
             negative: 0,
             keeps_lines,
+            functions: HashMap::default(),
         };
         if first.schema.function == AggFunction::Count {
             profile.name = if profile.sampled { "samples" } else { "events" }.into();
@@ -182,7 +183,12 @@ impl Profile {
     /// A sample can land on any instruction, so only its functions tell it from another.
     fn add(&mut self, mut path: Path, numbers: impl Iterator<Item = i128>) {
         if self.sampled && !self.keeps_lines {
-            path.frames = path.frames.iter().map(super::functions::of).collect();
+            for frame in &mut path.frames {
+                let function = self
+                    .functions
+                    .entry((super::functions::of(frame), frame.kind));
+                *frame = (function.or_insert_with_key(|it| it.0.clone().into())).clone();
+            }
         }
         let width = 1 + self.extras.len();
         let totals = self.paths.entry(path).or_insert_with(|| vec![0; width]);
@@ -211,6 +217,7 @@ impl Profile {
             extras: self.extras.clone(),
             paths: IndexMap::new(),
             omitted: BTreeSet::new(),
+            functions: HashMap::default(),
             ..*self
         };
         let mut groups = IndexMap::new();

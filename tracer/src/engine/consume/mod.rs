@@ -58,7 +58,7 @@ pub trait Kernel {
         let frame = Frame::unnamed(bits);
         match reference {
             Reference::Handle(Handle::KernelStack | Handle::UserStack) => {
-                Value::Stack([frame].into())
+                Value::Stack([frame.into()].into())
             }
             _ => Value::Symbol(frame.into()),
         }

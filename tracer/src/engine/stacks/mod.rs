@@ -7,7 +7,7 @@ use std::cell::OnceCell;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
-use tracer_common::frame::Frame;
+use tracer_common::frame::{Frame, Frames};
 use tracer_common::loss::{Loss, LossKind, Lost};
 use tracer_common::stack::{self, Ending, UserFrame, stack_message};
 use tracer_common::value::Handle;
@@ -125,16 +125,16 @@ impl Stacks {
         frames.pop().unwrap_or_default()
     }
 
-    fn stack(&mut self, handle: u64) -> Arc<[Frame]> {
+    fn stack(&mut self, handle: u64) -> Frames {
         match handle {
             stack::EMPTY => return [].into(),
-            stack::LOST => return [Frame::marker("[lost]")].into(),
+            stack::LOST => return self.named.share([Frame::marker("[lost]")]),
             _ => {}
         }
         let Some((words, collector)) =
             (self.collector.as_ref()).and_then(|it| Some((it.stack(handle)?, it)))
         else {
-            return [Frame::marker("[lost]")].into();
+            return self.named.share([Frame::marker("[lost]")]);
         };
         if let Some(frames) = self.named.get(handle) {
             return frames;
@@ -155,7 +155,7 @@ impl Stacks {
         } else if ending == Ending::Truncated as u64 {
             frames.push(Frame::marker("[truncated]"));
         }
-        let frames: Arc<[_]> = frames.into();
+        let frames = self.named.share(frames);
         if is_final {
             self.named.add(handle, &frames);
         }
