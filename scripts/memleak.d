@@ -24,7 +24,7 @@
 
 /* A library need not have every one of the functions. */
 #pragma D option zdefs
-#pragma D option dynvarkeys=4194304
+#pragma D keys live 4194304
 
 struct block {
 	bytes_t size;

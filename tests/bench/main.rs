@@ -13,6 +13,7 @@ mod row;
 mod runtimes;
 mod starts;
 mod tools;
+mod traps;
 mod work;
 
 use std::env;
@@ -53,6 +54,7 @@ fn main() -> Result<ExitCode> {
     let mut rows = calls::rows(scale);
     rows.extend(tools::rows(scale));
     rows.extend(runtimes::rows());
+    rows.extend(traps::rows(scale));
     rows.extend(ring::rows(scale));
     rows.extend(starts::rows(rounds));
     rows.extend(footprint::rows(scale));

@@ -65,6 +65,7 @@ pub fn tests() -> Vec<Test> {
             );
         }
         add("in_a_module".into(), Box::new(move || in_a_module(mpi)));
+        add("in_finalize".into(), Box::new(move || in_finalize(mpi)));
         add("two_hosts".into(), Box::new(move || two_hosts(mpi)));
     }
     let once =
@@ -134,6 +135,14 @@ fn has_matrix(output: &Output, matrix: Matrix) -> Result<()> {
     assert_eq!(sums(output, "sent_messages", &[0, 1])?, expected(|it| it.2));
     assert_eq!(sums(output, "sent_bytes", &[0, 1])?, expected(|it| it.3));
     Ok(())
+}
+
+fn in_finalize(mpi: Mpi) -> Result<()> {
+    let folder = mpi.patterns()?;
+    let job = mpi.traced(folder.path(), "--format json", "farewell");
+    let output = job.succeed()?;
+    assert_eq!(sums(&output, "unmatched", &[])?[&vec![]], 0);
+    has_matrix(&output, RING)
 }
 
 /// The slow rank sleeps for three quarters of a second, and all three others wait for most of that.

@@ -29,5 +29,6 @@ pub mod runtime;
 pub mod stack;
 pub mod state;
 pub mod text_file;
+pub mod threads;
 pub mod usage;
 pub mod value;

@@ -214,7 +214,7 @@ enum Takes {
 }
 
 const ANY: u64 = i64::MAX as u64;
-const MAX_KEYS: u64 = 1 << 26;
+pub const MAX_KEYS: u64 = 1 << 26;
 /// The bytes that a key and its value are taken to need, to turn a size into a count of keys.
 const BYTES_PER_KEY: u64 = 64;
 const IGNORED_SIZE: Takes = Takes::Size(0, ANY, |_, _| {});

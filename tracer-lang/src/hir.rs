@@ -62,6 +62,14 @@ pub struct Variable {
     /// Empty unless it is an associative array.
     pub keys: Vec<Ty>,
     pub ty: Ty,
+    /// How many keys it has room for, if that is more than `dynvarkeys`.
+    pub room: u32,
+}
+
+impl Variable {
+    pub fn most_keys(&self, options: &Options) -> u32 {
+        self.room.max(options.dynvarkeys)
+    }
 }
 
 #[derive(Clone, Debug)]

@@ -112,11 +112,31 @@ static bool is_traced(struct call *call)
 	return call->binding.identity == abi.identity;
 }
 
+/* `MPI_Finalize` first runs the program's callbacks, which may still communicate. */
+static bool is_from_callback(struct call *call)
+{
+	return thread.inside && call < thread.inside && thread.inside->function->handle == finalise &&
+	       call->function->handle != finalise && call->binding.identity == abi.identity;
+}
+
+/* Its time is that of the call around it. */
+static int wrap_inner(struct call *call)
+{
+	struct call *outer = thread.inside;
+	thread.inside = call;
+	call->start = now();
+	call->function->handle(call);
+	thread.inside = outer;
+	return call->result;
+}
+
 int wrap(struct call *call)
 {
 	/* `MPI_ERR_OTHER` in most. Without us, the program would have found no such function. */
 	if (!call->binding.real)
 		return 15;
+	if (is_from_callback(call))
+		return wrap_inner(call);
 	if (!is_traced(call)) {
 		proceed(call);
 		return call->result;

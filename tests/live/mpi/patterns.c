@@ -160,6 +160,22 @@ static void astray(int is_stuck)
 	}
 }
 
+// A ring in a callback of MPI_Finalize, where libraries tidy up.
+static int last_words(MPI_Comm comm, int key, void *value, void *state)
+{
+	for (int round = 0; round < ROUNDS; round++)
+		MPI_Sendrecv(data, 100, MPI_DOUBLE, (rank + 1) % size, 0, spare, 100, MPI_DOUBLE, (rank + size - 1) % size, 0,
+			     MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+	return MPI_Barrier(MPI_COMM_WORLD);
+}
+
+static void farewell(void)
+{
+	int key;
+	MPI_Comm_create_keyval(MPI_COMM_NULL_COPY_FN, last_words, &key, NULL);
+	MPI_Comm_set_attr(MPI_COMM_SELF, key, NULL);
+}
+
 int main(int argc, char **argv)
 {
 	MPI_Init(&argc, &argv);
@@ -175,6 +191,8 @@ int main(int argc, char **argv)
 		rarer();
 	else if (!strcmp(argv[1], "polling"))
 		polling();
+	else if (!strcmp(argv[1], "farewell"))
+		farewell();
 	else
 		astray(!strcmp(argv[1], "stuck"));
 	return MPI_Finalize();

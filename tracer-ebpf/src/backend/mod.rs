@@ -19,9 +19,10 @@ mod optimise;
 mod print;
 
 use std::cmp::Reverse;
-use std::panic::resume_unwind;
-use std::sync::atomic::{AtomicUsize, Ordering};
-use std::{iter, mem, thread};
+use std::convert::Infallible;
+use std::mem;
+
+use tracer_common::threads::side_by_side;
 
 use crate::ir::{FuncId, Function, Linkage, Module, Program};
 use isa::{Code, Symbol};
@@ -29,7 +30,6 @@ use optimise::Reuse;
 
 /// A program with this many blocks takes longer to compile than a thread does to start.
 const LARGE: usize = 200;
-const MOST_THREADS: usize = 8;
 
 /// Why there is no object file.
 #[derive(Debug, thiserror::Error)]
@@ -63,7 +63,7 @@ pub fn assemble(mut module: Module, mut listing: Option<&mut String>) -> Result<
         listing.push_str(&print::declarations(&module));
     }
     let is_listed = listing.is_some();
-    let compiled = side_by_side(&programs, |program| {
+    let compiled = each_program(&programs, |program| {
         let compile = |reuse| -> Result<_, Error> {
             let mut own = is_listed.then(String::new);
             let functions = compile_program(&module, program, reuse, own.as_mut())?;
@@ -86,7 +86,7 @@ pub fn assemble(mut module: Module, mut listing: Option<&mut String>) -> Result<
 }
 
 /// What `compile` gives for each program, in their order. There is a thread for each large one.
-fn side_by_side<T: Send>(programs: &[Program], compile: impl Fn(&Program) -> T + Sync) -> Vec<T> {
+fn each_program<T: Send>(programs: &[Program], compile: impl Fn(&Program) -> T + Sync) -> Vec<T> {
     let blocks = |at: &usize| -> usize {
         let functions = programs[*at].functions.iter();
         functions.map(|it| it.blocks.len()).sum()
@@ -94,22 +94,8 @@ fn side_by_side<T: Send>(programs: &[Program], compile: impl Fn(&Program) -> T +
     let mut order = Vec::from_iter(0..programs.len());
     order.sort_by_cached_key(|at| Reverse(blocks(at)));
     let large = order.iter().filter(|at| blocks(at) >= LARGE).count();
-    let taken = AtomicUsize::new(0);
-    let work = || {
-        let next = iter::from_fn(|| order.get(taken.fetch_add(1, Ordering::Relaxed)));
-        Vec::from_iter(next.map(|&at| (at, compile(&programs[at]))))
-    };
-    let mut done = thread::scope(|scope| {
-        let cpus = || thread::available_parallelism().map_or(1, usize::from);
-        let helpers = (1..large.min(MOST_THREADS)).take_while(|&threads| threads < cpus());
-        let spawn = |_| thread::Builder::new().spawn_scoped(scope, work).ok();
-        let helpers = Vec::from_iter(helpers.filter_map(spawn));
-        let mut done = work();
-        for helper in helpers {
-            done.extend(helper.join().unwrap_or_else(|panic| resume_unwind(panic)));
-        }
-        done
-    });
+    let run = |&at: &usize| Ok::<_, Infallible>((at, compile(&programs[at])));
+    let Ok(mut done) = side_by_side(&order, large, || Ok(()), run);
     done.sort_by_key(|it| it.0);
     Vec::from_iter(done.into_iter().map(|it| it.1))
 }

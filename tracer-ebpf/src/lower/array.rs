@@ -66,7 +66,8 @@ pub(super) fn spilling(program: &Program, definitions: &dyn Definitions) -> Vec<
 
 impl Generator<'_> {
     pub(super) fn array_map(&self, array: VarId) -> Operand {
-        let (slot, entries) = (self.layout.slot(array), self.program.options.dynvarkeys);
+        let (slot, program) = (self.layout.slot(array), self.program);
+        let entries = program.variables[array.0 as usize].most_keys(&program.options);
         (self.b).map(
             &format!("array_{}", array.0),
             MapKind::Hash,
@@ -182,7 +183,7 @@ impl Generator<'_> {
         let no_room = format!(
             "dropped: there was no room for a new key; raise -x dynvarkeys, which is {}, \
              or free elements by assigning 0",
-            self.program.options.dynvarkeys
+            variable.most_keys(&self.program.options)
         );
         let no_memory =
             "dropped: new keys came faster than the kernel could find memory for them".into();

@@ -28,7 +28,8 @@ impl<'l> Lowerer<'l> {
             [ProbeId::BEGIN | ProbeId::END] => self.complexity.arrays_walked(),
             _ => 0,
         };
-        let elements = options.dynvarkeys.saturating_mul(arrays);
+        let sizes = (self.generator.program.variables.iter()).map(|it| it.most_keys(options));
+        let elements = sizes.max().unwrap_or(0).saturating_mul(arrays);
         elements.saturating_add(options.loopturns).min(MOST_TURNS)
     }
 

@@ -36,7 +36,7 @@ use crate::diagnostic::{Diagnostic, Result};
 use crate::env::Environment;
 use crate::hir::{self, Span};
 use crate::syntax::Parsed;
-use crate::syntax::ast::{Item, Name};
+use crate::syntax::ast::{Item, Name, Pragma};
 use crate::types::{TypeId, Types};
 use crate::{Compiled, limits};
 
@@ -125,6 +125,12 @@ pub fn check(parsed: &Parsed, options: Options, env: &mut dyn Environment) -> Re
     checker.check_inlines()?;
     checker.check_translators()?;
     checker.warn_of_descriptions(&clauses);
+    // Only now do the arrays exist that were never declared.
+    for (pragma, span) in &parsed.pragmas {
+        if let Pragma::Keys(name, keys) = pragma {
+            checker.variables.make_room(name, *keys, *span)?;
+        }
+    }
     let program = hir::Program {
         aggregations: checker.finish_aggregations()?,
         variables: checker.variables.finish(&checker.types),

@@ -79,6 +79,7 @@ impl Checker<'_> {
                     self.require_own(name, *span)?;
                     self.attributes.insert(name.clone(), *stability);
                 }
+                Pragma::Keys(..) => {}
                 Pragma::Binding(name) => self.require_own(name, *span)?,
                 Pragma::DependsOn(Part::Module, name) if KERNEL.contains(&&**name) => {}
                 Pragma::DependsOn(Part::Module, name) => {

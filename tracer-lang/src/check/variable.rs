@@ -19,6 +19,8 @@ pub struct Variable {
     pub unit: CommonUnit,
     /// Given on first use, so that unused declarations cost nothing.
     pub id: Option<VarId>,
+    /// From `#pragma D keys`, or 0.
+    room: u32,
 }
 
 /// Where a variable that is read too early can learn its type.
@@ -158,8 +160,23 @@ impl<'a> Variables<'a> {
             declared,
             unit,
             id: None,
+            room: 0,
         });
         self.all.len() - 1
+    }
+
+    /// `name` is as the script spells it.
+    pub fn make_room(&mut self, name: &str, keys: u32, span: Span) -> Result<()> {
+        let is_it = |it: &&mut Variable| !it.keys.is_empty() && spell(it.scope, &it.name) == name;
+        let Some(array) = self.all.iter_mut().find(is_it) else {
+            bail!(
+                D_PRAGMA_UNUSED,
+                span,
+                "the program has no associative array `{name}`"
+            );
+        };
+        array.room = keys;
+        Ok(())
     }
 
     pub fn finish(&self, types: &Types) -> Vec<hir::Variable> {
@@ -168,6 +185,7 @@ impl<'a> Variables<'a> {
             scope: variable.scope,
             keys: variable.keys.iter().map(|&key| types.repr(key)).collect(),
             ty: types.repr(variable.ty),
+            room: variable.room,
         };
         self.used
             .iter()

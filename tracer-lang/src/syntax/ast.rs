@@ -54,6 +54,7 @@ pub enum Pragma {
     Attributes(Name, Stability),
     Binding(Name),
     DependsOn(Part, Name),
+    Keys(Name, u32),
 }
 
 #[derive(Debug)]

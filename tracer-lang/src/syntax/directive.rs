@@ -1,7 +1,9 @@
 //! Lines that start with `#`.
 
+use tracer_common::options::MAX_KEYS;
 use tracer_common::options::{OptionError, Options, Stability, Version};
 use tracer_common::probe::Part;
+use tracer_common::quantity;
 
 use super::ast::Pragma;
 use super::lexer::{Lexer, is_blank, is_word_char, prefix};
@@ -100,6 +102,24 @@ fn binding(words: &[&str], span: Span) -> Result<Pragma> {
     )
 }
 
+fn keys(words: &[&str], span: Span) -> Result<Pragma> {
+    let [name, count] = *words else {
+        bail!(
+            D_PRAGMA_MALFORM,
+            span,
+            "expected `keys`, an array's name and a number"
+        );
+    };
+    match quantity::bytes(count) {
+        Ok(keys @ 1..=MAX_KEYS) => Ok(Pragma::Keys(name.into(), keys as u32)),
+        _ => bail!(
+            D_PRAGMA_INVAL,
+            span,
+            "`{count}` is not a number from 1 to {MAX_KEYS}"
+        ),
+    }
+}
+
 impl Lexer<'_, '_> {
     fn defer(&mut self, pragma: Option<Pragma>, span: Span) -> Result<()> {
         if let Some(pragma) = pragma.filter(|_| self.kind != SourceKind::Library) {
@@ -192,10 +212,11 @@ impl Lexer<'_, '_> {
             ),
             ["attributes", ref rest @ ..] => self.defer(attributes(rest, span)?, span),
             ["binding", ref rest @ ..] => self.defer(Some(binding(rest, span)?), span),
+            ["keys", ref rest @ ..] => self.defer(Some(keys(rest, span)?), span),
             ["line", ref rest @ ..] => line_marker(&rest.join(" "), span),
             [] | ["ident", ..] => Ok(()),
             [word, ..] => Err(error!(D_PRAGMA_INVAL, span, "unknown pragma `{word}`")
-                .suggesting(word, ["option", "depends_on"])),
+                .suggesting(word, ["option", "depends_on", "keys"])),
         }
     }
 

@@ -300,7 +300,7 @@ impl<'t> GoFunction<'t> {
     fn source(self, at: u32) -> Option<Source> {
         Some(Source {
             file: self.file(at)?.into(),
-            line: self.value(self.field(LINES)?, at)?,
+            line: self.value(self.field(LINES)?, at).filter(|&it| it != 0)?,
         })
     }
 

@@ -1,10 +1,9 @@
 //! Hands the object file to the kernel, and explains a refusal.
 
+use std::cmp::Reverse;
 use std::collections::HashMap;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::panic::resume_unwind;
-use std::sync::Mutex;
-use std::{io, iter, thread};
+use std::{io, thread};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use aya::programs::{Program, ProgramError};
@@ -12,14 +11,13 @@ use aya::{Ebpf, EbpfLoader};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use rustix::thread::CapabilitySet;
 use tracer_common::manifest::{Hook, Manifest};
+use tracer_common::threads::side_by_side;
 use tracer_process::proc;
 
-use super::lock;
 use super::typed::{self, Linked};
 use tracer_sys::program::Refusal;
 
 const WHOLE_LOG: &str = "TRACER_VERIFIER_LOG";
-const MOST_LOADERS: usize = 8;
 const LOG_LINES: usize = 6;
 /// More than aya's feature probes and the compiler hold together, and fewer than any run needs.
 const SPARE_DESCRIPTORS: usize = 12;
@@ -85,33 +83,15 @@ fn load_side_by_side(
     first: impl FnOnce() -> Result<()>,
 ) -> Result<HashMap<String, OwnedFd>> {
     // One program may serve several hooks. The longest are begun first.
-    hooks.sort_by_key(|hook| (linked.length(&hook.program), &hook.program));
+    hooks.sort_by_key(|hook| (Reverse(linked.length(&hook.program)), &hook.program));
     hooks.dedup_by_key(|hook| &hook.program);
-    let cpus = thread::available_parallelism().map_or(1, usize::from);
-    let helpers = hooks.len().min(cpus.min(MOST_LOADERS) - 1);
-    let waiting = Mutex::new(hooks);
-    let load = |hook: &Hook| {
+    let loaded = side_by_side(&hooks, hooks.len() + 1, first, |hook| {
         let name = hook.program.clone();
         let program = (linked.load(&name, &typed::purpose(hook)?)?)
             .map_err(|Refusal { error, log }| rejection(&name, error, &log))?;
         Ok((name, program))
-    };
-    let work = || -> Result<Vec<_>> {
-        let loaded = iter::from_fn(|| lock(&waiting).pop())
-            .map(load)
-            .collect::<Result<_>>();
-        loaded.inspect_err(|_| lock(&waiting).clear())
-    };
-    thread::scope(|scope| {
-        let spawn = |_| thread::Builder::new().spawn_scoped(scope, work).ok();
-        let helpers = Vec::from_iter((0..helpers).filter_map(spawn));
-        first()?;
-        let mut all = HashMap::from_iter(work()?);
-        for helper in helpers {
-            all.extend(helper.join().unwrap_or_else(|panic| resume_unwind(panic))?);
-        }
-        Ok(all)
-    })
+    });
+    loaded.map(HashMap::from_iter)
 }
 
 fn load_by_aya(ebpf: &mut Ebpf, name: &str) -> Result<()> {

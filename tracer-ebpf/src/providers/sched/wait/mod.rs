@@ -17,8 +17,8 @@ pub use self::notes::storage;
 use self::notes::{Note, Notes};
 pub use self::sleep::Sleep;
 use self::sleep::{Known, Stage};
-use super::Plan;
 use super::event::Thread;
+use super::{Plan, Probe};
 use crate::build::Builder;
 use crate::ir::Operand;
 use crate::providers::Named;
@@ -67,7 +67,7 @@ pub enum Wait {
 
 /// Whether the script asks about sleeps, and not only about waits for a CPU.
 pub fn follows_wakers(plan: &Plan) -> bool {
-    use super::Probe::{self, *};
+    use Probe::*;
     [Probe::Sleep, Wakeup, Slept, ThreadBegin]
         .into_iter()
         .any(|it| plan.explains_at(it))
@@ -84,10 +84,14 @@ pub fn generate(plan: &Plan) {
 /// As a thread leaves its CPU.
 pub fn note_departure(plan: &Plan, task: Pointer, state: Operand) {
     let b = plan.generator.b;
-    with_notes(plan, task, |notes| {
-        notes.set(b, Note::Switches, b.switches(task));
-        b.when(state.zero(), || quota::note(b, task, notes));
-    });
+    if follows_wakers(plan) || plan.explains_at(Probe::Unfinished) {
+        with_notes(plan, task, |notes| {
+            notes.set(b, Note::Switches, b.switches(task));
+            b.when(state.zero(), || quota::note(b, task, notes));
+        });
+    } else if plan.explains {
+        b.when(state.zero(), || note_wakeup(plan, task));
+    }
 }
 
 /// As a thread is put on a run queue.
@@ -108,9 +112,11 @@ pub fn note_waker(plan: &Plan, task: Pointer) {
 
 /// Once a thread's wait has been reported.
 pub fn note_arrival(plan: &Plan, task: Pointer) {
-    with_notes(plan, task, |notes| {
-        notes.set(plan.generator.b, Note::State, 0)
-    });
+    if follows_wakers(plan) {
+        with_notes(plan, task, |notes| {
+            notes.set(plan.generator.b, Note::State, 0)
+        });
+    }
 }
 
 fn with_notes(plan: &Plan, task: Pointer, body: impl FnOnce(Notes)) {
@@ -136,7 +142,12 @@ pub fn describe(thread: Thread, wait: Wait) -> Sleep {
             length,
         ],
     };
-    Sleep::new(b, wait.task(thread), given)
+    let task = wait.task(thread);
+    let registers = match wait {
+        Wait::Runnable(_) => 0.into(),
+        _ => b.scalar(b.user_registers(task)),
+    };
+    Sleep::new(b, task, registers, given)
 }
 
 impl Wait {
@@ -152,18 +163,26 @@ impl Wait {
 
 pub fn fact(thread: Thread, wait: Wait, sleep: Sleep, fact: WaitFact) -> Operand {
     let (generator, b) = (thread.plan.generator, thread.plan.generator.b);
-    sleep.routine(b, "explain_wait", |sleep| {
+    let is_runnable = matches!(wait, Wait::Runnable(_));
+    if is_runnable && matches!(fact, Throttled) {
+        return quota::throttled(b, sleep.notes(b), sleep.known(b, Known::Length));
+    }
+    let name = ["explain_wait", "explain_runnable"][usize::from(is_runnable)];
+    sleep.routine(b, name, |sleep| {
         b.return_if(sleep.known(b, Known::IsFilled).nonzero(), 0);
         sleep.note(b, Known::IsFilled, 1);
         WaitFact::ALL
             .iter()
             .for_each(|&fact| sleep.set_fact(b, fact, 0));
         let is_used = |fact: WaitFact| generator.uses_fact(&[WaitFact::NAMES[fact as usize]]);
-        b.either(
-            sleep.known(b, Known::Stage).is(Stage::Runnable as u32),
-            || explain_runnable(b, sleep, is_used),
-            || explain_sleep(b, sleep, is_used),
-        );
+        match is_runnable {
+            true => explain_runnable(b, sleep, is_used),
+            false => b.either(
+                sleep.known(b, Known::Stage).is(Stage::Runnable as u32),
+                || explain_runnable(b, sleep, is_used),
+                || explain_sleep(b, sleep, is_used),
+            ),
+        }
         0.into()
     });
     match fact {

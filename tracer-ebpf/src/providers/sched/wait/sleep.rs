@@ -42,11 +42,12 @@ const SIZE: u32 = FACTS + 8 * WaitFact::ALL.len() as u32;
 pub struct Sleep(Operand);
 
 impl Sleep {
-    pub fn new(b: &Builder, task: Pointer, [stage, state, length]: [Operand; 3]) -> Self {
+    pub fn new(b: &Builder, task: Pointer, registers: Operand, given: [Operand; 3]) -> Self {
+        let [stage, state, length] = given;
         let sleep = Self(b.scratch(SIZE));
         sleep.note(b, Known::Notes, Notes::to_read(b, task).0);
         sleep.note(b, Known::Task, b.address(task));
-        sleep.note(b, Known::Registers, b.scalar(b.user_registers(task)));
+        sleep.note(b, Known::Registers, registers);
         sleep.note(b, Known::Stage, stage);
         sleep.note(b, Known::State, state);
         sleep.note(b, Known::Length, length);
