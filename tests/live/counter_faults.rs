@@ -185,7 +185,9 @@ fn under_limits(command: Command, limits: impl Iterator<Item = String>, cause: &
     for limit in limits {
         let output = run(&limit)?;
         let worked = command.has_figures(&output) && shape(&output)? == whole;
-        let refused = output.status == 1 && output.stderr.contains(cause);
+        // The C library aborts by itself if it is the one to run out, as a thread starts.
+        let aborted = output.stderr.contains("failed to register TLS destructor");
+        let refused = (output.status == 1 || aborted) && output.stderr.contains(cause);
         ensure!(worked || refused, "ulimit {limit}: {output}");
         outcomes[usize::from(worked)] += 1;
     }

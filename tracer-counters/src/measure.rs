@@ -5,9 +5,11 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::io;
+use std::sync::LazyLock;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow, bail};
+use rustix::time::{ClockId, clock_gettime};
 use tracer_common::usage::BadUsage;
 use tracer_report::model::counters::{Figure, FigureKind, Missing, Row, Scope};
 
@@ -19,8 +21,12 @@ use crate::report::{Report, Value, sum};
 use crate::topology::Topology;
 use crate::usage;
 
-/// What a command may spend outside its counters, before its `exec` and after its exit.
-const UNCOUNTED_NS: f64 = 20e6;
+/// What a command may spend outside its counters, before its `exec` and after its exit. That is more
+/// on a slow machine, which shows in the time that we took to start.
+static UNCOUNTED_NS: LazyLock<f64> = LazyLock::new(|| {
+    let own = clock_gettime(ClockId::ProcessCPUTime);
+    f64::max(20e6, (own.tv_sec as f64 * 1e9 + own.tv_nsec as f64) / 4.0)
+});
 const CHANGES: &str = "/sys/kernel/uevent_seqnum";
 const GET_PRIVILEGE: &str = "run as root, or lower kernel.perf_event_paranoid";
 
@@ -401,7 +407,7 @@ impl<'a> Measurement<'a> {
         if let (Subject::Command(_), Some(on_cpu)) = (&self.subject, on_cpu) {
             self.on_cpu_ns += on_cpu.value;
             let charged = now.user_ns.unwrap_or(0) + now.system_ns.unwrap_or(0);
-            self.was_dropped |= charged as f64 > 1.5 * self.on_cpu_ns + UNCOUNTED_NS;
+            self.was_dropped |= charged as f64 > 1.5 * self.on_cpu_ns + *UNCOUNTED_NS;
         }
         let scope = match self.follows_process() {
             true => Scope::Process,

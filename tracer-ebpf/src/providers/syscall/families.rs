@@ -153,8 +153,12 @@ pub fn unnamed(descriptions: &[&ProbeName]) -> impl Iterator<Item = &'static For
 }
 
 /// One for each call that is named, and that no 64-bit program here can make. The names of most
-/// such calls show that, by their digits.
+/// such calls show that, by their digits. A script that also probes every call misses nothing.
 fn only_narrow(descriptions: &[&ProbeName], syscalls: &Syscalls) -> Vec<Doubt> {
+    let is_all = |it: &&ProbeName| it.provider == "syscall" && matches!(&*it.function, "" | "*");
+    if descriptions.iter().any(is_all) {
+        return Vec::new();
+    }
     let is_plain = |it: &ProbeName| {
         let name = it.function.as_str();
         it.provider == "syscall"

@@ -3,12 +3,14 @@
 
 use anyhow::Result;
 use tracer_common::aggregation::{AggFunction, AggId, MAX_MASK, MIN_MASK, Word};
-use tracer_report::model::{Aggregation, Cell, Outline};
+use tracer_report::model::{Aggregation, Cell, Key, Outline};
 
 use super::Kernel;
 use super::batch::Batch;
 use super::decode::{self, Malformed};
 use super::plan::Plan;
+
+const DECODED_AT_ONCE: usize = 256;
 
 pub struct Aggregator {
     entries: Vec<Entry>,
@@ -44,20 +46,22 @@ impl Entry {
                 1
             }
         };
-        for (key, bucket, words) in batch.cells(function) {
-            if bucket >= buckets {
-                return Err(Malformed);
+        // Finding a row misses the cache. Those misses overlap only with no allocation between them.
+        let (mut cells, mut decoded) = (batch.cells(function).peekable(), Vec::new());
+        while cells.peek().is_some() {
+            for (key, bucket, words) in cells.by_ref().take(DECODED_AT_ONCE) {
+                if bucket >= buckets {
+                    return Err(Malformed);
+                }
+                let mut values = Vec::with_capacity(plan.keys[index].len());
+                for slot in &plan.keys[index] {
+                    values.push(decode::resolved(key, slot, &plan.manifest, kernel)?.into_owned());
+                }
+                decoded.push((Key::from(values), bucket, words));
             }
-            let mut values = Vec::with_capacity(plan.keys[index].len());
-            for slot in &plan.keys[index] {
-                values.push(decode::resolved(key, slot, &plan.manifest, kernel)?.into_owned());
+            for (key, bucket, words) in decoded.drain(..) {
+                fold(rows.entry(key).or_default(), function, bucket, words);
             }
-            fold(
-                rows.entry(values.into()).or_default(),
-                function,
-                bucket,
-                words,
-            );
             self.changed = true;
         }
         Ok(())
