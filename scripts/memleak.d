@@ -25,6 +25,7 @@
 /* A library need not have every one of the functions. */
 #pragma D option zdefs
 #pragma D keys live 4194304
+#pragma D keys start_of 4194304
 
 struct block {
 	bytes_t size;

@@ -26,7 +26,7 @@ pub fn tests() -> Vec<Test> {
         Test::new("few_descriptors", few_descriptors),
         Test::new("little_memory", little_memory),
         Test::new("two_tracers_at_once", two_tracers_at_once),
-        // Debian builds `scsi_debug` only there.
+        // Debian's arm64 kernels have no `scsi_debug`.
         (Test::new("a_disk_that_is_removed", a_disk_that_is_removed).on(On::Guest)).only("x86_64"),
         Test::new("an_offline_cpu", an_offline_cpu).on(On::Guest),
     ]

@@ -62,7 +62,7 @@ pub struct Variable {
     /// Empty unless it is an associative array.
     pub keys: Vec<Ty>,
     pub ty: Ty,
-    /// How many keys it has room for, if that is more than `dynvarkeys`.
+    /// From `#pragma D keys`, or 0.
     pub room: u32,
 }
 

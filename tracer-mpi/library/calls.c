@@ -19,6 +19,8 @@ struct tally {
 static __thread struct {
 	/* The call that it is in. MPI's own calls, and Fortran's into C, are passed straight on. */
 	struct call *inside;
+	/* Its call of `MPI_Finalize`. Both are only compared: after a `longjmp`, their frames are gone. */
+	struct call *finalising;
 	/* When its last call returned. */
 	uint64_t left;
 	/* What has yet to be reported. A program can poll in vain millions of times a second. */
@@ -115,7 +117,7 @@ static bool is_traced(struct call *call)
 /* `MPI_Finalize` first runs the program's callbacks, which may still communicate. */
 static bool is_from_callback(struct call *call)
 {
-	return thread.inside && call < thread.inside && thread.inside->function->handle == finalise &&
+	return thread.inside && call < thread.inside && thread.inside == thread.finalising &&
 	       call->function->handle != finalise && call->binding.identity == abi.identity;
 }
 
@@ -200,6 +202,7 @@ void initialise(struct call *call)
 void finalise(struct call *call)
 {
 	struct comm *world = comm_of(abi.world);
+	thread.finalising = call;
 	if (proceed(call) && world)
 		arrive(world);
 	release(world);

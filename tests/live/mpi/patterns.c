@@ -1,5 +1,6 @@
 // Ways in which four ranks talk. Rank 2 is slow in each.
 #include <mpi.h>
+#include <setjmp.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -169,8 +170,33 @@ static int last_words(MPI_Comm comm, int key, void *value, void *state)
 	return MPI_Barrier(MPI_COMM_WORLD);
 }
 
+static jmp_buf back;
+
+static void leap(MPI_Comm *comm, int *error, ...)
+{
+	longjmp(back, 1);
+}
+
+// It overwrites the frames of a call that has been left.
+static __attribute__((noinline)) void deeper(void)
+{
+	volatile double rubbish[2000];
+	for (int at = 0; at < 2000; at++)
+		rubbish[at] = 1.5;
+	MPI_Barrier(MPI_COMM_WORLD);
+	rubbish[0] = 0;
+}
+
+// First an error handler leaves by longjmp.
 static void farewell(void)
 {
+	MPI_Errhandler handler;
+	MPI_Comm_create_errhandler(leap, &handler);
+	MPI_Comm_set_errhandler(MPI_COMM_WORLD, handler);
+	if (!setjmp(back))
+		MPI_Send(data, 1, MPI_DOUBLE, size, 0, MPI_COMM_WORLD);
+	deeper();
+
 	int key;
 	MPI_Comm_create_keyval(MPI_COMM_NULL_COPY_FN, last_words, &key, NULL);
 	MPI_Comm_set_attr(MPI_COMM_SELF, key, NULL);

@@ -180,10 +180,14 @@ impl Generator<'_> {
             ""
         };
         let things = format!("assignment[s] to the array `{scope}{}`", variable.name);
+        let (name, keys) = (&variable.name, variable.most_keys(&self.program.options));
+        let limit = match keys == variable.room {
+            true => format!("`#pragma D keys {scope}{name}`"),
+            false => "-x dynvarkeys".into(),
+        };
         let no_room = format!(
-            "dropped: there was no room for a new key; raise -x dynvarkeys, which is {}, \
-             or free elements by assigning 0",
-            variable.most_keys(&self.program.options)
+            "dropped: there was no room for a new key; raise {limit}, which is {keys}, \
+             or free elements by assigning 0"
         );
         let no_memory =
             "dropped: new keys came faster than the kernel could find memory for them".into();

@@ -5,7 +5,7 @@ use tracer_lang::hir::{ExprKind, Program, Scope, Ty};
 
 use super::{clause, walk};
 
-/// Whether a variable can keep one after its probe has fired.
+/// Whether a variable can keep a stack or a symbol after its probe has fired.
 pub fn are_stored(program: &Program) -> bool {
     let lasting = (program.variables.iter()).filter(|it| it.scope != Scope::Clause);
     let mut types = lasting.flat_map(|it| it.keys.iter().chain([&it.ty]));

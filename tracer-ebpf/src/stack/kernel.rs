@@ -56,22 +56,32 @@ fn take_after(l: &Lowerer, skipped: Operand, to: Operand, frames: u32) -> Operan
 pub fn handle(l: &Lowerer, depth: Depth) -> Operand {
     let (b, depth) = (l.b, depth.within(MAX_KERNEL_FRAMES));
     let flag = |set, flag| if set { flag } else { 0 };
-    let strips = l.generator.compares_kernel_stacks && !is_sampled(l);
+    let is_compared = l.generator.compares_kernel_stacks;
+    let strips = is_compared && !is_sampled(l);
     let shape = KERNEL
         | flag(strips, STRIPPED)
         | u64::from(depth.frames)
         | flag(depth.chosen, CHOSEN_DEPTH)
         | flag(is_sampled(l), SAMPLED);
-    let frames = |spare: u32| (depth.frames + spare + 1).min(MAX_KERNEL_FRAMES);
+    // One frame more tells that the stack is truncated.
+    let spare = match is_compared {
+        true => u32::from(!depth.chosen),
+        false => TRACING_FRAMES + 1,
+    };
+    let frames = (depth.frames + spare).min(MAX_KERNEL_FRAMES);
     b.scope(|| {
         let message = b.scratch(intern::MESSAGE_SIZE);
         let to = b.add(message, intern::FRAMES_OFFSET);
         let bytes = if strips {
             take(l, to, TRACING_FRAMES);
-            take_after(l, tracing_frames(l, to), to, frames(0))
+            take_after(l, tracing_frames(l, to), to, frames)
         } else {
-            take(l, to, frames(TRACING_FRAMES))
+            take(l, to, frames)
         };
+        if is_compared && frames > depth.frames {
+            let unseen = b.load_word(to, 8 * depth.frames);
+            b.store_word(to, 8 * depth.frames, b.truth(unseen.nonzero()));
+        }
         let arguments = [message, bytes, shape.into()];
         b.routine("kernel_stack", arguments, |[message, bytes, shape]| {
             b.return_if(bytes.zero(), EMPTY);

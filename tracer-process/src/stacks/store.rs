@@ -24,8 +24,9 @@ pub struct Store {
     /// Whole messages; `None` for a handle that two stacks have had.
     young: HashMap<u64, Option<Arc<[u64]>>>,
     old: HashMap<u64, Option<Arc<[u64]>>>,
-    /// Of the young generation, and of those of its stacks that the old one had too.
+    /// Of the young generation.
     bytes: usize,
+    /// The part of `bytes` that came from the old generation.
     carried: usize,
     limit: usize,
     generation: u64,
@@ -140,7 +141,8 @@ impl Store {
     }
 
     /// Whether the old generation is worth dropping, and can be, if all handles that were made
-    /// before this time have been named. So no more stacks are sent again than are new.
+    /// before this time have been named. Stacks in use must then be sent again, so that waits until
+    /// most are new.
     pub fn is_spent(&self, named_until_ns: u64) -> bool {
         self.bytes > 2 * self.carried + SPARE_BYTES && self.began_ns + MARGIN_NS < named_until_ns
     }

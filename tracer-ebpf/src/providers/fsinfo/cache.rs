@@ -166,7 +166,7 @@ impl Operations<'_> {
         let b = self.b;
         let unread = b.cell(take(b, inode, self.fact(op, Offset), span, 0.into()));
         b.when(b.get(unread).nonzero(), || {
-            // Whatever it has added was not for a write that is yet to come.
+            // With io_uring or libaio, one kind of call can read ahead and later write.
             b.block(|none| Notes::find(b, b.current_task(), none).set(b, Note::AddedFile, 0));
             if self.hooks.any(&[Probe::Unused]) {
                 let path = b.scratch(8 * PATH_FACTS.len() as u32);
@@ -353,6 +353,10 @@ pub fn generate(ops: &Operations) {
         return;
     }
     let folio_in = |context| b.pointer(b.tracepoint_argument(context, 0), "folio");
+    let current_call = || {
+        let registers = b.scalar(b.user_registers(b.current_task()));
+        b.syscall_number(b.pointer(registers, "pt_regs"))
+    };
     generator.hook(tracepoint("mm_filemap_delete_from_page_cache"), |context| {
         let (inode, [offset, size]) = range_of(b, folio_in(context));
         let fetcher = b.scratch(SIZE - FETCHER);
@@ -375,8 +379,12 @@ pub fn generate(ops: &Operations) {
             b.goto_if(b.field(inode, "i_mapping->a_ops->read_folio").zero(), other);
             b.goto_if(io::holds_metadata(b, inode).nonzero(), other);
             note_fetched(ops, b.address(inode), offset, size);
-            let notes = Notes::make(b, other);
+            let (notes, call) = (Notes::make(b, other), current_call());
             let (inode, [offset, size]) = range_of(b, folio_in(context));
+            b.when(notes.get(b, Note::AddedBy).differs(call), || {
+                notes.set(b, Note::AddedFile, 0);
+                notes.set(b, Note::AddedBy, call);
+            });
             let gap = b.or(
                 b.xor(notes.get(b, Note::AddedFile), b.address(inode)),
                 b.xor(notes.get(b, Note::AddedEnd), offset),
@@ -397,6 +405,7 @@ pub fn generate(ops: &Operations) {
             b.goto_if(offset.below(note(Note::AddedStart)), other);
             b.goto_if(!offset.below(note(Note::AddedEnd)), other);
             b.goto_if(note(Note::FaultAddress).nonzero(), other);
+            b.goto_if(note(Note::AddedBy).differs(current_call()), other);
             take(b, b.address(inode), offset, size, 0.into());
         });
     });

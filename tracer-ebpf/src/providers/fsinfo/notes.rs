@@ -21,8 +21,10 @@ pub enum Note {
     SleepIsForIo,
     /// 1 if it has submitted a bio since it last slept.
     HasSubmitted,
-    /// The inode, or 0, and the range of the last run of folios that it added to the page cache.
+    /// The last run of folios that it added to the page cache: their inode, or 0; the number of the
+    /// system call that it was in; and their range.
     AddedFile,
+    AddedBy,
     AddedStart,
     AddedEnd,
     /// Its fault on a mapped file. The address is 0 if there is none.

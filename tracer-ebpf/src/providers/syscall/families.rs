@@ -153,12 +153,8 @@ pub fn unnamed(descriptions: &[&ProbeName]) -> impl Iterator<Item = &'static For
 }
 
 /// One for each call that is named, and that no 64-bit program here can make. The names of most
-/// such calls show that, by their digits. A script that also probes every call misses nothing.
+/// such calls show that, by their digits.
 fn only_narrow(descriptions: &[&ProbeName], syscalls: &Syscalls) -> Vec<Doubt> {
-    let is_all = |it: &&ProbeName| it.provider == "syscall" && matches!(&*it.function, "" | "*");
-    if descriptions.iter().any(is_all) {
-        return Vec::new();
-    }
     let is_plain = |it: &ProbeName| {
         let name = it.function.as_str();
         it.provider == "syscall"
@@ -206,6 +202,11 @@ pub fn doubts(descriptions: &[&ProbeName], options: &Options, syscalls: &Syscall
     let families = missed.chunk_by(|a, b| a.old == b.old);
     families
         .filter_map(of_family)
-        .chain(only_narrow(descriptions, syscalls))
+        // With `-Z`, the script expects some of its calls to be absent.
+        .chain(
+            only_narrow(descriptions, syscalls)
+                .into_iter()
+                .filter(|_| !options.zdefs),
+        )
         .collect()
 }

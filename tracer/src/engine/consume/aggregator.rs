@@ -46,7 +46,8 @@ impl Entry {
                 1
             }
         };
-        // Finding a row misses the cache. Those misses overlap only with no allocation between them.
+        // Finding a row misses the cache, and an allocation waits for the miss before it. So keys are
+        // made first, and then many misses can overlap.
         let (mut cells, mut decoded) = (batch.cells(function).peekable(), Vec::new());
         while cells.peek().is_some() {
             for (key, bucket, words) in cells.by_ref().take(DECODED_AT_ONCE) {
