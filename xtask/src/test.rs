@@ -73,7 +73,12 @@ struct Live {
 impl Selection {
     fn build(&self, arch: Arch) -> Result<Live> {
         let tracer = match &self.tracer {
-            Some(path) => path::absolute(path)?,
+            Some(path) => {
+                let problem =
+                    "the cases find the binary on their PATH, so it must be named `tracer`";
+                ensure!(path.ends_with("tracer"), problem);
+                path::absolute(path)?
+            }
             None if self.release => workspace::build_tracer(Profile::Release, arch)?,
             None => workspace::build_tracer(Profile::Dev, arch)?,
         };

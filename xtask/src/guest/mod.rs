@@ -56,7 +56,7 @@ pub struct Machine {
     #[arg(long, value_name = "MIB", default_value_t = 2048)]
     memory: u32,
     /// Give up after this long
-    #[arg(long, value_name = "SECONDS", default_value_t = 1800)]
+    #[arg(long, value_name = "SECONDS", default_value_t = 7200)]
     timeout: u64,
     /// Let the guest write to the current folder
     #[arg(long)]
