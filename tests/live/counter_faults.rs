@@ -185,8 +185,9 @@ fn under_limits(command: Command, limits: impl Iterator<Item = String>, cause: &
     for limit in limits {
         let output = run(&limit)?;
         let worked = command.has_figures(&output) && shape(&output)? == whole;
-        // The C library aborts by itself if it is the one to run out, as a thread starts.
-        let aborted = output.stderr.contains("failed to register TLS destructor");
+        // The runtimes of C and Rust abort by themselves if they run out as a thread starts.
+        let aborted = ["register TLS destructor", "allocate an alternative stack"];
+        let aborted = aborted.iter().any(|it| output.stderr.contains(it));
         let refused = (output.status == 1 || aborted) && output.stderr.contains(cause);
         ensure!(worked || refused, "ulimit {limit}: {output}");
         outcomes[usize::from(worked)] += 1;

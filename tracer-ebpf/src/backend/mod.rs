@@ -160,8 +160,15 @@ fn compile_function(
     let layout = layout::Layout::new(&function, &graph);
     let allocation = allocate::run(&function, &graph, &layout)
         .ok_or_else(|| limits::out_of_stack(names.program))?;
-    let code = encode::run(&function, &graph, &layout, &allocation)
-        .ok_or_else(|| limits::jump_too_far(names.program))?;
+    let is_preemptible_entry = id == FuncId(0) && names.program.section == "uprobe";
+    let code = encode::run(
+        &function,
+        &graph,
+        &layout,
+        &allocation,
+        is_preemptible_entry,
+    )
+    .ok_or_else(|| limits::jump_too_far(names.program))?;
     if let Some(listing) = listing {
         listing.push('\n');
         listing.push_str(&names.function(&function));

@@ -12,6 +12,7 @@ pub const MAP_DELETE_ELEM: Helper = helper(3, "map_delete_elem");
 pub const KTIME_GET_NS: Helper = helper(5, "ktime_get_ns");
 pub const GET_PRANDOM_U32: Helper = helper(7, "get_prandom_u32");
 pub const GET_SMP_PROCESSOR_ID: Helper = helper(8, "get_smp_processor_id");
+pub const TAIL_CALL: Helper = helper(12, "tail_call");
 pub const GET_STACK: Helper = helper(67, "get_stack");
 pub const SEND_SIGNAL: Helper = helper(109, "send_signal");
 pub const PROBE_READ_USER: Helper = helper(112, "probe_read_user");

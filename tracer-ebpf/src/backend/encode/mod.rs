@@ -10,7 +10,7 @@ use super::optimise::negation;
 use super::print::bits;
 use crate::ir::{
     Access, AtomicOp, BinaryOp, Callee, Condition, Function, Inst, Operand, Reg, Terminator,
-    UnaryOp, Width,
+    UnaryOp, Width, helpers,
 };
 use values::{Scratch, Values};
 
@@ -20,6 +20,7 @@ pub(super) fn run(
     graph: &Graph,
     layout: &Layout,
     allocation: &Allocation,
+    is_preemptible_entry: bool,
 ) -> Option<Code> {
     let code = Code {
         stack_bytes: function.frame_size + 8 * allocation.slot_count,
@@ -40,6 +41,9 @@ pub(super) fn run(
     let mut starts = vec![0; function.blocks.len()];
     let mut scratch_after = vec![Scratch::default(); function.blocks.len()];
 
+    if is_preemptible_entry {
+        encoder.keep_own_stack();
+    }
     encoder.claim_stack();
     encoder.receive(function.parameters);
     for (place, &index) in layout.order.iter().enumerate() {
@@ -80,6 +84,16 @@ struct Encoder<'a> {
 }
 
 impl Encoder<'_> {
+    /// Linux 6.13 and later give a program one stack for each CPU, even if a thread can preempt it
+    /// and run it too. Each then overwrites the other's pointers, which can crash the kernel. A
+    /// program with a tail call keeps its thread's stack, even if the call is never reached.
+    fn keep_own_stack(&mut self) {
+        let zero = RegOrImm::Imm(0);
+        self.values.emit(Insn::Move(R(0), zero));
+        self.values.emit(Insn::Branch(Condition::Eq, R(0), zero, 1));
+        self.values.emit(Insn::CallHelper(helpers::TAIL_CALL));
+    }
+
     /// Linux 6.18's verifier can fail when one path has not yet touched a stack slot that another
     /// path needs. Writing the deepest slot first allocates all of them on every path.
     fn claim_stack(&mut self) {
