@@ -18,6 +18,7 @@ pub fn tests() -> Vec<Test> {
         Test::new("sighup_prints_results", || prints_results(Signal::HUP)),
         Test::new("nohup_is_respected", nohup_is_respected),
         Test::new("a_full_disk_is_named", a_full_disk_is_named),
+        Test::new("a_limit_on_files_is_named", a_limit_on_files_is_named),
         Test::new("a_closed_pipe_ends_quietly", a_closed_pipe_ends_quietly),
         Test::new("a_stalled_reader", a_stalled_reader).on(On::Both),
         Test::new("a_second_ctrl_c", a_second_ctrl_c),
@@ -54,6 +55,29 @@ fn a_full_disk_is_named() -> Result<()> {
     let output = tracer(["-qn", FLOOD, "-o", "/dev/full"]).run()?;
     let named = output.stderr.contains("/dev/full: No space left");
     ensure!(output.status == 1 && named, "{output}");
+    Ok(())
+}
+
+/// The limit still ends a traced command, as it would without tracer.
+fn a_limit_on_files_is_named() -> Result<()> {
+    let folder = tempfile::tempdir()?;
+    let run = |script: &str| {
+        let job = shell(script).env("PROGRAM", FLOOD);
+        job.current_dir(&folder).run()
+    };
+    run(r#"tracer -qn "$PROGRAM" --format json -o all.json --duration 100ms"#)?.success()?;
+    for command in [
+        r#"-qn "$PROGRAM" -o out"#,
+        "merge all.json -o out",
+        "stat -e page-faults --interval 1ms -o out",
+    ] {
+        let output = run(&format!("ulimit -f 4; exec tracer {command}"))?;
+        let named = output.stderr.contains("File too large") && output.stderr.contains("ulimit -f");
+        ensure!(output.status == 1 && named, "{command}: {output}");
+    }
+    let traced = "sh -c 'exec 2>&-; head -c 9000 /dev/zero >out; echo $?'";
+    let output = run(&format!("ulimit -c 0 -f 4; tracer -qn END -- {traced}"))?;
+    assert_eq!(output.success()?.lines(), ["153"]);
     Ok(())
 }
 

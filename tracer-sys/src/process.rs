@@ -38,6 +38,17 @@ pub fn reset(signal: Signal) {
     unsafe { libc::signal(signal.as_raw(), libc::SIG_DFL) };
 }
 
+/// Makes a write past `ulimit -f` fail like any other, where it would have killed us. A program that
+/// we start does not inherit a handler, as it would an ignored signal.
+pub fn survive_file_size_limit() {
+    extern "C" fn go_on(_: libc::c_int) {}
+    if !is_ignored(Signal::XFSZ) {
+        let handler = go_on as extern "C" fn(libc::c_int) as libc::sighandler_t;
+        // SAFETY: the handler does nothing.
+        unsafe { libc::signal(libc::SIGXFSZ, handler) };
+    }
+}
+
 /// Our process group and session. Either is 0, which rustix cannot express, when its leader is
 /// outside our PID namespace.
 pub fn group_and_session() -> (i32, i32) {

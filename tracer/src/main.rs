@@ -11,6 +11,7 @@ mod engine;
 use std::process::ExitCode;
 
 fn main() -> ExitCode {
+    tracer_sys::process::survive_file_size_limit();
     tracer_process::frames::serve_if_asked();
     commands::main(std::env::args_os().collect())
 }

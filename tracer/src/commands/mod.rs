@@ -119,8 +119,9 @@ fn report(error: anyhow::Error) -> u8 {
         return READER_GONE;
     }
     // Any step can be the one that finds no descriptor left.
-    let advice = match cause.and_then(io::Error::raw_os_error) {
-        Some(libc::EMFILE) => "; raise the limit with `ulimit -n`",
+    let advice = match cause.map(|it| (it.raw_os_error(), it.kind())) {
+        Some((Some(libc::EMFILE), _)) => "; raise the limit with `ulimit -n`",
+        Some((_, io::ErrorKind::FileTooLarge)) => "; see `ulimit -f`",
         _ => "",
     };
     Notice::new(Topic::Fault, format!("{error:#}{advice}")).print();
