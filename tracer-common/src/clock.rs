@@ -38,6 +38,11 @@ pub fn wall_clock_offset_ns() -> i64 {
     nanoseconds(clock_gettime(ClockId::Realtime)) - monotonic as i64
 }
 
+/// How long this process has been on a CPU, with all its threads.
+pub fn on_cpu_ns() -> u64 {
+    nanoseconds(clock_gettime(ClockId::ProcessCPUTime)) as u64
+}
+
 fn outside_namespace(clock: ClockId, name: &str) -> u64 {
     let offset = offset(&OFFSETS, name).unwrap_or(0);
     (nanoseconds(clock_gettime(clock)) - offset) as u64

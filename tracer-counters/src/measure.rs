@@ -5,11 +5,10 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::io;
-use std::sync::LazyLock;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow, bail};
-use rustix::time::{ClockId, clock_gettime};
+use tracer_common::clock;
 use tracer_common::usage::BadUsage;
 use tracer_report::model::counters::{Figure, FigureKind, Missing, Row, Scope};
 
@@ -21,12 +20,6 @@ use crate::report::{Report, Value, sum};
 use crate::topology::Topology;
 use crate::usage;
 
-/// What a command may spend outside its counters, before its `exec` and after its exit. That is more
-/// on a slow machine, which shows in the time that we took to start.
-static UNCOUNTED_NS: LazyLock<f64> = LazyLock::new(|| {
-    let own = clock_gettime(ClockId::ProcessCPUTime);
-    f64::max(20e6, (own.tv_sec as f64 * 1e9 + own.tv_nsec as f64) / 4.0)
-});
 const CHANGES: &str = "/sys/kernel/uevent_seqnum";
 const GET_PRIVILEGE: &str = "run as root, or lower kernel.perf_event_paranoid";
 
@@ -121,6 +114,9 @@ pub struct Measurement<'a> {
     resources: Resources,
     /// The task clock, since the start.
     on_cpu_ns: f64,
+    /// What a command may spend outside its counters, before its `exec` and after its exit. That is
+    /// more on a slow machine, which shows in the time that we took to start.
+    uncounted_ns: f64,
     /// Whether the kernel has taken the counters away from the command.
     pub was_dropped: bool,
     /// The kernel's count of changes to devices, when the CPUs were last looked at.
@@ -175,6 +171,7 @@ impl<'a> Measurement<'a> {
             task_clock: Vec::new(),
             resources: Resources::default(),
             on_cpu_ns: 0.0,
+            uncounted_ns: f64::max(20e6, clock::on_cpu_ns() as f64 / 4.0),
             was_dropped: false,
             changes: machine.read(CHANGES),
             arrivals: BTreeMap::new(),
@@ -407,7 +404,7 @@ impl<'a> Measurement<'a> {
         if let (Subject::Command(_), Some(on_cpu)) = (&self.subject, on_cpu) {
             self.on_cpu_ns += on_cpu.value;
             let charged = now.user_ns.unwrap_or(0) + now.system_ns.unwrap_or(0);
-            self.was_dropped |= charged as f64 > 1.5 * self.on_cpu_ns + *UNCOUNTED_NS;
+            self.was_dropped |= charged as f64 > 1.5 * self.on_cpu_ns + self.uncounted_ns;
         }
         let scope = match self.follows_process() {
             true => Scope::Process,

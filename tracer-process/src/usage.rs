@@ -6,7 +6,7 @@ use std::{fs, io};
 
 use procfs_core::FromRead;
 use procfs_core::process::{MMapPath, MemoryMaps, Schedstat, Status};
-use rustix::time::{ClockId, clock_gettime};
+use tracer_common::clock;
 
 use crate::{lock, proc};
 
@@ -64,9 +64,8 @@ fn peak_bytes(process: &str) -> io::Result<u64> {
 pub fn own() -> io::Result<Usage> {
     let (running, ended) = &*lock(&HELPERS);
     let helpers = (running.iter()).fold(*ended, |all, &pid| all.then(of_helper(pid)));
-    let time = clock_gettime(ClockId::ProcessCPUTime);
     Ok(Usage {
-        on_cpu_ns: time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64 + helpers.on_cpu_ns,
+        on_cpu_ns: clock::on_cpu_ns() + helpers.on_cpu_ns,
         peak_bytes: peak_bytes("self")?.saturating_sub(mapped_bytes_of_maps()?)
             + helpers.peak_bytes,
     })

@@ -160,7 +160,7 @@ fn compile_function(
     let layout = layout::Layout::new(&function, &graph);
     let allocation = allocate::run(&function, &graph, &layout)
         .ok_or_else(|| limits::out_of_stack(names.program))?;
-    let is_preemptible_entry = id == FuncId(0) && names.program.section == "uprobe";
+    let is_preemptible_entry = id == FuncId(0) && names.program.is_preemptible;
     let code = encode::run(
         &function,
         &graph,

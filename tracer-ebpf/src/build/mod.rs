@@ -85,6 +85,7 @@ impl<'k> Builder<'k> {
         state.module.programs.push(Program {
             name: name.into(),
             section: section.into(),
+            is_preemptible: exclusion == Exclusion::None,
             functions: state.functions.drain(..).flatten().collect(),
         });
     }

@@ -70,6 +70,8 @@ pub struct Program {
     /// The ELF section, which tells the loader the program's type: `tp_btf/sys_enter`. Several
     /// programs may name the same one.
     pub section: String,
+    /// Whether another thread can preempt it and run it too.
+    pub is_preemptible: bool,
     /// The first is the entry point, whose one parameter is the context. Those that it does not
     /// reach are dropped.
     pub functions: Vec<Function>,

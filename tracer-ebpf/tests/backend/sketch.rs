@@ -30,6 +30,7 @@ pub fn program(name: &str, functions: Vec<Function>) -> Program {
     Program {
         name: name.into(),
         section: "raw_tp".into(),
+        is_preemptible: false,
         functions,
     }
 }

@@ -380,7 +380,6 @@ pub fn generate(ops: &Operations) {
             b.goto_if(io::holds_metadata(b, inode).nonzero(), other);
             note_fetched(ops, b.address(inode), offset, size);
             let (notes, call) = (Notes::make(b, other), current_call());
-            let (inode, [offset, size]) = range_of(b, folio_in(context));
             b.when(notes.get(b, Note::AddedBy).differs(call), || {
                 notes.set(b, Note::AddedFile, 0);
                 notes.set(b, Note::AddedBy, call);

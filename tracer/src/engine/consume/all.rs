@@ -95,14 +95,13 @@ impl Consumers {
     /// Whether a stack or a symbol may be waiting to be named, other than in the ring buffer or
     /// in the kernel's aggregations.
     pub fn hold_handles(&self) -> bool {
-        self.all.iter().any(|(it, cells)| {
-            let performer = &it.performer;
+        let holds = |(it, cells): &(Consumer, Cells)| {
             it.plan.manifest.stores_handles
-                || it.latest.is_some()
-                || performer.analysis.is_some()
-                || !performer.speculations.is_empty()
+                || it.performer.analysis.is_some()
+                || !it.performer.speculations.is_empty()
                 || !cells.is_empty()
-        })
+        };
+        self.hold_back() || self.all.iter().any(holds)
     }
 
     pub fn has_screen(&mut self) -> bool {
