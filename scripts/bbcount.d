@@ -19,6 +19,10 @@
 #pragma tool example "tracer bbcount --once '*' --format lcov -o sim.info -- ./sim" "Coverage, for genhtml"
 #pragma D option report=blocks
 
+#pragma D if $target == "0"
+#pragma D error bbcount needs a process: give -p PID, or -- COMMAND
+#pragma D endif
+
 #pragma D if $once
 function$target:$module:$function:reached
 #pragma D endif

@@ -24,6 +24,10 @@
 #pragma D option history=$history
 #pragma D option bufsize=32m
 
+#pragma D if $target == "0"
+#pragma D error mpi needs a program: give its launcher, as in -- mpirun -n 4 ./solver
+#pragma D endif
+
 /* Ranks are stored as 1 more, so that 0 means none. */
 int rank_of[pid_t];
 self int rank;
