@@ -142,6 +142,10 @@ fn in_finalize(mpi: Mpi) -> Result<()> {
     let job = mpi.traced(folder.path(), "--format json", "farewell");
     let output = job.succeed()?;
     assert_eq!(sums(&output, "unmatched", &[])?[&vec![]], 0);
+    // Each rank has one barrier after its error handler has jumped, and deeper in the stack.
+    let rows = output.rows("calls")?;
+    let barriers = rows.iter().filter(|it| it["keys"][1] == "MPI_Barrier");
+    assert_eq!(Vec::from_iter(barriers.map(|it| &it["value"])), [1; 4]);
     has_matrix(&output, RING)
 }
 

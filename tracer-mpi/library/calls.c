@@ -2,12 +2,18 @@
 #include "library.h"
 
 #include <errno.h>
+#include <execinfo.h>
 #include <sched.h>
 #include <stdlib.h>
 #include <time.h>
 
 /* How many kinds of poll a loop can mix before they are reported. */
 #define KINDS 4
+/* How far up the stack a call looks for the one around it. */
+#define FRAMES 128
+
+/* Not every C library has it. */
+#pragma weak backtrace
 
 int rank = -1;
 
@@ -21,6 +27,8 @@ static __thread struct {
 	struct call *inside;
 	/* Its call of `MPI_Finalize`. Both are only compared: after a `longjmp`, their frames are gone. */
 	struct call *finalising;
+	/* Where `wrap` returns to from the outermost call. */
+	void *way_out;
 	/* When its last call returned. */
 	uint64_t left;
 	/* What has yet to be reported. A program can poll in vain millions of times a second. */
@@ -104,10 +112,26 @@ bool proceed(struct call *call)
 	return call->result == 0;
 }
 
+/*
+ * Whether a call is within the thread's current one, which an error handler can have left by `longjmp`
+ * or an exception. That shows in the depth of the stack or, failing that, in its frames.
+ */
+static __attribute__((noinline)) bool is_nested(struct call *call, void *way_out)
+{
+	if (call >= thread.inside)
+		return false;
+	void *frames[FRAMES];
+	int saved_errno = errno, depth = backtrace ? backtrace(frames, FRAMES) : 0;
+	errno = saved_errno;
+	int outer_calls = way_out == thread.way_out ? -1 : 0;
+	for (int at = 0; at < depth; at++)
+		outer_calls += frames[at] == thread.way_out;
+	return outer_calls > 0 || depth == 0 || depth == FRAMES;
+}
+
 static bool is_traced(struct call *call)
 {
-	/* An error handler can leave by `longjmp` or an exception. A later call is then no deeper. */
-	if (thread.inside && call < thread.inside)
+	if (thread.inside)
 		return false;
 	if (rank < 0)
 		return call->function->handle == initialise && call->binding.identity;
@@ -117,8 +141,8 @@ static bool is_traced(struct call *call)
 /* `MPI_Finalize` first runs the program's callbacks, which may still communicate. */
 static bool is_from_callback(struct call *call)
 {
-	return thread.inside && call < thread.inside && thread.inside == thread.finalising &&
-	       call->function->handle != finalise && call->binding.identity == abi.identity;
+	return thread.inside && thread.inside == thread.finalising && call->function->handle != finalise &&
+	       call->binding.identity == abi.identity;
 }
 
 /* Its time is that of the call around it. */
@@ -137,6 +161,9 @@ int wrap(struct call *call)
 	/* `MPI_ERR_OTHER` in most. Without us, the program would have found no such function. */
 	if (!call->binding.real)
 		return 15;
+	void *way_out = __builtin_return_address(0);
+	if (thread.inside && !is_nested(call, way_out))
+		thread.inside = NULL;
 	if (is_from_callback(call))
 		return wrap_inner(call);
 	if (!is_traced(call)) {
@@ -144,6 +171,7 @@ int wrap(struct call *call)
 		return call->result;
 	}
 	thread.inside = call;
+	thread.way_out = way_out;
 	call->start = now();
 	if (thread.kinds && (!call->function->is_poll || thread.kinds == KINDS))
 		report();
