@@ -42,8 +42,11 @@ inline uint64_t space = (uint64_t)pid << 32 | (uint32_t)curthread->self_exec_id;
 inline size_t pages[size_t size] = (size + `_pagesize - 1) & -(long)`_pagesize;
 inline int MAP_ANONYMOUS = 0x20;
 inline int MAP_FIXED = 0x10;
+inline int MREMAP_FIXED = 2;
+inline int MREMAP_DONTUNMAP = 4;
 inline int NEAR = 512;
 this int idle;
+this uintptr_t start, end;
 
 /* These call each other, and only the outermost counts. */
 self string outer;
@@ -96,22 +99,85 @@ function$target:$module:free:entry
 	live[space, arg0] = 0;
 }
 
-syscall::mmap:entry,
-syscall::mremap:entry
-/self->outer == NULL && selected && (probefunc == "mmap" ? arg3 & MAP_ANONYMOUS && !(arg3 & MAP_FIXED) : live[space, arg0].born != 0)/
+syscall::mmap:entry
+/self->outer == NULL && selected && arg3 & MAP_ANONYMOUS && !(arg3 & MAP_FIXED)/
 {
-	self->mapped = pages[probefunc == "mmap" ? arg1 : arg2];
-	self->moved = probefunc == "mmap" ? 0 : arg0;
+	self->mapped = pages[arg1];
 	self->stack = ustack();
+}
+
+syscall::munmap:entry
+/selected/
+{
+	this->start = arg0;
+	this->end = arg0 + pages[arg1];
+}
+
+/* A move frees whatever it lands on, and then the range that it came from. */
+syscall::mremap:entry
+/self->outer == NULL && selected/
+{
+	self->mapped = pages[arg2];
+	self->stack = ustack();
+	self->moved = arg0;
+	self->moved_end = arg3 & MREMAP_DONTUNMAP ? arg0 : arg0 + pages[arg1];
+	this->start = arg4;
+	this->end = arg3 & MREMAP_FIXED ? arg4 + self->mapped : 0;
+}
+
+syscall::mremap:return
+/self->mapped && !errno/
+{
+	this->start = self->moved;
+	this->end = self->moved_end;
+	this->was_live = live[space, self->moved].born != 0;
+}
+
+/*
+ * Frees a range. A mapping is found by its start or its end, so this looks at
+ * each page near the ends of the range. What is outside the range stays.
+ */
+syscall::munmap:entry,
+syscall::mremap:entry,
+syscall::mremap:return
+/this->end > this->start/
+{
+	for (at = this->start; this->idle < 2 * NEAR;) {
+		this->from = at > this->start ? start_of[space, at] : 0;
+		this->to = this->from ? at : at + live[space, at].size;
+		this->from = start_of[space, this->to];
+		if (!this->from || this->to == this->start) {
+			this->idle = this->idle + 1;
+			at = this->idle == NEAR && at < this->end ? this->end : at + `_pagesize;
+			continue;
+		}
+		if (this->from >= this->end) {
+			break;
+		}
+		this->was_live = 1;
+		start_of[space, this->to] = this->to > this->end ? this->end : 0;
+		if (this->to > this->end) {
+			live[space, this->end] = live[space, this->from];
+			live[space, this->end].size = this->to - this->end;
+		}
+		if (this->from < this->start) {
+			live[space, this->from].size = this->start - this->from;
+			start_of[space, this->start] = this->from;
+		} else {
+			live[space, this->from] = 0;
+		}
+		if (this->to >= this->end) {
+			break;
+		}
+		at = this->to;
+	}
 }
 
 syscall::mmap:return,
 syscall::mremap:return
 /self->mapped/
 {
-	if (!errno) {
-		start_of[space, self->moved + live[space, self->moved].size] = 0;
-		live[space, self->moved] = 0;
+	if (!errno && (probefunc == "mmap" || this->was_live)) {
 		this->address = arg0;
 		self->size = self->mapped;
 		start_of[space, arg0 + self->mapped] = arg0;
@@ -137,44 +203,6 @@ syscall::mremap:return
 	this->block->stack = self->stack;
 	bcopy(&curthread->group_leader->comm, &this->block->comm, 16);
 	live[space, this->address] = *this->block;
-}
-
-/*
- * A mapping is found by its start or its end, so this looks at each page near
- * the ends of the range. What is outside the range stays.
- */
-syscall::munmap:entry
-/selected/
-{
-	this->end = arg0 + pages[arg1];
-	for (at = (uintptr_t)arg0; this->idle < 2 * NEAR;) {
-		this->from = at > arg0 ? start_of[space, at] : 0;
-		this->to = this->from ? at : at + live[space, at].size;
-		this->from = start_of[space, this->to];
-		if (!this->from || this->to == arg0) {
-			this->idle = this->idle + 1;
-			at = this->idle == NEAR && at < this->end ? this->end : at + `_pagesize;
-			continue;
-		}
-		if (this->from >= this->end) {
-			break;
-		}
-		start_of[space, this->to] = this->to > this->end ? this->end : 0;
-		if (this->to > this->end) {
-			live[space, this->end] = live[space, this->from];
-			live[space, this->end].size = this->to - this->end;
-		}
-		if (this->from < arg0) {
-			live[space, this->from].size = arg0 - this->from;
-			start_of[space, arg0] = this->from;
-		} else {
-			live[space, this->from] = 0;
-		}
-		if (this->to >= this->end) {
-			break;
-		}
-		at = this->to;
-	}
 }
 
 proc:::exec-success

@@ -31,12 +31,19 @@ APART static void leak_mapped(void)
 	munmap(all + 13 * PAGE, 3 * PAGE);
 }
 
+// Of 10 pages, the first 2 move away and are freed.
+APART static void leak_rest(void) { munmap(mremap(map(10), 2 * PAGE, 20 * PAGE, MREMAP_MAYMOVE), 20 * PAGE); }
+
 // Each is given back whole, in pieces that overlap or are out of order.
 APART static void free_in_pieces(void)
 {
 	char *large = map(50 << 8), *small = map(3);
 	munmap(large, PAGE), munmap(large, (50 << 8) * PAGE);
 	munmap(small + PAGE, PAGE), munmap(small, PAGE), munmap(small + 2 * PAGE, PAGE);
+
+	char *split = map(10), *mover = map(4), *landing = map(8);
+	munmap(mremap(split + 5 * PAGE, 5 * PAGE, 100 * PAGE, MREMAP_MAYMOVE), 100 * PAGE), munmap(split, 5 * PAGE);
+	mremap(mover, 4 * PAGE, 4 * PAGE, MREMAP_MAYMOVE | MREMAP_FIXED, landing + PAGE), munmap(landing, 8 * PAGE);
 }
 
 APART static void churn(long turn)
@@ -70,6 +77,6 @@ int main(int count, char **arguments)
 		pthread_create(&threads[n], 0, work, (void *)atol(arguments[1]));
 	for (int n = 0; n < 4; n++)
 		pthread_join(threads[n], 0);
-	free_in_pieces();
+	free_in_pieces(), leak_rest();
 	return 0;
 }
