@@ -69,9 +69,10 @@ fn a_limit_on_files_is_named() -> Result<()> {
     for command in [
         r#"-qn "$PROGRAM" -o out"#,
         "merge all.json -o out",
+        "--help >out",
         "stat -e page-faults --interval 1ms -o out",
     ] {
-        let output = run(&format!("ulimit -f 4; exec tracer {command}"))?;
+        let output = run(&format!("ulimit -f 1; exec tracer {command}"))?;
         let named = output.stderr.contains("File too large") && output.stderr.contains("ulimit -f");
         ensure!(output.status == 1 && named, "{command}: {output}");
     }

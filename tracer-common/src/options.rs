@@ -220,12 +220,11 @@ const BYTES_PER_KEY: u64 = 64;
 const IGNORED_SIZE: Takes = Takes::Size(0, ANY, |_, _| {});
 const IGNORED_SWITCH: Takes = Takes::Switch(|_, _| {});
 
-const UNHEEDED: [&str; 7] = [
+const UNHEEDED: [&str; 6] = [
     "agghist",
     "aggpack",
     "aggpercpu",
     "aggzoom",
-    "bufpolicy",
     "setenv",
     "unsetenv",
 ];
@@ -311,8 +310,10 @@ impl Options {
         let Some(&(name, kind)) = OPTIONS.iter().find(|(known, _)| *known == name) else {
             return Err(OptionError::Unknown { name: name.into() });
         };
-        if UNHEEDED.contains(&name) && !matches!(value, Some("switch" | "ring")) {
+        if UNHEEDED.contains(&name) {
             self.unheeded.insert(name);
+        } else if (name, value) == ("bufpolicy", Some("fill")) {
+            self.unheeded.insert("bufpolicy=fill");
         }
         let bad = |expected: &str| OptionError::BadValue {
             name: name.into(),

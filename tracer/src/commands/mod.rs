@@ -12,7 +12,7 @@ use std::ffi::OsString;
 use std::io;
 use std::process::ExitCode;
 
-use anyhow::Result;
+use anyhow::{Result, anyhow};
 use tracer_common::usage::BadUsage;
 use tracer_report::notice::{Notice, Topic};
 
@@ -109,8 +109,12 @@ fn unknown_word(word: &str) -> String {
 
 fn report(error: anyhow::Error) -> u8 {
     if let Some(usage) = error.downcast_ref::<clap::Error>() {
-        let _ = usage.print();
-        return usage.exit_code() as u8;
+        return match usage.print() {
+            Err(cause) if !usage.use_stderr() => {
+                report(anyhow!(cause).context("cannot print the help"))
+            }
+            _ => usage.exit_code() as u8,
+        };
     }
     let cause = error
         .chain()
