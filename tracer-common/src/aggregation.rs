@@ -99,6 +99,12 @@ impl AggLayout {
         format!("{}_spill", self.map)
     }
 
+    /// The name of a hash that may exist beside a [`Storage::Hash`], for loops in `BEGIN` and `END`. The
+    /// kernel cannot get more per-CPU memory while one runs. Its values are one cell.
+    pub fn bulk_map(&self) -> String {
+        format!("{}_bulk", self.map)
+    }
+
     /// The name of the per-CPU array that may exist for a [`KeyCache`], with a table for each half.
     pub fn cache_map(&self) -> String {
         format!("{}_cache", self.map)

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use tracer_common::state;
 
-use super::{Builder, Label};
+use super::{Builder, Label, Test};
 use crate::ir::{Contents, Data, DataId, Map, MapId, MapKind, Operand, Width, helpers};
 
 /// `BPF_NOEXIST`
@@ -205,23 +205,17 @@ impl Builder<'_> {
     ) -> Operand {
         let value = self.var(self.lookup(map, key));
         self.rarely(self.read(value).zero(), || {
-            self.assign(value, self.insert_zeros(map, key, size, full));
+            self.insert(map, key, self.zeros(size));
+            self.assign(value, self.lookup(map, key));
+            self.when(self.read(value).zero(), full);
         });
         self.read(value)
     }
 
-    /// The second half of [`Self::lookup_or_insert`], for a key that was not found.
-    pub fn insert_zeros(
-        &self,
-        map: Operand,
-        key: Operand,
-        size: u32,
-        full: impl FnOnce(),
-    ) -> Operand {
-        self.insert(map, key, self.zeros(size));
-        let value = self.lookup(map, key);
-        self.when(value.zero(), full);
-        value
+    /// Whether an insertion failed because the hash has as many elements as it may.
+    pub fn was_full(&self, error: Operand) -> Test {
+        const E2BIG: i64 = 7;
+        self.bits(error, 0, 32, true).is(-E2BIG)
     }
 
     /// A pointer to an element of an array, or goes to `none` if the index is beyond it.

@@ -8,6 +8,7 @@ use tracer_common::state;
 use tracer_common::value::Repr;
 use tracer_lang::hir::Expr;
 
+use super::array::NO_MEMORY;
 use super::key_cache::CacheSlot;
 use super::{Generator, Lowerer, Nesting, buckets};
 use crate::build::{Builder, Label, Late, Var};
@@ -58,7 +59,12 @@ impl Writers {
 impl Generator<'_> {
     /// The map, with room for `keys` keys if this makes it.
     pub(super) fn aggregation_map(&self, layout: &AggLayout, keys: u32) -> Operand {
-        let (b, name, cell_size) = (self.b, &layout.map, cell_size(layout.function));
+        self.map_of_cells(layout, &layout.map, MapKind::PerCpuHash, keys)
+    }
+
+    /// `hash` is its kind, if the aggregation needs a hash.
+    fn map_of_cells(&self, layout: &AggLayout, name: &str, hash: MapKind, keys: u32) -> Operand {
+        let (b, cell_size) = (self.b, cell_size(layout.function));
         match layout.storage {
             Storage::Array { cells, halves } => {
                 let size = 8 + cells * cell_size;
@@ -80,7 +86,8 @@ impl Generator<'_> {
                 };
                 let entries = match owner {
                     Some(_) if !b.has_map(name) => {
-                        let sharers = self.layout.aggregations.iter().filter(|it| it.map == *name);
+                        let aggregations = self.layout.aggregations.iter();
+                        let sharers = aggregations.filter(|it| it.map == layout.map);
                         let all = sharers.map(need).fold(0, u32::saturating_add);
                         all.min(keys.saturating_mul(POOLED_ENTRIES_PER_KEY))
                             .max(need(layout))
@@ -88,7 +95,7 @@ impl Generator<'_> {
                     _ => need(layout),
                 };
                 let entries = entries.saturating_mul(1 + u32::from(half.is_some()));
-                b.map(name, MapKind::PerCpuHash, key_size, cell_size, entries)
+                b.map(name, hash, key_size, cell_size, entries)
             }
         }
     }
@@ -186,23 +193,39 @@ impl Lowerer<'_> {
         dropped_update(layout, &why)
     }
 
+    /// Makes a cell for a key that the map lacks, or goes to `full`.
+    ///
     /// With interrupts off, the kernel can allocate just one per-CPU cell for each map. Any more
-    /// go in a small hash whose memory already exists. If that is full too, goes to `full`.
-    fn spill_cell(&self, layout: &AggLayout, key: Operand, key_size: u32, full: Label) -> Operand {
+    /// go in a small hash whose memory already exists.
+    fn new_cell(
+        &self,
+        layout: &AggLayout,
+        [map, key]: [Operand; 2],
+        key_size: u32,
+        full: Label,
+    ) -> Operand {
         let (b, size) = (self.b, cell_size(layout.function));
-        let lose = || {
-            b.lose(&self.no_room(layout));
-            b.goto(full);
-        };
-        if self.generator.hook.get().1 == Nesting::Alone {
-            lose();
-            return 0.into();
-        }
-        let entries = spill_entries(key_size + size, self.generator.program.options.aggkeys);
-        let (name, kind) = (layout.spill_map(), MapKind::PreallocatedHash);
-        let map = b.map(&name, kind, key_size + 4, size, entries);
-        b.store(key, key_size, Width::W32, b.cpu());
-        b.lookup_or_insert(map, key, size, lose)
+        let error = b.insert(map, key, b.zeros(size));
+        let cell = b.var(b.lookup(map, key));
+        b.when(b.read(cell).zero(), || {
+            let lose = || {
+                b.either(
+                    b.was_full(error),
+                    || b.lose(&self.no_room(layout)),
+                    || b.lose(&dropped_update(layout, NO_MEMORY)),
+                );
+                b.goto(full);
+            };
+            if self.generator.hook.get().1 == Nesting::Alone {
+                return lose();
+            }
+            let entries = spill_entries(key_size + size, self.generator.program.options.aggkeys);
+            let (name, kind) = (layout.spill_map(), MapKind::PreallocatedHash);
+            let spill = b.map(&name, kind, key_size + 4, size, entries);
+            b.store(key, key_size, Width::W32, b.cpu());
+            b.assign(cell, b.lookup_or_insert(spill, key, size, lose));
+        });
+        b.read(cell)
     }
 
     /// Completes the key and finds its cell, or goes to `full`. Clears `atomic` if no other program
@@ -216,7 +239,14 @@ impl Lowerer<'_> {
         full: Label,
     ) -> Operand {
         let (b, generator, size) = (self.b, self.generator, cell_size(layout.function));
-        let map = generator.aggregation_map(layout, generator.program.options.aggkeys);
+        let keys = generator.program.options.aggkeys;
+        let is_alone = generator.hook.get().1 == Nesting::Alone;
+        let map = match layout.storage {
+            Storage::Hash { .. } if is_alone && self.exits.is_some() => {
+                generator.map_of_cells(layout, &layout.bulk_map(), MapKind::Hash, keys)
+            }
+            _ => generator.aggregation_map(layout, keys),
+        };
         let bucket = match layout.function {
             AggFunction::Histogram(buckets) => buckets::index(b, buckets, value),
             _ => 0.into(),
@@ -241,8 +271,7 @@ impl Lowerer<'_> {
                     .into_iter()
                     .for_each(|offset| b.store(key, offset, Width::W32, bucket));
                 // Its code is worth having only where the probe can fire often.
-                let is_worth_it =
-                    self.generator.hook.get().1 != Nesting::Alone && !self.complexity.is_large();
+                let is_worth_it = !is_alone && !self.complexity.is_large();
                 let is_owned = generator.busiest.get() == Some(generator.hook.get().0);
                 let slot = cache
                     .filter(|_| is_worth_it)
@@ -255,11 +284,7 @@ impl Lowerer<'_> {
                     b.assign(cell, b.lookup(map, key));
                     b.block(|found| {
                         b.rarely(b.read(cell).zero(), || {
-                            let spill = || {
-                                b.assign(cell, self.spill_cell(layout, key, key_size, full));
-                                b.goto(found);
-                            };
-                            b.assign(cell, b.insert_zeros(map, key, size, spill));
+                            b.assign(cell, self.new_cell(layout, [map, key], key_size, full));
                             b.goto(found);
                         });
                         // A key is cached only when it is seen again, so that keys seen once take

@@ -18,8 +18,8 @@ const SPILL_BYTES: u32 = 1 << 20;
 const ELEMENT_OVERHEAD: u32 = 64;
 /// Each use of an array that can spill takes more code, which a large script cannot spare.
 const MOST_USES: usize = 96;
-/// `-E2BIG`: the hash has as many elements as it may.
-const IS_FULL: i64 = -7;
+pub(super) const NO_MEMORY: &str =
+    "new keys came faster than the kernel could find memory for them";
 
 #[derive(Clone, Copy)]
 pub(super) struct Element {
@@ -148,7 +148,7 @@ impl Generator<'_> {
                 let error = b.insert(map, key, b.zeros(self.layout.slot(array).size));
                 b.assign(value, b.lookup(map, key));
                 b.goto_if(b.read(value).nonzero(), made);
-                b.when(b.bits(error, 0, 32, true).is(IS_FULL), || {
+                b.when(b.was_full(error), || {
                     b.lose(&no_room);
                     b.goto(full);
                 });
@@ -189,8 +189,7 @@ impl Generator<'_> {
             "dropped: there was no room for a new key; raise {limit}, which is {keys}, \
              or free elements by assigning 0"
         );
-        let no_memory =
-            "dropped: new keys came faster than the kernel could find memory for them".into();
+        let no_memory = format!("dropped: {NO_MEMORY}");
         [no_room, no_memory].map(|fate| Loss::worded(LossKind::Variables, &things, fate))
     }
 }

@@ -2,20 +2,24 @@
 
 use tracer_common::cost::MAP;
 use tracer_common::follow::MOST_SITES;
+use tracer_common::probe::ProbeId;
 
-use super::Generator;
-use crate::ir::{MapKind, Operand, Width};
+use super::{Firing, Generator};
+use crate::ir::{MapKind, Width};
 
 const MOST_STRIPES: u32 = 8;
 
 impl Generator<'_> {
-    pub(super) fn metered(&self, probe: Operand, clauses: impl FnOnce()) {
+    pub(super) fn metered(&self, firing: &Firing, clauses: impl FnOnce()) {
         let b = self.b;
-        if !self.settings.cost {
+        // `ERROR` fires whether or not the script has it.
+        let is_enabled = |probe| self.manifest.borrow().probes.contains_key(probe);
+        let is_idle = firing.probes == [ProbeId::ERROR] && !is_enabled(&ProbeId::ERROR);
+        if !self.settings.cost || is_idle {
             return clauses();
         }
         b.scope(|| {
-            let (probe, start) = (b.cell(probe), b.cell(b.now()));
+            let (probe, start) = (b.cell(firing.id), b.cell(b.now()));
             clauses();
             let arguments = [b.get(probe), b.sub(b.now(), b.get(start))];
             b.routine("charge", arguments, |[probe, time]| {

@@ -295,10 +295,7 @@ impl<'g> Generator<'g> {
         };
         let skipped = triggers::skipped(&trigger);
         self.b.program(&program, &section, exclusion, |context| {
-            if let Some(loss) = skipped
-                .as_ref()
-                .filter(|_| triggers::can_be_skipped(&trigger))
-            {
+            if let Some(loss) = skipped.as_ref().filter(|_| triggers::is_tallied(&trigger)) {
                 self.b.tally(loss);
             }
             body(context);
@@ -334,7 +331,7 @@ impl<'g> Generator<'g> {
         let is_unbound =
             |&probe: &ProbeId| matches!(self.definitions.cause(probe), Cause::Tracer | Cause::Tick);
         let clauses = || b.scope(|| Lowerer::new(self, firing).clauses());
-        let run = || self.metered(firing.id, clauses);
+        let run = || self.metered(firing, clauses);
         match self.program.options.cpu {
             Some(cpu) if cpu >= b.kernel.machine.cpus => {
                 b.fail(Error::new(format!("there is no CPU {cpu}")));

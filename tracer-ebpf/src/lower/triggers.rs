@@ -11,7 +11,7 @@ use crate::kernel::btf::{BtfKind, Type};
 pub enum Nesting {
     /// The consumer runs it while no probe fires.
     Alone,
-    /// It can be interrupted, but not by itself.
+    /// It can be interrupted, or on Linux 7 preempted, but not by itself.
     Ordinary,
     /// It also interrupts other programs at any instruction.
     Interrupting,
@@ -63,8 +63,8 @@ pub fn describe(kernel: &Kernel, trigger: &Trigger) -> (String, String, Nesting)
 
 /// What is lost when the kernel skips a program, as it does rather than let one interrupt itself.
 pub fn skipped(trigger: &Trigger) -> Option<Loss> {
-    const NESTED: &str =
-        "[was|were] skipped by the kernel: [it|each] interrupted another on the same CPU";
+    const NESTED: &str = "[was|were] skipped by the kernel: an earlier one on the same CPU had been \
+        interrupted or preempted";
     const BUSY: &str = "[was|were] skipped by the kernel: the CPU was running other eBPF code";
     let (things, fate) = match trigger {
         Trigger::Tracepoint { name } => (format!("firing[s] of the tracepoint {name}"), NESTED),
@@ -84,9 +84,9 @@ pub fn skipped(trigger: &Trigger) -> Option<Loss> {
     Some(Loss::worded(LossKind::Probes, things, fate))
 }
 
-/// Whether a program can be skipped, so that its firings are worth counting. One that runs at the
-/// start or the end of a system call cannot interrupt anything.
-pub fn can_be_skipped(trigger: &Trigger) -> bool {
+/// Whether a program's firings are counted, so that a loss can say "of how many". That would add to
+/// the cost of every system call, and only a kernel that preempts tracepoints skips those.
+pub fn is_tallied(trigger: &Trigger) -> bool {
     !matches!(trigger, Trigger::Tracepoint { name } if name == "sys_enter" || name == "sys_exit")
 }
 

@@ -64,7 +64,7 @@ impl Maps {
         let layouts = manifest.aggregations.iter().zip((0..).map(AggId));
         for (layout, id) in layouts.filter(|(layout, _)| seen.insert(&layout.map)) {
             let cells = Holds::Cells(layout.storage);
-            let mut optional = vec![(layout.spill_map(), cells)];
+            let mut optional = vec![(layout.spill_map(), cells), (layout.bulk_map(), cells)];
             if let Storage::Hash {
                 cache: Some(cache), ..
             } = layout.storage
