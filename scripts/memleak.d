@@ -5,7 +5,8 @@
  *
  * A leak is a row that is large and old. What a command has not freed when it
  * exits is shown too. A mapping that loses a piece from its middle, more than
- * 512 pages before its end, is still counted whole.
+ * 512 pages before its end, is still counted whole. A piece that mremap moves
+ * from such a place is missed, and one that it moves there is counted twice.
  *
  * Each allocation takes some microseconds longer while it is traced.
  */
@@ -113,24 +114,28 @@ syscall::munmap:entry
 	this->end = arg0 + pages[arg1];
 }
 
-/* A move frees whatever it lands on, and then the range that it came from. */
+/* Another thread can be given the old range before this call has returned. */
 syscall::mremap:entry
 /self->outer == NULL && selected/
 {
 	self->mapped = pages[arg2];
 	self->stack = ustack();
+	self->flags = arg3;
 	self->moved = arg0;
-	self->moved_end = arg3 & MREMAP_DONTUNMAP ? arg0 : arg0 + pages[arg1];
-	this->start = arg4;
-	this->end = arg3 & MREMAP_FIXED ? arg4 + self->mapped : 0;
+	self->old = 0;
+	/* With no length, it maps shared memory a second time. */
+	if (!arg1) {
+		self->old = live[space, arg0];
+	}
+	this->start = arg0;
+	this->end = arg0 + pages[arg1];
 }
 
 syscall::mremap:return
-/self->mapped && !errno/
+/self->mapped && !errno && self->flags & MREMAP_FIXED/
 {
-	this->start = self->moved;
-	this->end = self->moved_end;
-	this->was_live = live[space, self->moved].born != 0;
+	this->start = arg0;
+	this->end = arg0 + self->mapped;
 }
 
 /*
@@ -140,7 +145,7 @@ syscall::mremap:return
 syscall::munmap:entry,
 syscall::mremap:entry,
 syscall::mremap:return
-/this->end > this->start/
+/this->end > this->start && this->start == pages[this->start]/
 {
 	for (at = this->start; this->idle < 2 * NEAR;) {
 		this->from = at > this->start ? start_of[space, at] : 0;
@@ -154,7 +159,13 @@ syscall::mremap:return
 		if (this->from >= this->end) {
 			break;
 		}
-		this->was_live = 1;
+		if (probefunc == "mremap" && probename == "entry") {
+			if (!self->old.born) {
+				self->old = live[space, this->from];
+				self->moved = this->from > this->start ? this->from : this->start;
+			}
+			self->old.size = (this->to < this->end ? this->to : this->end) - self->moved;
+		}
 		start_of[space, this->to] = this->to > this->end ? this->end : 0;
 		if (this->to > this->end) {
 			live[space, this->end] = live[space, this->from];
@@ -173,11 +184,18 @@ syscall::mremap:return
 	}
 }
 
+syscall::mremap:return
+/self->mapped && self->old.born && (errno || self->flags & MREMAP_DONTUNMAP)/
+{
+	live[space, self->moved] = self->old;
+	start_of[space, self->moved + self->old.size] = self->moved;
+}
+
 syscall::mmap:return,
 syscall::mremap:return
 /self->mapped/
 {
-	if (!errno && (probefunc == "mmap" || this->was_live)) {
+	if (!errno && (probefunc == "mmap" || self->old.born)) {
 		this->address = arg0;
 		self->size = self->mapped;
 		start_of[space, arg0 + self->mapped] = arg0;

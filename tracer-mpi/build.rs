@@ -21,7 +21,8 @@ fn main() {
     compiler = std::process::Command::new(compiler.get_program());
     compiler.args(arguments).args(FLAGS.split_whitespace());
     compiler.args(
-        ["abi", "calls", "comms", "messages", "wrappers"].map(|it| format!("library/{it}.c")),
+        ["abi", "calls", "comms", "frames", "messages", "wrappers"]
+            .map(|it| format!("library/{it}.c")),
     );
     let status = compiler.arg("-o").arg(result).status();
     assert!(

@@ -31,8 +31,13 @@ APART static void leak_mapped(void)
 	munmap(all + 13 * PAGE, 3 * PAGE);
 }
 
-// Of 10 pages, the first 2 move away and are freed.
-APART static void leak_rest(void) { munmap(mremap(map(10), 2 * PAGE, 20 * PAGE, MREMAP_MAYMOVE), 20 * PAGE); }
+// Of 10 pages, the first 2 move away and are freed. A move of the rest onto itself fails.
+APART static void leak_rest(void)
+{
+	char *all = map(10), *rest = all + 2 * PAGE;
+	munmap(mremap(all, 2 * PAGE, 20 * PAGE, MREMAP_MAYMOVE), 20 * PAGE);
+	mremap(rest, 8 * PAGE, 8 * PAGE, MREMAP_MAYMOVE | MREMAP_FIXED, rest + PAGE);
+}
 
 // Each is given back whole, in pieces that overlap or are out of order.
 APART static void free_in_pieces(void)

@@ -2,18 +2,12 @@
 #include "library.h"
 
 #include <errno.h>
-#include <execinfo.h>
 #include <sched.h>
 #include <stdlib.h>
 #include <time.h>
 
 /* How many kinds of poll a loop can mix before they are reported. */
 #define KINDS 4
-/* How far up the stack a call looks for the one around it. */
-#define FRAMES 128
-
-/* Not every C library has it. */
-#pragma weak backtrace
 
 int rank = -1;
 
@@ -27,8 +21,8 @@ static __thread struct {
 	struct call *inside;
 	/* Its call of `MPI_Finalize`. Both are only compared: after a `longjmp`, their frames are gone. */
 	struct call *finalising;
-	/* Where `wrap` returns to from the outermost call. */
-	void *way_out;
+	/* The frame that made the outermost call. */
+	struct frame caller;
 	/* When its last call returned. */
 	uint64_t left;
 	/* What has yet to be reported. A program can poll in vain millions of times a second. */
@@ -112,23 +106,6 @@ bool proceed(struct call *call)
 	return call->result == 0;
 }
 
-/*
- * Whether a call is within the thread's current one, which an error handler can have left by `longjmp`
- * or an exception. That shows in the depth of the stack or, failing that, in its frames.
- */
-static __attribute__((noinline)) bool is_nested(struct call *call, void *way_out)
-{
-	if (call >= thread.inside)
-		return false;
-	void *frames[FRAMES];
-	int saved_errno = errno, depth = backtrace ? backtrace(frames, FRAMES) : 0;
-	errno = saved_errno;
-	int outer_calls = way_out == thread.way_out ? -1 : 0;
-	for (int at = 0; at < depth; at++)
-		outer_calls += frames[at] == thread.way_out;
-	return outer_calls > 0 || depth == 0 || depth == FRAMES;
-}
-
 static bool is_traced(struct call *call)
 {
 	if (thread.inside)
@@ -161,8 +138,8 @@ int wrap(struct call *call)
 	/* `MPI_ERR_OTHER` in most. Without us, the program would have found no such function. */
 	if (!call->binding.real)
 		return 15;
-	void *way_out = __builtin_return_address(0);
-	if (thread.inside && !is_nested(call, way_out))
+	/* An error handler can leave a call by `longjmp` or an exception. */
+	if (thread.inside && (call >= thread.inside || has_gone(thread.caller)))
 		thread.inside = NULL;
 	if (is_from_callback(call))
 		return wrap_inner(call);
@@ -171,7 +148,7 @@ int wrap(struct call *call)
 		return call->result;
 	}
 	thread.inside = call;
-	thread.way_out = way_out;
+	thread.caller = (struct frame){(word)__builtin_dwarf_cfa(), (word)__builtin_return_address(0)};
 	call->start = now();
 	if (thread.kinds && (!call->function->is_poll || thread.kinds == KINDS))
 		report();

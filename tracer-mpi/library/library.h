@@ -81,6 +81,16 @@ bool is_cancelled(void *status);
 #define ASK(name, ...) ({ static mpi_function found; ask(&found, "PMPI_" #name, (word[13]){__VA_ARGS__}); })
 bool ask(mpi_function *found, const char *name, word *arguments);
 
+/* frames.c */
+
+/* A frame's stack pointer, and where the call that it is making returns to. */
+struct frame {
+	word stack, address;
+};
+
+/* Whether a frame above ours is known to be no longer on the stack. */
+bool has_gone(struct frame frame);
+
 /* calls.c */
 
 struct call;

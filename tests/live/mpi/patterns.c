@@ -178,12 +178,15 @@ static void leap(MPI_Comm *comm, int *error, ...)
 }
 
 // It overwrites the frames of a call that has been left.
-static __attribute__((noinline)) void deeper(void)
+static __attribute__((noinline)) void deeper(int depth)
 {
-	volatile double rubbish[2000];
-	for (int at = 0; at < 2000; at++)
+	volatile double rubbish[10];
+	for (int at = 0; at < 10; at++)
 		rubbish[at] = 1.5;
-	MPI_Barrier(MPI_COMM_WORLD);
+	if (depth)
+		deeper(depth - 1);
+	else
+		MPI_Barrier(MPI_COMM_WORLD);
 	rubbish[0] = 0;
 }
 
@@ -195,7 +198,7 @@ static void farewell(void)
 	MPI_Comm_set_errhandler(MPI_COMM_WORLD, handler);
 	if (!setjmp(back))
 		MPI_Send(data, 1, MPI_DOUBLE, size, 0, MPI_COMM_WORLD);
-	deeper();
+	deeper(300);
 
 	int key;
 	MPI_Comm_create_keyval(MPI_COMM_NULL_COPY_FN, last_words, &key, NULL);
