@@ -85,7 +85,8 @@ int main(void) {
     if (!child) worker();
     for (int i = 0; i < 3; i++) pthread_create(&t, NULL, uploader, NULL);
     pthread_create(&t, NULL, watchdog, NULL);
-    for (double end = ms(CLOCK_MONOTONIC) + 1200, began; (began = ms(CLOCK_MONOTONIC)) < end;) {
+    for (int i = 0; i < 8; i++) {
+        double began = ms(CLOCK_MONOTONIC);
         handle();
         printf("handle %.3f ms\n", ms(CLOCK_MONOTONIC) - began);
     }
