@@ -28,6 +28,7 @@ pub fn tests() -> Vec<Test> {
         Test::new("restored_while_stopped", restored_while_stopped),
         Test::new("restored_after_a_second_signal", after_a_second_signal),
         Test::new("restored_after_an_error", restored_after_an_error),
+        Test::new("the_shell_outlives_a_kill", the_shell_outlives_a_kill),
         Test::new("a_command_keeps_the_keyboard", a_command_keeps_the_keyboard),
         Test::new("the_background_reads_no_keys", the_background_reads_no_keys),
     ];
@@ -334,6 +335,23 @@ fn restored_after(signal: Signal, status: u8) -> Result<()> {
     let terminal = ticking()?;
     terminal.signal(signal)?;
     terminal.wait_for_end(status).map(drop)
+}
+
+/// The shell reads before the modes are back, as it may on a busy machine.
+fn the_shell_outlives_a_kill() -> Result<()> {
+    let terminal = ticking()?;
+    let tracer = fs::read_to_string(terminal.path("pid"))?;
+    let search = Job::new("pgrep").args(["-xP", tracer.trim(), "tty-keeper"]);
+    let keeper = search.succeed()?.stdout.trim().parse()?;
+    let keeper = Pid::from_raw(keeper).context("no PID")?;
+    kill_process(keeper, Signal::STOP)?;
+    let answered = (terminal.signal(Signal::KILL))
+        .and_then(|()| terminal.wait_for("Killed"))
+        .and_then(|_| terminal.enter("echo status=$?."))
+        .and_then(|()| terminal.wait_for("status=137."));
+    kill_process(keeper, Signal::CONT)?;
+    answered?;
+    terminal.wait_until_restored()
 }
 
 fn restored_while_stopped() -> Result<()> {

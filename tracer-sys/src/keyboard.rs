@@ -5,10 +5,11 @@
 
 use std::io::{self, PipeWriter};
 use std::mem::MaybeUninit;
-use std::os::fd::AsRawFd;
+use std::os::fd::{AsRawFd, OwnedFd};
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use rustix::fs::{Mode, OFlags};
 use rustix::process::{self, Pid, Signal, WaitOptions};
 use rustix::stdio::stdin;
 use rustix::termios::{self, LocalModes, OptionalActions, SpecialCodeIndex, Termios};
@@ -26,6 +27,8 @@ static MODES: OnceLock<Modes> = OnceLock::new();
 static HAS_RESUMED: AtomicBool = AtomicBool::new(false);
 
 pub struct Keyboard {
+    /// Opened anew, so that our reads never wait and those of the shell still do.
+    terminal: OwnedFd,
     /// The child, and the pipe whose closing wakes it.
     keeper: Option<(Pid, PipeWriter)>,
 }
@@ -36,10 +39,12 @@ impl Keyboard {
         let found = termios::tcgetattr(stdin())
             .ok()
             .filter(|_| is_foreground())?;
+        let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::CLOEXEC;
+        let terminal = rustix::fs::open("/dev/tty", flags, Mode::empty()).ok()?;
         let mut ours = found.clone();
         ours.local_modes -= LocalModes::ICANON | LocalModes::ECHO;
-        // A read never waits.
-        ours.special_codes[SpecialCodeIndex::VMIN] = 0;
+        // A shell may read before the modes are back. With 0, it would find no more input, and exit.
+        ours.special_codes[SpecialCodeIndex::VMIN] = 1;
         ours.special_codes[SpecialCodeIndex::VTIME] = 0;
         MODES.get_or_init(|| Modes { found, ours });
         let heeded = SUDDEN
@@ -47,7 +52,7 @@ impl Keyboard {
             .filter(|&it| !crate::process::is_ignored(it));
         heeded.for_each(|signal| catch(signal.as_raw()));
         let keeper = start_keeper().ok();
-        Some(Self { keeper })
+        Some(Self { terminal, keeper })
     }
 
     /// What has been typed since the last call, or `None` while we are in the background. Coming back
@@ -58,7 +63,7 @@ impl Keyboard {
             termios::tcsetattr(stdin(), OptionalActions::Now, &modes.ours).ok()?;
         }
         let mut buffer = [0; 256];
-        let length = rustix::io::read(stdin(), &mut buffer).unwrap_or(0);
+        let length = rustix::io::read(&self.terminal, &mut buffer).unwrap_or(0);
         let redraw = HAS_RESUMED
             .swap(false, Ordering::Relaxed)
             .then_some(CONTROL_L);
