@@ -29,6 +29,7 @@ pub fn tests() -> Vec<Test> {
         Test::new("restored_after_a_second_signal", after_a_second_signal),
         Test::new("restored_after_an_error", restored_after_an_error),
         Test::new("the_shell_outlives_a_kill", the_shell_outlives_a_kill),
+        Test::new("bash_keeps_its_own_modes", bash_keeps_its_own_modes),
         Test::new("a_command_keeps_the_keyboard", a_command_keeps_the_keyboard),
         Test::new("the_background_reads_no_keys", the_background_reads_no_keys),
     ];
@@ -110,6 +111,18 @@ impl Terminal {
     fn signal(&self, signal: Signal) -> Result<()> {
         let pid = fs::read_to_string(self.path("pid"))?.trim().parse()?;
         Ok(kill_process(Pid::from_raw(pid).context("no PID")?, signal)?)
+    }
+
+    /// The child that puts the modes back if tracer cannot.
+    fn keeper(&self) -> Result<Pid> {
+        let tracer = fs::read_to_string(self.path("pid"))?;
+        let mut found = None;
+        wait_until("there is a keeper", || {
+            let search = Job::new("pgrep").args(["-xP", tracer.trim(), "tty-keeper"]);
+            found = search.run()?.stdout.trim().parse().ok();
+            Ok(found.is_some())
+        })?;
+        found.and_then(Pid::from_raw).context("no PID")
     }
 
     fn present_modes(&self) -> Result<String> {
@@ -340,10 +353,7 @@ fn restored_after(signal: Signal, status: u8) -> Result<()> {
 /// The shell reads before the modes are back, as it may on a busy machine.
 fn the_shell_outlives_a_kill() -> Result<()> {
     let terminal = ticking()?;
-    let tracer = fs::read_to_string(terminal.path("pid"))?;
-    let search = Job::new("pgrep").args(["-xP", tracer.trim(), "tty-keeper"]);
-    let keeper = search.succeed()?.stdout.trim().parse()?;
-    let keeper = Pid::from_raw(keeper).context("no PID")?;
+    let keeper = terminal.keeper()?;
     kill_process(keeper, Signal::STOP)?;
     let answered = (terminal.signal(Signal::KILL))
         .and_then(|()| terminal.wait_for("Killed"))
@@ -352,6 +362,33 @@ fn the_shell_outlives_a_kill() -> Result<()> {
     kill_process(keeper, Signal::CONT)?;
     answered?;
     terminal.wait_until_restored()
+}
+
+/// Its line editor also takes single keys, with no echo.
+fn bash_keeps_its_own_modes() -> Result<()> {
+    let terminal = Terminal::open()?;
+    terminal.enter("HISTFILE= bash --norc")?;
+    for signal in [Signal::TERM, Signal::KILL] {
+        terminal.run(&format!("-qn '{TICKS}'"))?;
+        terminal.wait_for_keys()?;
+        let keeper = terminal.keeper()?;
+        terminal.press("C-z")?;
+        terminal.wait_for("Stopped")?;
+        terminal.enter("bg; touch resumed")?;
+        wait_until("bash edits the next line", || {
+            Ok(terminal.path("resumed").exists() && terminal.present_modes()? != terminal.modes)
+        })?;
+        let editing = terminal.present_modes()?;
+        terminal.signal(signal)?;
+        let status = format!("/proc/{}/status", keeper.as_raw_nonzero());
+        wait_until("the keeper has ended", || {
+            Ok(!fs::read_to_string(&status).is_ok_and(|it| !it.contains("(zombie)")))
+        })?;
+        assert_eq!(terminal.present_modes()?, editing);
+        terminal.enter("wait; rm resumed; clear; PS1=again$((1 + 1))")?;
+        terminal.wait_for("again2")?;
+    }
+    Ok(())
 }
 
 fn restored_while_stopped() -> Result<()> {

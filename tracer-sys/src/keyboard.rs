@@ -15,6 +15,8 @@ use rustix::stdio::stdin;
 use rustix::termios::{self, LocalModes, OptionalActions, SpecialCodeIndex, Termios};
 
 const CONTROL_L: u8 = 0x0c;
+/// Tells our modes from those of a line editor, which sets `VTIME` to 0. While `VMIN` is 1, it delays no read.
+const OUR_VTIME: u8 = 201;
 /// The signals that stop or end us with no chance to drop anything.
 const SUDDEN: [Signal; 3] = [Signal::TSTP, Signal::QUIT, Signal::ABORT];
 
@@ -45,7 +47,7 @@ impl Keyboard {
         ours.local_modes -= LocalModes::ICANON | LocalModes::ECHO;
         // A shell may read before the modes are back. With 0, it would find no more input, and exit.
         ours.special_codes[SpecialCodeIndex::VMIN] = 1;
-        ours.special_codes[SpecialCodeIndex::VTIME] = 0;
+        ours.special_codes[SpecialCodeIndex::VTIME] = OUR_VTIME;
         MODES.get_or_init(|| Modes { found, ours });
         let heeded = SUDDEN
             .into_iter()
@@ -89,7 +91,7 @@ fn is_foreground() -> bool {
 }
 
 fn is_set(modes: &Termios) -> bool {
-    let brief = |it: &Termios| (it.local_modes, it.special_codes[SpecialCodeIndex::VMIN]);
+    let brief = |it: &Termios| (it.local_modes, it.special_codes[SpecialCodeIndex::VTIME]);
     termios::tcgetattr(stdin()).is_ok_and(|now| brief(&now) == brief(modes))
 }
 
