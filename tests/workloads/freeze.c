@@ -13,7 +13,7 @@ static int runs(const char *path) {
     if (!file) return 0;
     fread(text, 1, sizeof text - 1, file);
     fclose(file);
-    return !strstr(text, "State:\tT");
+    return strstr(text, "State:") && !strstr(text, "State:\tT") && !strstr(text, "State:\tZ");
 }
 
 int main(int count, char **arguments) {
