@@ -208,22 +208,27 @@ impl Lowerer<'_> {
         let error = b.insert(map, key, b.zeros(size));
         let cell = b.var(b.lookup(map, key));
         b.when(b.read(cell).zero(), || {
-            let lose = || {
+            let lose = |why: &str| {
                 b.either(
                     b.was_full(error),
                     || b.lose(&self.no_room(layout)),
-                    || b.lose(&dropped_update(layout, NO_MEMORY)),
+                    || b.lose(&dropped_update(layout, why)),
                 );
                 b.goto(full);
             };
             if self.generator.hook.get().1 == Nesting::Alone {
-                return lose();
+                return lose(NO_MEMORY);
             }
             let entries = spill_entries(key_size + size, self.generator.program.options.aggkeys);
+            let why = if entries < spill_entries(key_size + size, u32::MAX) {
+                &format!("{NO_MEMORY}; raise -x aggkeys, which keeps more in reserve")
+            } else {
+                NO_MEMORY
+            };
             let (name, kind) = (layout.spill_map(), MapKind::PreallocatedHash);
             let spill = b.map(&name, kind, key_size + 4, size, entries);
             b.store(key, key_size, Width::W32, b.cpu());
-            b.assign(cell, b.lookup_or_insert(spill, key, size, lose));
+            b.assign(cell, b.lookup_or_insert(spill, key, size, || lose(why)));
         });
         b.read(cell)
     }
