@@ -4,9 +4,13 @@
  * calls too, and anonymous mappings that the program makes itself.
  *
  * A leak is a row that is large and old. What a command has not freed when it
- * exits is shown too. A mapping that loses a piece from its middle, more than
- * 512 pages before its end, is still counted whole. A piece that mremap moves
- * from such a place is missed, and one that it moves there is counted twice.
+ * exits is shown too. Memory that mremap grows counts as a new allocation; what
+ * it only moves or shrinks keeps its stack and age.
+ *
+ * A mapping that loses a piece from its middle, more than 512 pages before its
+ * end, is still counted whole. A piece that mremap moves from such a place is
+ * missed, and one that it moves there is counted twice. MREMAP_DONTUNMAP counts
+ * its new range whole, even if that has holes.
  *
  * Each allocation takes some microseconds longer while it is traced.
  */
@@ -38,16 +42,23 @@ struct block live[uint64_t, uintptr_t];
 uintptr_t start_of[uint64_t, uintptr_t];
 int has_gone[uint64_t];
 
+/* The pieces of mappings that a call is about to free or move. */
+self struct block piece[int];
+self uintptr_t piece_start[int];
+self int pieces;
+
 /* The memory of this process, until it runs another program. */
 inline uint64_t space = (uint64_t)pid << 32 | (uint32_t)curthread->self_exec_id;
 inline size_t pages[size_t size] = (size + `_pagesize - 1) & -(long)`_pagesize;
+inline uintptr_t min_of[uintptr_t a, uintptr_t b] = a < b ? a : b;
+inline uintptr_t max_of[uintptr_t a, uintptr_t b] = a > b ? a : b;
 inline int MAP_ANONYMOUS = 0x20;
 inline int MAP_FIXED = 0x10;
 inline int MREMAP_FIXED = 2;
 inline int MREMAP_DONTUNMAP = 4;
 inline int NEAR = 512;
 this int idle;
-this uintptr_t start, end;
+this uintptr_t start, end, from, to;
 
 /* These call each other, and only the outermost counts. */
 self string outer;
@@ -114,19 +125,16 @@ syscall::munmap:entry
 	this->end = arg0 + pages[arg1];
 }
 
-/* Another thread can be given the old range before this call has returned. */
 syscall::mremap:entry
 /self->outer == NULL && selected/
 {
 	self->mapped = pages[arg2];
 	self->stack = ustack();
 	self->flags = arg3;
-	self->moved = arg0;
-	self->old = 0;
+	self->source = arg0;
+	self->adds = self->mapped > pages[arg1] || arg3 & MREMAP_DONTUNMAP;
 	/* With no length, it maps shared memory a second time. */
-	if (!arg1) {
-		self->old = live[space, arg0];
-	}
+	self->is_known = !arg1 && live[space, arg0].born;
 	this->start = arg0;
 	this->end = arg0 + pages[arg1];
 }
@@ -140,7 +148,8 @@ syscall::mremap:return
 
 /*
  * Frees a range. A mapping is found by its start or its end, so this looks at
- * each page near the ends of the range. What is outside the range stays.
+ * each page near the ends of the range. What is outside the range stays. It
+ * cannot wait for the call to return: another thread may have the range by then.
  */
 syscall::munmap:entry,
 syscall::mremap:entry,
@@ -159,12 +168,11 @@ syscall::mremap:return
 		if (this->from >= this->end) {
 			break;
 		}
-		if (probefunc == "mremap" && probename == "entry") {
-			if (!self->old.born) {
-				self->old = live[space, this->from];
-				self->moved = this->from > this->start ? this->from : this->start;
-			}
-			self->old.size = (this->to < this->end ? this->to : this->end) - self->moved;
+		if (probename == "entry") {
+			this->n = self->pieces++;
+			self->piece_start[this->n] = max_of[this->from, this->start];
+			self->piece[this->n] = live[space, this->from];
+			self->piece[this->n].size = min_of[this->to, this->end] - max_of[this->from, this->start];
 		}
 		start_of[space, this->to] = this->to > this->end ? this->end : 0;
 		if (this->to > this->end) {
@@ -184,18 +192,46 @@ syscall::mremap:return
 	}
 }
 
+/* Puts back the pieces that the call left or only moved, and joins each to the rest of its mapping. */
+syscall::munmap:return,
 syscall::mremap:return
-/self->mapped && self->old.born && (errno || self->flags & MREMAP_DONTUNMAP)/
+/self->pieces/
 {
-	live[space, self->moved] = self->old;
-	start_of[space, self->moved + self->old.size] = self->moved;
+	this->stays = errno || self->mapped && self->flags & MREMAP_DONTUNMAP;
+	this->shift = this->stays ? 0 : arg0 - self->source;
+	this->end = this->stays ? -1 : self->mapped && !self->adds ? arg0 + self->mapped : 0;
+	for (this->n = 0; this->n < self->pieces; this->n++) {
+		this->piece = self->piece[this->n];
+		this->from = self->piece_start[this->n] + this->shift;
+		this->to = min_of[this->from + this->piece.size, this->end];
+		self->piece[this->n] = 0;
+		self->piece_start[this->n] = 0;
+		if (this->from >= this->to) {
+			continue;
+		}
+		this->start = start_of[space, this->from];
+		if (live[space, this->start].born == this->piece.born) {
+			start_of[space, this->from] = 0;
+			this->from = this->start;
+		}
+		if (live[space, this->to].born == this->piece.born) {
+			this->start = this->to;
+			this->to += live[space, this->start].size;
+			live[space, this->start] = 0;
+		}
+		this->piece.size = this->to - this->from;
+		live[space, this->from] = this->piece;
+		start_of[space, this->to] = this->from;
+	}
+	self->pieces = 0;
+	self->is_known = 1;
 }
 
 syscall::mmap:return,
 syscall::mremap:return
 /self->mapped/
 {
-	if (!errno && (probefunc == "mmap" || self->old.born)) {
+	if (!errno && (probefunc == "mmap" || self->adds && self->is_known)) {
 		this->address = arg0;
 		self->size = self->mapped;
 		start_of[space, arg0 + self->mapped] = arg0;
