@@ -1,7 +1,6 @@
 // remaps SEED CALLS: maps, unmaps and remaps random ranges of pages, and then prints what each
 // function has left mapped. Many of the calls fail, or cover several mappings and holes.
 // cc: -fno-optimize-sibling-calls
-#define _GNU_SOURCE
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
