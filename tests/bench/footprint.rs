@@ -16,7 +16,7 @@ pub fn rows(scale: Scale) -> Vec<Row> {
         many_files(scale.of(150_000)),
         keys("keys-time", "ms", scale, |cost| cost.milliseconds),
         keys("keys-memory", "MB", scale, |cost| cost.megabytes),
-        Row::new("binary-size", "the stripped static binary", "MB")
+        Row::new("binary-size", "the static binary, as built", "MB")
             .side("tracer", binary_size)
             .pace(Pace::Once)
             .figure(AtMost(14.0))
@@ -76,15 +76,12 @@ fn keys(name: &'static str, unit: &'static str, scale: Scale, figure: fn(Cost) -
 }
 
 fn binary_size() -> Result<f64> {
-    let stripped = tempfile::NamedTempFile::new()?.into_temp_path();
+    let megabytes = tracer_tests::tracer_path().metadata()?.len() as f64 / MB;
     let binary = tracer_tests::tracer_path().display().to_string();
-    let strip = Job::new("strip").args([&binary, "-o"]);
-    strip.arg(&stripped).succeed()?;
-    let megabytes = stripped.metadata()?.len() as f64 / MB;
     let headers = Job::new("readelf").args(["-l", &binary]).succeed()?;
     ensure!(
         !headers.stdout.contains("INTERP"),
-        "{binary} is not static; stripped, it has {megabytes:.1} MB"
+        "{binary} is not static; it has {megabytes:.1} MB"
     );
     Ok(megabytes)
 }
