@@ -24,7 +24,9 @@ const RUNS: &[(&str, &str, &str)] = &[
     ("udp", "-- bash -c 'printf hello >/dev/udp/127.0.0.1/9'", "bash 127.0.0.1 9 5"),
     ("sdt", "-- sleep 0.1", "sleep"),
     ("fbt", "-- dd if=/dev/zero of=/dev/null bs=1000 count=77 status=none", "dd"),
-    ("lockstat", "-- sh -c 'for n in 1 2 3; do dd if=/dev/zero of=/mnt/manual bs=4M count=3 conv=notrunc status=none & done; wait'", "dd"),
+    // A terminal's reader sleeps with a mutex held, so a second one is sure to wait for it.
+    ("lockstat", r#"-- sh -c 'exec 3</dev/ptmx; dd <&3 & a=$!; dd <&3 & b=$!
+        until grep -q n_tty_read /proc/$a/wchan /proc/$b/wchan; do sleep 0.1; done; kill $a $b; wait'"#, "dd"),
     ("pid", "", "Distribution"),
     ("plockstat", "-- lockers", "lockers`contend"),
     ("mpi", r#"-- sh -c 'echo "main() { int n; MPI_Init(0, 0); MPI_Sendrecv_replace(&n, 1, MPI_INT, 0, 0, 0, 0, MPI_COMM_SELF, MPI_STATUS_IGNORE); }" |
